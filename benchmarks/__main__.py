@@ -1,0 +1,62 @@
+"""`python -m benchmarks [WORD…]` runs the benchmarks whose module or name holds one of the words, or all."""
+
+import importlib
+import os
+import pkgutil
+import platform
+import sys
+from collections.abc import Iterator
+
+from . import cases, harness
+
+_SCALES = {
+    "s": [(1, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns")],
+    "B": [(1e6, "MB"), (1e3, "kB"), (1, "B")],
+}
+
+
+def select(words: list[str]) -> Iterator[harness.Benchmark]:
+    for module in pkgutil.iter_modules(cases.__path__):
+        for benchmark in importlib.import_module(f"{cases.__name__}.{module.name}").BENCHMARKS:
+            if not words or any(word.lower() in f"{module.name} {benchmark.name}".lower() for word in words):
+                yield benchmark
+
+
+def show(figure: float, unit: str) -> str:
+    scales = _SCALES.get(unit, [(1, unit)])
+    scale, name = next((step for step in scales if figure >= step[0]), scales[-1])
+    return f"{figure / scale:.4g} {name}"
+
+
+def report(result: harness.Result) -> None:
+    benchmark = result.benchmark
+    print(f"\n{benchmark.name}")
+    for contender in (benchmark.ours, *benchmark.peers, *benchmark.beside):
+        figures = result.figures[contender.name]
+        median, low, high = (
+            show(x, benchmark.unit) for x in (result.median(contender), min(figures), max(figures))
+        )
+        print(f"  {contender.name:<44} {median:>10}   ({low} to {high})")
+    verdict = "met" if result.met else "MISSED"
+    target = "" if benchmark.at_most is None else f"; target at most {benchmark.at_most:.3g}: {verdict}"
+    print(f"  ratio to {result.best_peer.name}: {result.ratio:.3f}{target}", flush=True)
+
+
+def main() -> None:
+    benchmarks = list(select(sys.argv[1:]))
+    if not benchmarks:
+        sys.exit(f"No benchmark matches {sys.argv[1:]}.")
+    print(
+        f"Python {platform.python_version()}, {platform.machine()}, {os.cpu_count()} cores. Medians and ranges."
+    )
+    missed = []
+    for benchmark in benchmarks:
+        result = harness.run(benchmark)
+        report(result)
+        if not result.met:
+            missed.append(benchmark.name)
+    print(f"\nTargets missed: {'; '.join(missed) or 'none'}")
+
+
+if __name__ == "__main__":
+    main()

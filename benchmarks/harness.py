@@ -1,0 +1,121 @@
+"""Runs contenders in turns, each in a process of its own, and compares their figures."""
+
+import multiprocessing
+import os
+import statistics
+import time
+import timeit
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from multiprocessing.connection import Connection
+from typing import Any, Self
+
+Measure = Callable[[], float]
+"""Takes one measurement. Lower is better."""
+
+
+@dataclass(frozen=True)
+class Contender:
+    """`setup` runs once, in a fresh process. It must be picklable: a module's function, or a partial of one."""
+
+    name: str
+    setup: Callable[[], Measure]
+    env: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    """Our figure over the best peer's must be `at_most` this. `beside` are shown, but not compared."""
+
+    name: str
+    ours: Contender
+    peers: Sequence[Contender]
+    at_most: float | None = None
+    beside: Sequence[Contender] = ()
+    unit: str = "s"
+    rounds: int = 9
+
+
+@dataclass(frozen=True)
+class Result:
+    benchmark: Benchmark
+    figures: Mapping[str, Sequence[float]]
+
+    def median(self, contender: Contender) -> float:
+        return statistics.median(self.figures[contender.name])
+
+    @property
+    def best_peer(self) -> Contender:
+        return min(self.benchmark.peers, key=self.median)
+
+    @property
+    def ratio(self) -> float:
+        return self.median(self.benchmark.ours) / self.median(self.best_peer)
+
+    @property
+    def met(self) -> bool:
+        return self.benchmark.at_most is None or self.ratio <= self.benchmark.at_most
+
+
+def timed(work: str | Callable[[], object], seconds: float = 0.2, **names: Any) -> Measure:
+    """Measures seconds per run of a function, or of a statement that uses `names`, with the collector on."""
+    # Setting the names up as locals keeps dictionary lookups out of a figure of a few nanoseconds.
+    setup = "import gc; gc.enable()" + "".join(f"; {name} = names[{name!r}]" for name in names)
+    timer = timeit.Timer(work, setup, globals={"names": names})
+    timer.timeit(2)
+    runs, took = timer.autorange()
+    number = max(1, round(runs * seconds / took))
+    return lambda: timer.timeit(number) / number
+
+
+def run(benchmark: Benchmark) -> Result:
+    contenders = [benchmark.ours, *benchmark.peers, *benchmark.beside]
+    figures: dict[str, list[float]] = {contender.name: [] for contender in contenders}
+    with ExitStack() as stack:
+        workers = {contender.name: stack.enter_context(_Worker(contender)) for contender in contenders}
+        for _ in range(benchmark.rounds):
+            for name, worker in workers.items():
+                time.sleep(0.15)  # The last contender's thread pool spins for a while before it sleeps.
+                figures[name].append(worker.measure())
+    return Result(benchmark, figures)
+
+
+class _Worker:
+    def __init__(self, contender: Contender) -> None:
+        self._contender = contender
+
+    def __enter__(self) -> Self:
+        spawn = multiprocessing.get_context("spawn")
+        self._pipe, theirs = spawn.Pipe()
+        self._process = spawn.Process(target=_serve, args=(self._contender.setup, theirs))
+        saved = dict(os.environ)
+        os.environ.update({"TF_CPP_MIN_LOG_LEVEL": "3", **self._contender.env})
+        try:
+            self._process.start()
+        finally:
+            os.environ.clear()
+            os.environ.update(saved)
+        theirs.close()
+        self._pipe.recv()
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self._pipe.close()
+        self._process.join(10)
+        self._process.kill()
+
+    def measure(self) -> float:
+        self._pipe.send(None)
+        return float(self._pipe.recv())
+
+
+def _serve(setup: Callable[[], Measure], pipe: Connection) -> None:
+    measure = setup()
+    pipe.send(None)
+    try:
+        while True:
+            pipe.recv()
+            pipe.send(measure())
+    except EOFError:
+        pass

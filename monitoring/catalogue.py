@@ -1,0 +1,111 @@
+"""Every built-in metric. Their names, labels and bucket limits are public API.
+
+Durations are samplers in seconds, moments are double gauges named `…_timestamp`, and no label is a Python
+keyword. A run's name and rank describe the process, so they are never labels here.
+"""
+
+from .buckets import ExplicitBuckets
+from .builtin import Builtin
+from .descriptor import MetricDescriptor
+from .metrics import BoolGauge, CallbackGauge, Counter, DoubleGauge, Sampler
+from .registry import CollectionRegistry
+
+
+def _seconds(first_power: int, last_power: int) -> ExplicitBuckets:
+    """1, 2.5 and 5 times each power of ten. Parsing the text gives limits that print as short as they read."""
+    limits = [float(f"{step}e{power}") for power in range(first_power, last_power) for step in (1, 2.5, 5)]
+    return ExplicitBuckets([*limits, float(f"1e{last_power}")])
+
+
+_MICROSECOND_TO_10_S = _seconds(-6, 1)
+_10_MICROSECONDS_TO_100_S = _seconds(-5, 2)
+
+STATUS_CODES = (
+    "OK", "CANCELLED", "UNKNOWN", "INVALID_ARGUMENT", "DEADLINE_EXCEEDED", "NOT_FOUND", "ALREADY_EXISTS",
+    "PERMISSION_DENIED", "RESOURCE_EXHAUSTED", "FAILED_PRECONDITION", "ABORTED", "OUT_OF_RANGE",
+    "UNIMPLEMENTED", "INTERNAL", "UNAVAILABLE", "DATA_LOSS", "UNAUTHENTICATED",
+)  # fmt: skip
+"""The canonical status codes, each at the index of its number."""
+
+LABEL_VALUES: dict[str, set[str]] = {
+    "code": set(STATUS_CODES[1:]),
+    "phase": {"forward", "backward"},
+    "split": {"train", "validation", "test"},
+    # The runtime adds these as ops and devices come to exist. An empty set means that nothing is known.
+    "op": set(),
+    "device": set(),
+}
+"""The values that a built-in label can take, where they are known. A test that asks for another has a typo."""
+
+# fmt: off
+
+# Training
+TRAIN_STEPS = Builtin(Counter, "/tapewatch/train/steps", "Training steps completed.", "model")
+TRAIN_FAILED_STEPS = Builtin(Counter, "/tapewatch/train/failed_steps", "Training steps that raised.", "model")
+TRAIN_EXAMPLES = Builtin(Counter, "/tapewatch/train/examples", "Examples in completed steps.", "model")
+TRAIN_EPOCHS = Builtin(Counter, "/tapewatch/train/epochs", "Passes completed over the training data.", "model")
+TRAIN_STEP_DURATION = Builtin(
+    Sampler, "/tapewatch/train/step_duration", _10_MICROSECONDS_TO_100_S,
+    "Time of a completed training step, without the wait for data.", "model", unit="s")
+TRAIN_DATA_WAIT = Builtin(
+    Sampler, "/tapewatch/train/data_wait", _MICROSECOND_TO_10_S,
+    "Time spent waiting for a batch.", "model", unit="s")
+TRAIN_LOSS = Builtin(DoubleGauge, "/tapewatch/train/loss", "Loss of the latest training step.", "model")
+TRAIN_ACCURACY = Builtin(
+    DoubleGauge, "/tapewatch/train/accuracy", "Latest share of correct predictions, from 0 to 1.",
+    "model", "split")
+TRAIN_GRADIENT_NORM = Builtin(
+    DoubleGauge, "/tapewatch/train/gradient_norm", "Latest L2 norm of all gradients together.", "model")
+TRAIN_LEARNING_RATE = Builtin(DoubleGauge, "/tapewatch/train/learning_rate", "Latest learning rate.", "model")
+TRAIN_LAST_PROGRESS = Builtin(
+    DoubleGauge, "/tapewatch/train/last_progress_timestamp",
+    "Unix time at which the run began or last completed a step.", "model", unit="s")
+TRAIN_RUNNING = Builtin(
+    BoolGauge, "/tapewatch/train/running", "Whether the run is still expected to make progress.", "model")
+
+# Ops, memory and tapes
+OP_EXECUTIONS = Builtin(
+    Counter, "/tapewatch/op/executions", "Attempts to run an op, failed ones too.", "op", "device")
+OP_DURATION = Builtin(
+    Sampler, "/tapewatch/op/duration", _MICROSECOND_TO_10_S,
+    "Time in an op's kernel, whether or not it failed.", "op", "device", unit="s")
+OP_ERRORS = Builtin(Counter, "/tapewatch/op/errors", "Attempts to run an op that failed.", "op", "device", "code")
+TENSOR_LIVE = Builtin(
+    CallbackGauge, "/tapewatch/tensor/live",
+    "Memory held by tensors and variables. A buffer counts once, however many views it has.", "device",
+    value_type=int, unit="By")
+TENSOR_PEAK = Builtin(
+    CallbackGauge, "/tapewatch/tensor/peak", "Most memory that tensors and variables have held at once.", "device",
+    value_type=int, unit="By")
+TAPE_RECORDED_OPS = Builtin(Counter, "/tapewatch/tape/recorded_ops", "Ops recorded by gradient tapes.")
+TAPE_BACKWARD_DURATION = Builtin(
+    Sampler, "/tapewatch/tape/backward_duration", _10_MICROSECONDS_TO_100_S,
+    "Time of a tape's backward pass, whether or not it failed.", unit="s")
+GRADIENT_ERRORS = Builtin(
+    Counter, "/tapewatch/gradient/errors", "Derivative rules that failed or were missing, by forward op.",
+    "op", "code")
+
+# Monitoring itself
+MONITORING_DROPPED_SAMPLES = Builtin(
+    Counter, "/tapewatch/monitoring/dropped_samples", "NaN or infinite samples that a sampler dropped.", "metric")
+MONITORING_OVERFLOWS = Builtin(
+    Counter, "/tapewatch/monitoring/overflows",
+    "Lookups sent to the overflow cell because a metric had reached max_cells.", "metric")
+MONITORING_CALLBACK_ERRORS = Builtin(
+    Counter, "/tapewatch/monitoring/callback_errors", "Failed calls of a callback gauge's function.", "metric")
+
+# fmt: on
+
+MONITORING_INCIDENTS = {
+    "dropped": MONITORING_DROPPED_SAMPLES,
+    "overflow": MONITORING_OVERFLOWS,
+    "callback": MONITORING_CALLBACK_ERRORS,
+}
+
+BUILTINS = [value for value in list(globals().values()) if isinstance(value, Builtin)]
+
+
+def descriptors() -> dict[str, MetricDescriptor]:
+    """The definition of every built-in metric, by name, in the order above."""
+    scratch = CollectionRegistry()
+    return {builtin.name: builtin.on(scratch).descriptor for builtin in BUILTINS}

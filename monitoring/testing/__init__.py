@@ -1,0 +1,1 @@
+"""Assertions on metrics, for tests."""

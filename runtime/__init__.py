@@ -1,0 +1,1 @@
+"""The eager tensor runtime."""

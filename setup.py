@@ -1,0 +1,32 @@
+"""Builds the compiled modules. Everything else is declared in pyproject.toml."""
+
+import sys
+from pathlib import Path
+
+import numpy
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+
+# No -march=native and no -ffast-math: wheels must be portable, and NaN must survive.
+FLAGS = [] if sys.platform == "win32" else ["-O3", "-g0", "-fno-math-errno", "-ffp-contract=off"]
+
+
+def extension(source: Path) -> Extension:
+    return Extension(
+        ".".join(("tapewatch", *source.with_suffix("").parts)),
+        [source.as_posix()],
+        include_dirs=[numpy.get_include(), source.parent.as_posix()],
+        depends=[header.as_posix() for header in source.parent.glob("*.h")],
+        define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION")],
+        extra_compile_args=FLAGS,
+    )
+
+
+sources = sorted(source for package in ("monitoring", "runtime") for source in Path(package).rglob("*.pyx"))
+setup(
+    ext_modules=cythonize(
+        [extension(source) for source in sources],
+        build_dir="build/cython",
+        compiler_directives={"language_level": 3, "binding": False, "auto_pickle": False},
+    )
+)
