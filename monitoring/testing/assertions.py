@@ -1,0 +1,196 @@
+"""Assertions on metrics, whose failures show what did happen."""
+
+import math
+import time
+from collections.abc import Callable
+from fnmatch import filter as matching
+from typing import Any, NoReturn
+
+from . import report
+from .selection import UnknownNameError, declared, find, suggest
+from .snapshot import same
+from .view import LabelMap, MetricsView, Name, name_of
+
+_OP_EXECUTIONS = "/tapewatch/op/executions"
+_FUNCTION_TRACES = "/tapewatch/function/traces"
+
+
+class MetricsMismatch(AssertionError):
+    """An assertion failed, and its message already lists the series that moved."""
+
+
+class Metrics(MetricsView):
+    """What has happened to the metrics of `source` since this object was made.
+
+    `source` is a CollectionRegistry (the default one if left out), a prometheus-client registry, an
+    OpenTelemetry InMemoryMetricReader, or a URL to scrape. In a `with` statement the object sees that block
+    only, and can still be asked afterwards.
+    """
+
+    def watch(self, source: object = None) -> "Metrics":
+        """A new view that starts now, of another source or else of the same."""
+        return Metrics(self._origin if source is None else source)
+
+    def assert_delta(self, name: Name, expected: object, labels: LabelMap = None, /, **more: object) -> None:
+        __tracebackhide__ = True
+        actual = self.delta(name, labels, **more)
+        if not _equal(actual, expected):
+            self._fail("Wrong change", ("", report.show(expected), report.show(actual)))
+
+    def assert_value(self, name: Name, expected: object, labels: LabelMap = None, /, **more: object) -> None:
+        __tracebackhide__ = True
+        actual = self.value(name, labels, **more)
+        if not _equal(actual, expected):
+            self._fail("Wrong value", ("", report.show(expected), report.show(actual)))
+
+    def assert_samples(
+        self,
+        name: Name,
+        labels: LabelMap = None,
+        /,
+        *,
+        count: object = None,
+        sum: object = None,
+        **more: object,
+    ) -> None:
+        """A sampler took `count` samples, or samples that total `sum`, or both."""
+        __tracebackhide__ = True
+        if count is None and sum is None:
+            raise TypeError("assert_samples needs count=, sum= or both")
+        samples = self.samples(name, labels, **more)
+        parts = [(" count", count, samples.num), (" sum", sum, samples.sum)]
+        checks = [part for part in parts if part[1] is not None]
+        if not all(_equal(actual, expected) for _, expected, actual in checks):
+            self._fail("Wrong samples", *((part, report.show(e), report.show(a)) for part, e, a in checks))
+
+    def assert_quantile(
+        self,
+        name: Name,
+        quantile: float,
+        labels: LabelMap = None,
+        /,
+        *,
+        at_least: float = -math.inf,
+        at_most: float = math.inf,
+        **more: object,
+    ) -> None:
+        """Passes only if the buckets prove it, so give bounds that are bucket limits."""
+        __tracebackhide__ = True
+        given = {">=": at_least, "<=": at_most}
+        expected = " and ".join(f"{sign} {report.show(x)}" for sign, x in given.items() if not math.isinf(x))
+        if not expected:
+            raise TypeError("assert_quantile needs at_least=, at_most= or both")
+        samples, part = self.samples(name, labels, **more), f" quantile {quantile}"
+        if not samples.num:
+            self._fail("No quantile", (part, expected, "no samples"))
+        low, high = samples.quantile_bounds(quantile)
+        if not at_least <= low <= high <= at_most:
+            disproved = high < at_least or low > at_most or low == at_most < high
+            actual = report.show(low) if low == high else f"{report.show(low)} to {report.show(high)}"
+            title = "Wrong quantile" if disproved else "The buckets are too coarse to prove this quantile"
+            self._fail(title, (part, expected, actual))
+
+    def assert_at_most(self, name: Name, budget: float, labels: LabelMap = None, /, **more: object) -> None:
+        """The metric's `delta` is within a budget."""
+        __tracebackhide__ = True
+        actual = self.delta(name, labels, **more)
+        if not actual <= budget:
+            self._fail("Over budget", ("", f"<= {report.show(budget)}", report.show(actual)))
+
+    def assert_ops_at_most(self, budget: int, labels: LabelMap = None, /, **more: object) -> None:
+        """No more than `budget` ops ran, of all types or of the one that `op=` names."""
+        __tracebackhide__ = True
+        self.assert_at_most(_OP_EXECUTIONS, budget, labels, **more)
+
+    def assert_no_retrace(self, labels: LabelMap = None, /, **more: object) -> None:
+        """No function, or not the one that `function=` names, was traced but for its first call."""
+        __tracebackhide__ = True
+        traces = self._select(_FUNCTION_TRACES, labels, more)
+        changes = traces.family.changes_since(self._baseline.get(traces.family.name))
+        retraces = sum(
+            n for key, n in changes if traces.labels <= key and ("reason", "first_call") not in key
+        )
+        if self._note(traces, retraces):
+            self._fail("Retraced", (" after the first call", "0", report.show(retraces)))
+
+    def assert_only_changed(self, *names: Name) -> None:
+        """No metric moved but, perhaps, these. A name may be a pattern such as `/tapewatch/op/*`."""
+        __tracebackhide__ = True
+        snapshot = self._read()
+        known = declared(self._source, snapshot)
+        allowed = set()
+        for name in map(name_of, names):
+            if "*" not in name:
+                allowed.add(find(self._source, snapshot, name).name)
+            elif matches := matching(known, name):
+                allowed.update(matches)
+            else:
+                raise UnknownNameError(f"No metric matches {name!r}.{suggest(name, known)}")
+        rows = sorted(
+            (report.series_name(family, labels), "no change", report.show_change(family, change))
+            for family, labels, change in self._changes(snapshot)
+            if family.name not in allowed
+        )
+        if rows:
+            raise MetricsMismatch(f"Other metrics changed\n{report.comparison(rows)}")
+
+    def wait_for(self, condition: Callable[[], object], timeout: float = 5.0, interval: float = 0.01) -> None:
+        """Calls `condition` until it returns something true or its assertions on these metrics pass.
+
+        It is called at least once. A metric not declared yet, or a failed scrape, is also worth another try.
+        """
+        __tracebackhide__ = True
+        if not callable(condition):
+            raise TypeError(
+                f"wait_for takes a function, such as lambda: metrics.delta(...) > 0; got {condition!r}"
+            )
+        if not 0 <= timeout < math.inf:
+            raise ValueError(f"timeout must be a finite number of seconds, got {timeout}")
+        deadline, title = time.monotonic() + timeout, f"Still not so after {timeout:g} s"
+        while True:
+            expired = time.monotonic() >= deadline
+            self._latest, reads = None, self._reads
+            try:
+                result = condition()
+            except (AssertionError, ConnectionError) as error:
+                if expired:
+                    kind = (
+                        type(error)
+                        if isinstance(error, MetricsMismatch | UnknownNameError)
+                        else AssertionError
+                    )
+                    raise kind(f"{title}: {error}") from None
+            else:
+                # None is what passing assertions return, but also what `results.get("done")` does.
+                if result or (result is None and self._reads > reads):
+                    return
+                if expired:
+                    self._fail_waiting(title)
+            time.sleep(max(0.0, min(interval, deadline - time.monotonic())))
+
+    def changes(self) -> str:
+        """A table of the series that moved."""
+        first = self._latest[0].family.name if self._latest else ""
+        return report.movements(self._changes(self._read()), first)
+
+    def _fail_waiting(self, title: str) -> NoReturn:
+        __tracebackhide__ = True
+        if self._latest is None:
+            raise MetricsMismatch(f"{title}\n{self.changes()}")
+        self._fail(title, ("", "the condition to hold", report.show(self._latest[1])))
+
+    def _fail(self, title: str, *rows: tuple[str, str, str]) -> NoReturn:
+        """Each row is a part of the latest reading, what was expected of it, and what it was."""
+        __tracebackhide__ = True
+        assert self._latest is not None
+        selection, _ = self._latest
+        series = report.series_name(selection.family, selection.labels)
+        table = report.comparison([(series + part, expected, actual) for part, expected, actual in rows])
+        raise MetricsMismatch(f"{title}\n{table}\n\n{self.changes()}")
+
+
+def _equal(actual: Any, expected: Any) -> bool:
+    """A float that is the difference of two running totals carries their rounding."""
+    if isinstance(actual, float) and isinstance(expected, int | float) and not actual.is_integer():
+        return math.isclose(actual, expected, rel_tol=1e-9) or same(actual, expected)
+    return same(actual, expected)

@@ -1,0 +1,53 @@
+"""Where metrics are read from."""
+
+from typing import Any
+
+from ..descriptor import MetricDescriptor
+from ..registry import CollectionRegistry
+from ..values import Histogram, Percentiles
+from .otel_source import OtelSource
+from .prometheus_source import PrometheusRegistrySource, ScrapeSource
+from .samples import Samples
+from .snapshot import Family, Reading, Snapshot, Source
+
+
+def open_source(source: Any) -> Source:
+    """Other libraries' objects are known by their methods, which spares importing those libraries."""
+    if source is None or isinstance(source, CollectionRegistry):
+        return RegistrySource(source or CollectionRegistry.default())
+    if isinstance(source, str):
+        return ScrapeSource(source)
+    if hasattr(source, "get_metrics_data"):
+        return OtelSource(source)
+    if hasattr(source, "get_sample_value"):
+        return PrometheusRegistrySource(source)
+    raise TypeError(
+        "metrics come from a CollectionRegistry, a prometheus_client.CollectorRegistry, "
+        f"an OpenTelemetry InMemoryMetricReader or a URL, not from {type(source).__name__}"
+    )
+
+
+class RegistrySource:
+    def __init__(self, registry: CollectionRegistry) -> None:
+        self._registry = registry
+
+    def read(self, name: str | None = None) -> Snapshot:
+        # Reading one metric alone keeps an assertion from running unrelated callbacks.
+        names = [name] if name is not None and name in self._registry.descriptors() else None
+        collected = self._registry.collect_metrics(names=names)
+        snapshot = {}
+        for key, descriptor in collected.metric_descriptor_map.items():
+            family = snapshot[key] = Family.declared_by(descriptor)
+            for point in collected.point_set_map[key].points:
+                value = point.value
+                family.series[frozenset(point.labels.items())] = Reading(
+                    Samples.of(value) if isinstance(value, Histogram | Percentiles) else value,
+                    point.start_timestamp_nanos,
+                )
+        return snapshot
+
+    def exported_name(self, descriptor: MetricDescriptor) -> str:
+        return descriptor.name
+
+    def spellings(self, name: str) -> list[str]:
+        return []

@@ -1,0 +1,109 @@
+"""Reads metrics as they have changed since watching began."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, Self, TypeAlias
+
+from ..metrics import Metric
+from .samples import Samples
+from .selection import Selection, select
+from .snapshot import Family, Labels, Snapshot, size
+from .sources import open_source
+
+Name: TypeAlias = str | Metric[Any]
+LabelMap: TypeAlias = Mapping[str, object] | None
+
+
+class MetricsView:
+    """Compares a source with a snapshot of it, so nothing is reset and any number of views can overlap.
+
+    Each reading takes a metric or its name, then labels as a mapping, as keywords, or both. Labels that are
+    left out are summed over.
+    """
+
+    def __init__(self, source: object = None) -> None:
+        self._origin = source
+        self._source = open_source(source)
+        self._baseline = self._source.read()
+        self._final: Snapshot | None = None
+        self._latest: tuple[Selection, Any] | None = None
+        self._reads = 0
+
+    def __enter__(self) -> Self:
+        self.reset()
+        return self
+
+    def __exit__(self, error_type: type[BaseException] | None, *details: object) -> None:
+        try:
+            self._final = self._source.read()
+        except ConnectionError:
+            if error_type is None:  # Otherwise the block's own error says more.
+                raise
+
+    def reset(self) -> None:
+        """Watches from now on, as after a warm-up. The metrics themselves are left alone."""
+        self._baseline, self._final = self._source.read(), None
+
+    def delta(self, name: Name, labels: LabelMap = None, /, **more: object) -> Any:
+        """How much a counter or numeric gauge has changed, or how many samples a sampler has taken."""
+        __tracebackhide__ = True
+        selection = self._select(name, labels, more)
+        return size(self._note(selection, self._change(selection)))
+
+    def value(self, name: Name, labels: LabelMap = None, /, **more: object) -> Any:
+        """A gauge's current value. Counters and samplers count from when watching began, as in `delta`."""
+        __tracebackhide__ = True
+        selection = self._select(name, labels, more)
+        cumulative = selection.family.cumulative
+        return size(self._note(selection, self._change(selection) if cumulative else selection.current()))
+
+    def total(self, name: Name, labels: LabelMap = None, /, **more: object) -> Any:
+        """Like `value`, but with all that was counted before watching began."""
+        __tracebackhide__ = True
+        selection = self._select(name, labels, more)
+        return size(self._note(selection, selection.current()))
+
+    def samples(self, name: Name, labels: LabelMap = None, /, **more: object) -> Samples:
+        """What a sampler has taken."""
+        __tracebackhide__ = True
+        selection = self._select(name, labels, more)
+        if selection.family.kind != "sampler":
+            raise TypeError(f"{selection.family.name} is a {selection.family.kind}, not a sampler")
+        samples: Samples = self._note(selection, self._change(selection))
+        return samples
+
+    def _read(self, name: str | None = None) -> Snapshot:
+        self._reads += 1
+        return self._source.read(name) if self._final is None else self._final
+
+    def _select(self, metric: Name, labels: LabelMap, more: dict[str, object]) -> Selection:
+        __tracebackhide__ = True
+        name = name_of(metric)
+        if labels is not None and not isinstance(labels, Mapping):
+            raise TypeError(f"labels of {name} are given by name, as keywords or a mapping; got {labels!r}")
+        more = dict(more)
+        if labels is None and isinstance(mapping := more.get("labels"), Mapping):
+            labels = mapping
+            del more["labels"]
+        if twice := more.keys() & (labels or {}).keys():
+            raise TypeError(f"label {min(twice)!r} of {name} is given twice")
+        return select(self._source, self._read(name), name, {**(labels or {}), **more})
+
+    def _change(self, selection: Selection) -> Any:
+        return selection.change_since(self._baseline.get(selection.family.name))
+
+    def _note(self, selection: Selection, value: Any) -> Any:
+        """Keeps the latest reading for a failure message."""
+        self._latest = selection, value
+        return value
+
+    def _changes(self, snapshot: Snapshot) -> Iterator[tuple[Family, Labels, Any]]:
+        for name, family in snapshot.items():
+            for labels, change in family.changes_since(self._baseline.get(name)):
+                yield family, labels, change
+
+
+def name_of(metric: Name) -> str:
+    name = metric if isinstance(metric, str) else getattr(metric, "name", None)
+    if not isinstance(name, str):
+        raise TypeError(f"expected a tapewatch metric or a metric's name, got {type(metric).__name__}")
+    return name
