@@ -85,6 +85,49 @@ GRADIENT_ERRORS = Builtin(
     Counter, "/tapewatch/gradient/errors", "Derivative rules that failed or were missing, by forward op.",
     "op", "code")
 
+# Executors and numerics
+EXECUTOR_QUEUE_DEPTH = Builtin(
+    CallbackGauge, "/tapewatch/executor/queue_depth", "Ops queued or running in async executors.", value_type=int)
+EXECUTOR_QUEUE_WAIT = Builtin(
+    Sampler, "/tapewatch/executor/queue_wait", _MICROSECOND_TO_10_S,
+    "Time from an op's submission to an async executor until its turn.", unit="s")
+EXECUTOR_ERRORS = Builtin(Counter, "/tapewatch/executor/errors", "Failures that stopped an async executor.", "code")
+EXECUTOR_DISCARDED_NODES = Builtin(
+    Counter, "/tapewatch/executor/discarded_nodes", "Queued ops that never ran because an earlier one failed.")
+EXECUTOR_CANCELLED_NODES = Builtin(
+    Counter, "/tapewatch/executor/cancelled_nodes", "Ops and function calls that were cancelled before they ran.")
+NUMERICS_ORIGINS = Builtin(
+    Counter, "/tapewatch/numerics/origins",
+    "Ops that the numerics watch saw turn finite inputs into NaN or infinity.", "op", "phase")
+NUMERICS_REPLAYS = Builtin(
+    Counter, "/tapewatch/numerics/replays", "Training steps replayed because their loss or gradient was not finite.")
+
+# Traced functions and passes
+FUNCTION_TRACES = Builtin(
+    Counter, "/tapewatch/function/traces", "Traces of a function, by cause.", "function", "reason")
+FUNCTION_TRACE_DURATION = Builtin(
+    Sampler, "/tapewatch/function/trace_duration", _10_MICROSECONDS_TO_100_S,
+    "Time to trace a function, without its passes.", "function", unit="s")
+FUNCTION_CALLS = Builtin(
+    Counter, "/tapewatch/function/calls", "Calls of a traced function, failed ones too.", "function")
+FUNCTION_CALL_DURATION = Builtin(
+    Sampler, "/tapewatch/function/call_duration", _10_MICROSECONDS_TO_100_S,
+    "Time of a call of a traced function, without tracing and passes.", "function", unit="s")
+FUNCTION_ERRORS = Builtin(
+    Counter, "/tapewatch/function/errors", "Calls of a traced function that failed, in tracing too.",
+    "function", "code")
+PASS_RUNS = Builtin(Counter, "/tapewatch/pass/runs", "Runs of an optimization pass, failed ones too.", "pass_name")
+PASS_DURATION = Builtin(
+    Sampler, "/tapewatch/pass/duration", _10_MICROSECONDS_TO_100_S, "Time of a run of a pass.", "pass_name", unit="s")
+PASS_NODES_REMOVED = Builtin(
+    Counter, "/tapewatch/pass/nodes_removed", "Nodes by which a pass made graphs smaller.", "pass_name")
+PASS_ERRORS = Builtin(Counter, "/tapewatch/pass/errors", "Runs of a pass that failed.", "pass_name", "code")
+
+# Faults
+FAULTS_INJECTED = Builtin(
+    Counter, "/tapewatch/faults/injected", "Injected faults that took effect. What they cause is counted apart.",
+    "site", "effect")
+
 # Monitoring itself
 MONITORING_DROPPED_SAMPLES = Builtin(
     Counter, "/tapewatch/monitoring/dropped_samples", "NaN or infinite samples that a sampler dropped.", "metric")

@@ -2,14 +2,33 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Generic, TypeVar, cast
 
 from .descriptor import MetricDescriptor, ValueType
-from .values import Value
+from .values import Histogram, Percentiles, Value
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class CollectMetricsOptions:
     collect_metric_descriptors: bool = True
+
+
+class _ValueAs(Generic[T]):
+    """One of TensorFlow's typed fields. Its default in a point of another type would pass for a reading."""
+
+    def __init__(self, value_type: ValueType) -> None:
+        self._value_type = value_type
+
+    def __get__(self, point: "Point | None", owner: type) -> T:
+        if point is None:
+            return cast(T, self)
+        if point.value_type is not self._value_type:
+            raise AttributeError(
+                f"this point's value is {point.value_type.name}, not {self._value_type.name}"
+            )
+        return cast(T, point.value)
 
 
 @dataclass(slots=True)
@@ -21,6 +40,13 @@ class Point:
     value_type: ValueType
     start_timestamp_nanos: int
     end_timestamp_nanos: int
+
+    int64_value = _ValueAs[int](ValueType.INT64)
+    double_value = _ValueAs[float](ValueType.DOUBLE)
+    bool_value = _ValueAs[bool](ValueType.BOOL)
+    string_value = _ValueAs[str](ValueType.STRING)
+    histogram_value = _ValueAs[Histogram](ValueType.HISTOGRAM)
+    percentiles_value = _ValueAs[Percentiles](ValueType.PERCENTILES)
 
     @property
     def start_timestamp_millis(self) -> int:

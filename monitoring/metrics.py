@@ -45,7 +45,10 @@ class Metric(Generic[CellT]):
     _python_type: type = float
 
     def __init__(self, name: str, description: str, labels: tuple[str, ...], **definition: Any) -> None:
-        self.registry: CollectionRegistry = definition.pop("registry", None) or CollectionRegistry.default()
+        registry = definition.pop("registry", None)
+        if not isinstance(registry, CollectionRegistry | None):
+            raise TypeError(f"{name}: registry must be a CollectionRegistry, not {type(registry).__name__}")
+        self.registry: CollectionRegistry = registry or CollectionRegistry.default()
         self.descriptor = MetricDescriptor(name, description, labels, **definition)
         self._incident_cells: dict[str, CounterCell] = {}
         table = CellTable(self.descriptor, self._cell_type, self._python_type, self._report)

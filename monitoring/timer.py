@@ -5,6 +5,7 @@ import inspect
 import time
 from collections.abc import Callable
 from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import Any, ParamSpec, Self, TypeVar, cast
 
 from ._cells import CounterCell
@@ -15,9 +16,17 @@ R = TypeVar("R")
 MonitoredTimerSections: list[str] = []
 """The named sections that are being timed now, in any thread."""
 
-# The open timers of this thread or task, innermost last, each with its start. A timer that is being
-# skipped has none. Sections are looked up here, so that one thread's section never hides another's.
-_open: ContextVar[tuple[tuple["MonitoredTimer", int | None], ...]] = ContextVar("timers", default=())
+
+@dataclass(eq=False, slots=True)
+class _Block:
+    timer: "MonitoredTimer"
+    start_ns: int | None  # None for a repetition that is being skipped.
+    open: bool = True
+
+
+# The blocks around this thread or task, innermost last. Sections are looked up here, so that one thread's
+# section never hides another's. A task may outlive a block that it inherited, hence `open`.
+_blocks: ContextVar[tuple[_Block, ...]] = ContextVar("timed_blocks", default=())
 
 
 class MonitoredTimer:
@@ -37,24 +46,33 @@ class MonitoredTimer:
         self.cell = cell
         self.monitored_section_name = monitored_section_name
         self._avoid_repetition = avoid_repetitive_counting
+        self._open: list[_Block] = []
 
     def __enter__(self) -> Self:
-        section, timers = self.monitored_section_name, _open.get()
-        repeated = section and any(timer.monitored_section_name == section for timer, _ in timers)
+        section, around = self.monitored_section_name, _open_blocks()
+        repeated = section and any(block.timer.monitored_section_name == section for block in around)
         skipped = repeated and self._avoid_repetition
         if section and not skipped:
             MonitoredTimerSections.append(section)
-        _open.set((*timers, (self, None if skipped else time.perf_counter_ns())))
+        block = _Block(self, None if skipped else time.perf_counter_ns())
+        self._open.append(block)
+        _blocks.set((*around, block))
         return self
 
     def __exit__(self, *exc_info: object) -> None:
-        timers = list(_open.get())
-        _, start = timers.pop(max(index for index, (timer, _) in enumerate(timers) if timer is self))
-        _open.set(tuple(timers))
-        if start is not None:
-            self.cell.increase_by((time.perf_counter_ns() - start) // 1000)
+        # A generator can leave the block in another thread than the one in which it entered.
+        block = ([block for block in _open_blocks() if block.timer is self] or self._open)[-1]
+        block.open = False
+        self._open.remove(block)
+        _blocks.set(_open_blocks())
+        if block.start_ns is not None:
             if self.monitored_section_name:
                 MonitoredTimerSections.remove(self.monitored_section_name)
+            self.cell.increase_by((time.perf_counter_ns() - block.start_ns) // 1000)
+
+
+def _open_blocks() -> tuple[_Block, ...]:
+    return tuple(block for block in _blocks.get() if block.open)
 
 
 def monitored_timer(cell: CounterCell) -> Callable[[Callable[P, R]], Callable[P, R]]:

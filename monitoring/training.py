@@ -1,5 +1,6 @@
 """Training metrics for any loop, in any framework."""
 
+import math
 import time
 from collections.abc import Iterable, Iterator
 from typing import Self, SupportsFloat, TypeVar
@@ -67,7 +68,11 @@ class TrainingMonitor:
 
     def record_step(self, duration: float, examples: int = 0) -> None:
         """Records a completed step that took `duration` seconds."""
-        self._examples.increase_by(examples)
+        if not 0 <= duration < math.inf:
+            raise ValueError(
+                f"a step's duration must be a finite number of seconds, not negative; got {duration}"
+            )
+        self._examples.increase_by(examples)  # Of the updates only this can fail, so it goes first.
         self._steps.increase_by(1)
         self._step_duration.add(duration)
         self.start()

@@ -51,8 +51,9 @@ def summarize_window(
     if not count:
         return Percentiles(math.nan, math.nan, math.nan, math.nan, 0, total, accumulator, start, end, [])
     window.sort()
-    # Dividing first keeps the sums finite for samples near the largest float.
-    mean = sum(sample / count for sample in window)
+    # Scaling by a power of two rounds nothing, and keeps the sum finite for samples near the largest float.
+    scale = 2.0 ** count.bit_length()
+    mean = math.fsum(sample / scale for sample in window) / count * scale
     root = math.sqrt(count)
     stddev = math.hypot(*(sample / root - mean / root for sample in window))
     points = [PercentilePoint(p, window[min(int(p * count / 100), count - 1)]) for p in percentiles]

@@ -190,7 +190,8 @@ class Metrics(MetricsView):
 
 
 def _equal(actual: Any, expected: Any) -> bool:
-    """A float that is the difference of two running totals carries their rounding."""
-    if isinstance(actual, float) and isinstance(expected, int | float) and not actual.is_integer():
-        return math.isclose(actual, expected, rel_tol=1e-9) or same(actual, expected)
+    """The difference of two running totals carries their rounding, unless they are whole numbers."""
+    numbers = isinstance(actual, float) and isinstance(expected, int | float)
+    if numbers and (actual % 1 or expected % 1) and math.isclose(actual, expected, rel_tol=1e-9):
+        return True
     return same(actual, expected)

@@ -2,6 +2,7 @@
 
 import difflib
 import functools
+import operator
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -37,6 +38,8 @@ class Selection:
         return self._sum(self.family.changes_since(earlier))
 
     def _sum(self, series: Iterable[tuple[Labels, Any]]) -> Any:
+        if self.family.incomplete and self.labels not in self.family.series:
+            raise AssertionError(f"A callback of {self.family.name} failed, so its value is not known.")
         values = []
         for labels, value in series:
             if self.labels <= labels:
@@ -46,7 +49,7 @@ class Selection:
                     f"{self.family.name} has reached max_cells, so the series asked for may be in its overflow "
                     "cell. Raise max_cells, or leave the labels out."
                 )
-        return sum(values[1:], values[0]) if values else self.family.zero
+        return functools.reduce(operator.add, values) if values else self.family.zero
 
 
 def select(source: Source, snapshot: Snapshot, name: str, labels: Mapping[str, object]) -> Selection:
@@ -107,9 +110,13 @@ def declared(source: Source, snapshot: Snapshot) -> Snapshot:
 
 
 def suggest(word: str, candidates: Iterable[str]) -> str:
-    by_lower_case = {candidate.lower(): candidate for candidate in candidates}
-    near = difflib.get_close_matches(word.lower(), by_lower_case, n=1, cutoff=0.5)
-    return f" Did you mean {by_lower_case[near[0]]!r}?" if near else ""
+    by_stem = {_stem(candidate): candidate for candidate in candidates}
+    near = difflib.get_close_matches(_stem(word), by_stem, n=1, cutoff=0.5)
+    return f" Did you mean {by_stem[near[0]]!r}?" if near else ""
+
+
+def _stem(name: str) -> str:
+    return name.lower().removesuffix("_total")
 
 
 def _exported_builtins(source: Source) -> dict[str, MetricDescriptor]:

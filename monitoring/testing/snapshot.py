@@ -34,6 +34,8 @@ class Family:
     label_names: tuple[str, ...] | None = None
     """None where the source declares none, so that only the series can show them."""
     series: dict[Labels, Reading] = field(default_factory=dict)
+    incomplete: bool = False
+    """A callback failed, so a series that is missing may not be at zero."""
 
     @classmethod
     def declared_by(cls, descriptor: MetricDescriptor) -> "Family":

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from ..catalogue import MONITORING_CALLBACK_ERRORS
 from ..descriptor import MetricDescriptor
 from ..registry import CollectionRegistry
 from ..values import Histogram, Percentiles
@@ -34,10 +35,15 @@ class RegistrySource:
     def read(self, name: str | None = None) -> Snapshot:
         # Reading one metric alone keeps an assertion from running unrelated callbacks.
         names = [name] if name is not None and name in self._registry.descriptors() else None
+        failures = self._callback_failures()
         collected = self._registry.collect_metrics(names=names)
+        failed = {
+            metric for metric, count in self._callback_failures().items() if count != failures.get(metric)
+        }
         snapshot = {}
         for key, descriptor in collected.metric_descriptor_map.items():
             family = snapshot[key] = Family.declared_by(descriptor)
+            family.incomplete = key in failed
             for point in collected.point_set_map[key].points:
                 value = point.value
                 family.series[frozenset(point.labels.items())] = Reading(
@@ -51,3 +57,7 @@ class RegistrySource:
 
     def spellings(self, name: str) -> list[str]:
         return []
+
+    def _callback_failures(self) -> dict[str, object]:
+        found = self._registry.collect_metrics(names=[MONITORING_CALLBACK_ERRORS.name]).point_set_map
+        return {point.labels["metric"]: point.value for points in found.values() for point in points.points}
