@@ -1,5 +1,6 @@
 """Builds the compiled modules. Everything else is declared in pyproject.toml."""
 
+import shutil
 import sys
 from pathlib import Path
 
@@ -7,8 +8,13 @@ import numpy
 from Cython.Build import cythonize
 from setuptools import Extension, setup
 
+INCLUDE = Path("build/include")
 # No -march=native and no -ffast-math: wheels must be portable, and NaN must survive.
-FLAGS = [] if sys.platform == "win32" else ["-O3", "-g0", "-fno-math-errno", "-ffp-contract=off"]
+FLAGS = (
+    []
+    if sys.platform == "win32"
+    else ["-O3", "-g0", "-fno-math-errno", "-fno-trapping-math", "-ffp-contract=off"]
+)
 
 
 def extension(source: Path) -> Extension:
@@ -22,11 +28,18 @@ def extension(source: Path) -> Extension:
     )
 
 
+# Cython finds a module's declarations by its full name, which the folders here do not spell out.
+for declarations in Path("runtime").rglob("*.pxd"):
+    staged = INCLUDE / "tapewatch" / declarations
+    staged.parent.mkdir(parents=True, exist_ok=True)
+    shutil.copy2(declarations, staged)
+
 sources = sorted(source for package in ("monitoring", "runtime") for source in Path(package).rglob("*.pyx"))
 setup(
     ext_modules=cythonize(
         [extension(source) for source in sources],
         build_dir="build/cython",
+        include_path=[str(INCLUDE)],
         compiler_directives={"language_level": 3, "binding": False, "auto_pickle": False},
     )
 )

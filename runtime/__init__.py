@@ -1,1 +1,38 @@
-"""The eager tensor runtime."""
+"""An eager tensor runtime in which every op is always measured. Names follow TensorFlow 2.
+
+import tapewatch.runtime as tw
+"""
+
+from . import autodiff, dtypes, errors, initializers, linalg, math, nest, nn, optimizers, random
+from .autodiff import GradientRegistry, GradientTape, UnconnectedGradients, custom_gradient
+from .dtypes import (
+    DType,
+    as_dtype,
+    bool,
+    complex64,
+    complex128,
+    float16,
+    float32,
+    float64,
+    int8,
+    int16,
+    int32,
+    int64,
+    uint8,
+    uint16,
+    uint32,
+    uint64,
+)
+from .eager._tensor import Tensor
+from .eager.cancellation import CancellationManager
+from .eager.context import Context, context, device, executing_eagerly, init_scope
+from .eager.conversion import constant, convert_to_tensor
+from .eager.executor import Executor, executor_scope
+from .eager.opdef import REQUIRED, OpDef
+from .eager.registry import RegisterGradient, register_kernel, register_op, registered_ops
+from .nn import Module
+from .ops.api import *
+from .shapes import TensorShape, TensorSpec
+from .variables import Variable
+
+newaxis = None

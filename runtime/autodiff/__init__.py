@@ -1,0 +1,13 @@
+"""Automatic differentiation, in both modes and to any order."""
+
+from ..eager._tape import Record
+from ..eager.registry import GradientRegistry
+from .checker import GradientCheckError, check_gradients, numerical_gradient
+from .custom import custom_gradient
+from .forward import ForwardAccumulator
+from .tape import GradientTape, UnconnectedGradients
+
+__all__ = [
+    "ForwardAccumulator", "GradientCheckError", "GradientRegistry", "GradientTape", "Record",
+    "UnconnectedGradients", "check_gradients", "custom_gradient", "numerical_gradient",
+]  # fmt: skip

@@ -1,0 +1,1 @@
+"""Tensors, the context, and the dispatch of ops."""

@@ -1,0 +1,254 @@
+# cython: boundscheck=False, wraparound=False
+"""Recording ops, and walking the records backward."""
+
+cimport cython
+from cpython.object cimport PyObject
+
+from ._dispatch cimport Interceptor, Link, Op, Scope, proceed
+from ._tensor cimport Mark, Operand, Tensor, bits_of
+
+from .. import dtypes
+from ..errors import InvalidArgumentError
+from ..shapes import compatible, is_known
+from ._tensor import METHODS
+
+cdef extern from "Python.h":
+    Py_ssize_t references "Py_REFCNT" (PyObject*)
+
+cdef dict methods = METHODS
+cdef unsigned int DIFFERENTIABLE = bits_of(dtypes.DIFFERENTIABLE)
+cdef Py_ssize_t FIRST_SWEEP = 64
+
+
+@cython.final
+cdef class Record:
+    """A forward op as its derivative rules see it."""
+
+    cdef readonly Op op
+    cdef readonly dict attrs
+    cdef readonly tuple saved, output_marks
+    cdef public tuple needs
+    cdef tuple input_marks, all_inputs, all_outputs
+
+    def __init__(self, Op op not None, tuple inputs not None, tuple outputs not None, dict attrs not None):
+        self.fill(op, inputs, outputs, attrs, True)
+
+    cdef fill(self, Op op, tuple inputs, tuple outputs, dict attrs, bint keep_all):
+        self.op = op
+        self.attrs = attrs
+        self.input_marks = tuple([(<Operand?>x)._mark() for x in inputs])
+        self.output_marks = tuple([(<Tensor?>y)._mark() for y in outputs])
+        if op.saved:
+            self.saved = tuple([outputs[0] if at == -1 else inputs[at] for at in <tuple>op.saved])
+        else:
+            self.saved = ()
+        # A shape that is not known yet can only be had from its tensor.
+        if keep_all or op.saved is None or any_unknown(inputs) or any_unknown(outputs):
+            self.all_inputs, self.all_outputs = inputs, outputs
+
+    @property
+    def type(self):
+        return self.op.name
+
+    @property
+    def inputs(self):
+        """The input tensors, with None for each that the op does not save."""
+        if self.all_inputs is not None:
+            return self.all_inputs
+        kept = dict(zip(self.op.saved, self.saved))
+        return tuple([kept.get(index) for index in range(len(self.input_marks))])
+
+    @property
+    def outputs(self):
+        if self.all_outputs is not None:
+            return self.all_outputs
+        return (dict(zip(self.op.saved, self.saved)).get(-1),) * len(self.output_marks)
+
+    def get_attr(self, name):
+        return self.attrs[name]
+
+    def dtype(self, index=0):
+        return self.input_marks[range(len(self.input_marks))[index]].dtype
+
+    def shape(self, index=0):
+        """An input's shape, fit for an op's attribute: a tuple or, if a size is unknown, a tensor."""
+        return shape_of(self.input_marks, self.all_inputs, index)
+
+    def output_shape(self, index=0):
+        return shape_of(self.output_marks, self.all_outputs, index)
+
+    cdef bint is_reachable(self, set used) except -1:
+        """Whether anything but this record could still name one of its outputs."""
+        cdef Py_ssize_t index
+        for mark in self.output_marks:
+            if mark in used:
+                return True
+        for index in range(len(self.saved)):
+            if self.all_outputs is None and self.op.saved[index] == -1:
+                return references(<PyObject*>self.saved[index]) > 1
+        for mark in self.output_marks:
+            if (<Mark>mark).alive:
+                return True
+        return False
+
+
+cdef bint any_unknown(tuple operands) except -1:
+    for x in operands:
+        if type(x) is Tensor and (<Tensor>x)._source is not None and not is_known((<Tensor>x).dims()):
+            return True
+    return False
+
+
+cdef object shape_of(tuple marks, tuple tensors, Py_ssize_t index):
+    if not 0 <= index < len(marks):
+        raise IndexError(f"there is no tensor {index} among {len(marks)}")
+    dims = (<Mark>marks[index]).dims
+    return dims if tensors is None or is_known(dims) else methods["static_shape"](tensors[index])
+
+
+@cython.final
+cdef class Recorder(Interceptor):
+    """The state of one tape."""
+
+    cdef public bint paused
+    cdef public object count
+    cdef readonly dict variables
+    cdef bint keep_all, watch_variables
+    cdef set tracked
+    cdef list records
+    cdef Py_ssize_t next_sweep
+
+    def __init__(self, bint keep_all, bint watch_variables):
+        self.keep_all = keep_all
+        self.watch_variables = watch_variables
+        self.clear()
+
+    def clear(self):
+        self.release()
+        self.variables = {}
+
+    def release(self):
+        self.tracked, self.records = set(), []
+        self.next_sweep = FIRST_SWEEP
+
+    def watch(self, Operand operand not None):
+        if operand.bit & DIFFERENTIABLE:
+            self.tracked.add(operand._mark())
+            if type(operand) is not Tensor:
+                self.variables[operand._mark()] = operand
+
+    cpdef object intercept(self, Scope scope, Link below, Op op, tuple inputs, dict attrs):
+        result = proceed(scope, below, op, inputs, attrs)
+        if self.paused or not op.differentiable:
+            return result
+        if op.reads_variable:
+            inputs = (attrs["variable"],)
+            if self.watch_variables and inputs[0].trainable:
+                self.watch(inputs[0])
+        for x in inputs:
+            if (<Operand>x).mark_ in self.tracked:
+                break
+        else:
+            return result
+        cdef tuple outputs = <tuple?>result if op.multiple else (result,)
+        cdef Record record = None
+        for y in outputs:
+            if (<Tensor?>y).bit & DIFFERENTIABLE:
+                self.tracked.add((<Tensor>y)._mark())
+                record = record or Record.__new__(Record)
+        if record is not None:
+            record.fill(op, inputs, outputs, attrs, self.keep_all)
+            self.records.append(record)
+            self.count(1)
+            if len(self.records) >= self.next_sweep:
+                self.sweep()
+        return result
+
+    cdef sweep(self):
+        """Drops the records that no live tensor descends from. Run at each doubling, it costs O(1) an op."""
+        cdef set used = set()
+        cdef list kept = []
+        cdef Record record
+        while self.records:
+            record = self.records.pop()
+            if record.is_reachable(used):
+                used.update(record.input_marks)
+                kept.append(record)
+            else:
+                self.tracked.difference_update(record.output_marks)
+        kept.reverse()
+        self.records = kept
+        self.next_sweep = max(FIRST_SWEEP, 2 * len(kept))
+
+    def backward(self, dict gradients, list sources, bint release, lookup, hook, list cursor):
+        """Fills `gradients`, which maps marks to tensors and holds the seeds.
+
+        `cursor[0]` is the record whose rule is running, and stays so if it fails. `hook(op_type, gradients)`,
+        if given, stands between each rule and its results.
+        """
+        cdef set wanted = set(sources)
+        cdef set reached = wanted & self.tracked
+        cdef list path = []
+        cdef Record record
+        for mark in wanted - reached:
+            gradients.pop(mark, None)  # A target that is its own source counts only if it was watched.
+        for record in self.records:
+            if not reached.isdisjoint(record.input_marks):
+                reached.update(record.output_marks)
+                path.append(record)
+        if release:
+            self.records = []  # Each record's tensors now go as soon as its rule has run.
+        while path:
+            record = path.pop()
+            incoming = [gradients.get(y) if y in wanted else gradients.pop(y, None) for y in record.output_marks]
+            for gradient in incoming:
+                if gradient is not None:
+                    cursor[0] = record
+                    record.needs = tuple([x in reached and x in self.tracked for x in record.input_marks])
+                    propagate(record, incoming, gradients, lookup, hook)
+                    break
+        cursor[0] = None
+
+
+cdef propagate(Record record, list incoming, dict gradients, lookup, hook):
+    cdef Py_ssize_t index
+    cdef Mark mark
+    if record.op.multiple:
+        for index, mark in enumerate(record.output_marks):
+            if incoming[index] is None and mark.dtype in dtypes.DIFFERENTIABLE:
+                incoming[index] = methods["zeros"](record.output_shape(index), mark.dtype)
+    results = lookup(record.op.name)(record, *incoming)
+    if not isinstance(results, (tuple, list)):
+        results = (results,)
+    if len(results) != len(record.input_marks):
+        raise InvalidArgumentError(
+            f"the gradient of {record.op.name} gave {len(results)} value(s) for {len(record.input_marks)} input(s)"
+        )
+    if hook is not None:
+        results = hook(record.op.name, results)
+    for index, mark in enumerate(record.input_marks):
+        gradient = results[index]
+        if gradient is None or not record.needs[index]:
+            continue
+        if not (
+            type(gradient) is Tensor and (<Tensor>gradient).dtype is mark.dtype
+            and (<Tensor>gradient)._source is None and (<Tensor>gradient).dims() == mark.dims
+        ):
+            gradient = conform(record, index, gradient)
+        earlier = gradients.get(mark)
+        gradients[mark] = gradient if earlier is None else methods["add"](earlier, gradient)
+
+
+cdef Tensor conform(Record record, Py_ssize_t index, value):
+    """The gradient of an input in that input's shape: what was broadcast forward is summed here."""
+    cdef Mark mark = record.input_marks[index]
+    cdef Tensor gradient = value if type(value) is Tensor else methods["convert"](value, dtype_hint=mark.dtype)
+    if gradient.dtype is mark.dtype:
+        if record.op.broadcasts and not (is_known(mark.dims) and gradient.dims() == mark.dims):
+            return methods["sum_to_shape"](gradient, shape=record.shape(index))
+        if compatible(gradient.dims(), mark.dims):
+            return gradient
+    raise InvalidArgumentError(
+        f"the gradient of {record.op.name} for input {index} must be {mark.dtype.name} of shape {mark.dims}, "
+        f"got {gradient.dtype.name} of shape {gradient.dims()}"
+    )

@@ -1,0 +1,249 @@
+"""The immutable Tensor, and the accounting of its memory."""
+
+cimport cython
+cimport numpy as cnp
+from cpython.object cimport PyObject
+from libc.stdint cimport int64_t, uint32_t
+
+import numpy as np
+
+from .. import dtypes
+from ..shapes import TensorShape, TensorSpec
+
+cnp.import_array()
+
+METHODS = {}
+"""What operators and conversions do. The layers above fill this in, so that imports point one way."""
+
+cdef dict methods = METHODS
+cdef list DTYPES = [None] * 32
+cdef uint32_t BITS[32]
+# By NumPy's type number, of which some dtypes have two (long and long long).
+for code in np.typecodes["All"]:
+    for dtype in dtypes.ALL:
+        if dtype.dtype == np.dtype(code):
+            DTYPES[np.dtype(code).num] = dtype
+            BITS[np.dtype(code).num] = 1 << dtype.dtype.num
+
+
+cpdef uint32_t bits_of(dtypes) except? 0:
+    return sum([1 << dtype.dtype.num for dtype in dtypes])
+
+
+@cython.final
+@cython.no_gc
+@cython.freelist(64)
+cdef class Lease:
+    """The base of an array that owns its buffer. Views keep that array alive, so it ends with the last of them."""
+
+    cdef Memory memory
+    cdef int64_t size
+
+    def __dealloc__(self):
+        self.memory.live -= self.size
+
+
+@cython.final
+cdef class Memory:
+    """The bytes held on one device."""
+
+    def __cinit__(self, str device):
+        self.device = device
+
+    cpdef cnp.ndarray adopt(self, value):
+        """Makes a kernel's result read-only, and counts its buffer unless that is counted already."""
+        cdef cnp.ndarray array = value if cnp.PyArray_CheckExact(value) else np.asarray(value)
+        cdef cnp.ndarray owner = array
+        cdef PyObject* base = cnp.PyArray_BASE(owner)
+        cdef int number = cnp.PyArray_TYPE(array)
+        cdef Lease lease
+        if number >= 32 or BITS[number] == 0:
+            raise TypeError(f"a tensor cannot hold {array.dtype}")
+        while base != NULL and cnp.PyArray_CheckExact(<object>base):
+            owner = <cnp.ndarray>base
+            base = cnp.PyArray_BASE(owner)
+        if base == NULL and cnp.PyArray_CHKFLAGS(owner, cnp.NPY_ARRAY_OWNDATA):
+            lease = Lease.__new__(Lease)
+            lease.memory = self
+            lease.size = cnp.PyArray_NBYTES(owner)
+            self.live += lease.size
+            self.peak = max(self.peak, self.live)
+            cnp.set_array_base(owner, lease)
+            cnp.PyArray_CLEARFLAGS(owner, cnp.NPY_ARRAY_WRITEABLE)
+        elif base == NULL or type(<object>base) is not Lease:
+            return self.adopt(array.copy())  # Someone else's memory could change under the tensor.
+        cnp.PyArray_CLEARFLAGS(array, cnp.NPY_ARRAY_WRITEABLE)
+        return array
+
+
+@cython.final
+@cython.freelist(64)
+cdef class Mark:
+    """A tensor's identity, which a tape can keep without keeping the tensor's memory."""
+
+
+cdef class Operand:
+    """What Tensor and Variable share: a dtype, an identity and the operators."""
+
+    __array_priority__ = 100  # Makes `array + tensor` a tensor.
+
+    def __init__(self, dtype, dims):
+        self.dtype = dtype
+        self.dims_ = dims
+        self.bit = bits_of([dtype])
+
+    def __dealloc__(self):
+        if self.mark_ is not None:
+            self.mark_.alive = False
+
+    cpdef Mark _mark(self):
+        if self.mark_ is None:
+            self.mark_ = Mark.__new__(Mark)
+            self.mark_.alive = True
+            self.mark_.dtype = self.dtype
+            self.mark_.dims = self.dims()
+        return self.mark_
+
+    cdef object dims(self):
+        if self.dims_ is None and type(self) is Tensor and (<Tensor>self).array is not None:
+            self.dims_ = (<object>(<Tensor>self).array).shape
+        return self.dims_
+
+    @property
+    def _dims(self):
+        return self.dims()
+
+    @property
+    def _spec(self):
+        return TensorSpec.of(self.dims(), self.dtype)
+
+    @property
+    def shape(self):
+        return TensorShape(self.dims())
+
+    @property
+    def ndim(self):
+        return self.shape.rank
+
+    def ref(self):
+        """A hashable stand-in that compares by identity, and gives this back from `deref()`."""
+        return methods["ref"](self)
+
+    def __hash__(self): return <Py_ssize_t><void*>self >> 4
+    def __add__(self, other): return methods["add"](self, other)
+    def __radd__(self, other): return methods["add"](other, self)
+    def __sub__(self, other): return methods["sub"](self, other)
+    def __rsub__(self, other): return methods["sub"](other, self)
+    def __mul__(self, other): return methods["mul"](self, other)
+    def __rmul__(self, other): return methods["mul"](other, self)
+    def __truediv__(self, other): return methods["truediv"](self, other)
+    def __rtruediv__(self, other): return methods["truediv"](other, self)
+    def __floordiv__(self, other): return methods["floordiv"](self, other)
+    def __rfloordiv__(self, other): return methods["floordiv"](other, self)
+    def __mod__(self, other): return methods["mod"](self, other)
+    def __rmod__(self, other): return methods["mod"](other, self)
+    def __pow__(self, other, modulo): return methods["pow"](self, other)
+    def __rpow__(self, other, modulo): return methods["pow"](other, self)
+    def __matmul__(self, other): return methods["matmul"](self, other)
+    def __rmatmul__(self, other): return methods["matmul"](other, self)
+    def __and__(self, other): return methods["and"](self, other)
+    def __rand__(self, other): return methods["and"](other, self)
+    def __or__(self, other): return methods["or"](self, other)
+    def __ror__(self, other): return methods["or"](other, self)
+    def __xor__(self, other): return methods["xor"](self, other)
+    def __rxor__(self, other): return methods["xor"](other, self)
+    def __lt__(self, other): return methods["lt"](self, other)
+    def __le__(self, other): return methods["le"](self, other)
+    def __gt__(self, other): return methods["gt"](self, other)
+    def __ge__(self, other): return methods["ge"](self, other)
+    def __eq__(self, other): return methods["eq"](self, other)
+    def __ne__(self, other): return methods["ne"](self, other)
+    def __neg__(self): return methods["neg"](self)
+    def __pos__(self): return self
+    def __abs__(self): return methods["abs"](self)
+    def __invert__(self): return methods["invert"](self)
+    def __getitem__(self, index): return methods["getitem"](self, index)
+    def __len__(self): return methods["len"](self)
+    def __iter__(self): return iter([self[index] for index in range(len(self))])
+    def __bool__(self): return bool(self._value())
+    def __int__(self): return int(self._scalar())
+    def __float__(self): return float(self._scalar())
+    def __complex__(self): return complex(self._scalar())
+    def __index__(self): return self._value().__index__()
+
+    def __format__(self, spec):
+        return format(self._scalar(), spec) if spec else str(self)
+
+    def __array__(self, dtype=None, copy=None):
+        if copy is False:
+            raise ValueError("a tensor is immutable, so it hands out only copies")
+        return np.array(self._value(), dtype=dtype, order="C")
+
+    def numpy(self):
+        """A copy of the value: an array, or a NumPy scalar for rank 0."""
+        value = self._value()
+        return value.copy() if value.ndim else value[()]
+
+    def _scalar(self):
+        value = self._value()
+        if value.size != 1:
+            raise TypeError(f"only a tensor of one element is a Python number, not one of shape {value.shape}")
+        return value.item()
+
+
+@cython.final
+cdef class Tensor(Operand):
+    """An immutable array. Make one with `constant` or any op.
+
+    One that is still being computed, or that stands for a node of a graph, has a `_source` instead of a value.
+    """
+
+    def __init__(self):
+        raise TypeError("make a Tensor with tw.constant(value)")
+
+    cdef cnp.ndarray data(self):
+        return self.array if self.array is not None else self._source.array()
+
+    def _value(self):
+        """The array itself, which must not reach users."""
+        return self.data()
+
+    @property
+    def shape(self):
+        return TensorShape(self.dims() if self._source is None else self._source.final_dims(self.dims_))
+
+    @property
+    def device(self):
+        return self._memory.device if self._memory is not None else ""
+
+    def __repr__(self):
+        return methods["repr"](self)
+
+    def __reduce__(self):
+        return methods["constant"], (self.__array__(),)
+
+
+cpdef Tensor wrap(cnp.ndarray array, Memory memory):
+    """A tensor on an array that `Memory.adopt` has returned."""
+    cdef Tensor tensor = Tensor.__new__(Tensor)
+    cdef int number = cnp.PyArray_TYPE(array)
+    tensor.array = array
+    tensor.dtype = DTYPES[number]
+    tensor.bit = BITS[number]
+    tensor._memory = memory
+    return tensor
+
+
+def deferred(source, spec, Memory memory):
+    """A tensor whose value and final shape come from `source.array()` and `source.final_dims(dims)`."""
+    cdef Tensor tensor = Tensor.__new__(Tensor)
+    tensor._source = source
+    tensor.dims_ = spec.dims
+    tensor.dtype = spec.dtype
+    tensor.bit = bits_of([spec.dtype])
+    tensor._memory = memory
+    return tensor
+
+
+def spec_of(cnp.ndarray array not None):
+    return TensorSpec.of((<object>array).shape, DTYPES[cnp.PyArray_TYPE(array)])

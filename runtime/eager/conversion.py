@@ -1,0 +1,214 @@
+"""From Python and NumPy values to tensors, and from a call's arguments to an op's inputs and attributes."""
+
+import math
+import reprlib
+from collections.abc import Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from .. import dtypes as dt
+from ..errors import ConversionError, InvalidArgumentError, OpError, ResourceExhaustedError
+from ..shapes import MAX_RANK
+from ._dispatch import Op, Scope, current_scope
+from ._tensor import METHODS, Operand, Tensor, wrap
+from .opdef import REQUIRED, Array, Constraint, OpDef
+
+TensorLike: TypeAlias = Any
+"""A tensor, a variable, an array, a number, or nested lists of them."""
+
+_KIND_ORDER = {"b": 0, "u": 1, "i": 1, "f": 2, "c": 3}
+
+
+def convert_to_tensor(
+    value: TensorLike, dtype: dt.DTypeLike = None, dtype_hint: dt.DTypeLike = None, name: str | None = None
+) -> Tensor:
+    """A tensor as it is, a variable's value, or a copy of anything else.
+
+    Python floats become float32 and ints int32; arrays keep their dtype. `dtype_hint` applies where it can.
+    """
+    if type(value) is Tensor and dtype is None:
+        return value
+    wanted = None if dtype is None else dt.as_dtype(dtype)
+    if not isinstance(value, Operand):
+        if not holds_tensors(value):
+            if wanted is None and dtype_hint is not None:
+                try:
+                    return convert_to_tensor(value, dtype_hint)
+                except ConversionError:
+                    pass
+            return from_array(to_array(value, wanted))
+        value = METHODS["stack"](value)  # Through an op, so that gradients reach the elements.
+    if wanted is not None and value.dtype is not wanted:
+        raise ConversionError(f"expected {wanted.name}, got a {value.dtype.name} tensor; use tw.cast")
+    return value if isinstance(value, Tensor) else value.read_value()
+
+
+def convert_together(*values: TensorLike) -> list[Tensor]:
+    """Converts values that should share a dtype, as an op would. Tensors keep theirs, for the op to judge."""
+    values = tuple(convert_to_tensor(value) if holds_tensors(value) else value for value in values)
+    dtype = _shared_dtype(list(values), dt.ALL)
+    return [convert_to_tensor(value, None if isinstance(value, Operand) else dtype) for value in values]
+
+
+def constant(
+    value: TensorLike, dtype: dt.DTypeLike = None, shape: Any = None, name: str | None = None
+) -> Tensor:
+    """A tensor with a copy of `value`. With `shape`, a scalar is repeated and anything else reshaped."""
+    if isinstance(value, Operand) and dtype is not None:
+        value = convert_to_tensor(value, dtype)
+    array = to_array(value, None if dtype is None else dt.as_dtype(dtype))
+    if shape is not None:
+        sizes = static_ints(shape)
+        if min(sizes, default=0) < 0 or array.size not in (1, math.prod(sizes)):
+            raise ConversionError(f"cannot give {array.size} values the shape {sizes}")
+        array = np.full(sizes, array.reshape(())) if array.size == 1 else array.reshape(sizes)
+    return from_array(array)
+
+
+def from_array(array: Array) -> Tensor:
+    """A tensor that takes over an array, which nothing else may hold."""
+    memory = current_scope().device._memory
+    return wrap(memory.adopt(array), memory)
+
+
+def to_array(value: TensorLike, dtype: dt.DType | None) -> Array:
+    """A new array. A value is never truncated or wrapped to fit `dtype`."""
+    try:
+        array = np.asarray(value)
+        if array.dtype.kind not in _KIND_ORDER:
+            raise ValueError("it is not made of numbers of up to 64 bits")
+        if array.ndim > MAX_RANK:
+            raise ValueError(f"its rank of {array.ndim} is above the limit of {MAX_RANK}")
+        target = dtype or _default_dtype(value, array)
+        if target.dtype == array.dtype:
+            return np.array(array, target.dtype, order="C")
+        if array.size and _KIND_ORDER[array.dtype.kind] > _KIND_ORDER[target.dtype.kind]:
+            raise ValueError(f"that would lose part of its {array.dtype} values; use tw.cast")
+        if target.is_integer and not _fits(array, target):
+            raise ValueError(f"it is outside the range {target.min} to {target.max}")
+        with np.errstate(over="ignore"):
+            return array.astype(target.dtype, order="C")
+    except MemoryError as error:
+        raise ResourceExhaustedError(f"out of memory while making a tensor: {error}") from None
+    except ValueError as error:
+        what = "a tensor" if dtype is None else dtype.name
+        raise ConversionError(f"cannot convert {reprlib.repr(value)} to {what}: {error}") from None
+
+
+def _default_dtype(value: TensorLike, array: Array) -> dt.DType:
+    for _ in range(array.ndim):
+        if isinstance(value, list | tuple | range):
+            value = value[0] if len(value) else 0.0
+    if hasattr(value, "dtype") or hasattr(value, "__array__") or array.dtype.kind in "bcu":
+        return dt.as_dtype(array.dtype)
+    if array.dtype.kind == "f":
+        return dt.float32
+    return dt.int32 if _fits(array, dt.int32) else dt.int64
+
+
+def _fits(array: Array, dtype: dt.DType) -> bool:
+    return not array.size or bool(dtype.min <= int(array.min()) and int(array.max()) <= dtype.max)
+
+
+def holds_tensors(value: object, depth: int = 0) -> bool:
+    if not isinstance(value, list | tuple) or depth > MAX_RANK:
+        return False
+    kinds = set(map(type, value))
+    if any(issubclass(kind, Operand) for kind in kinds):
+        return True
+    return not kinds <= {float, int} and any(holds_tensors(item, depth + 1) for item in value)
+
+
+def static(value: Any) -> Any:
+    """An attribute in plain Python: arrays and tensors become numbers, and lists tuples.
+
+    A tensor of a graph being traced stays as it is. The tracer then feeds its value in when the graph runs.
+    """
+    if value is None or type(value) is int:
+        return value
+    if isinstance(value, list | tuple | range):
+        return tuple([item if type(item) is int else static(item) for item in value])
+    if isinstance(value, Operand):
+        value = convert_to_tensor(value)
+        if is_symbolic(value):
+            return value
+        value = value._value()
+    if isinstance(value, np.ndarray | np.generic):
+        return static(value.tolist())
+    return value
+
+
+def static_ints(value: Any) -> Any:
+    """Like `static`, for a shape or another list of ints. A single int is a list of one."""
+    result = static(value)
+    return (result,) if type(result) is int else result
+
+
+def is_symbolic(tensor: Tensor) -> bool:
+    return getattr(tensor._source, "symbolic", False)
+
+
+def bind(
+    scope: Scope, op: Op, values: tuple[Any, ...], keywords: Mapping[str, Any]
+) -> tuple[tuple[Tensor, ...], dict[str, Any]]:
+    """The slow way into an op: converts what is not yet a tensor, fills in defaults, and explains misfits."""
+    definition = op.definition
+    try:
+        attrs = {**definition.attrs, **keywords}
+        values += tuple(attrs.pop(name) for name in list(definition.inputs)[len(values) :] if name in attrs)
+        for name, value in attrs.items():
+            if name not in definition.attrs:
+                raise InvalidArgumentError(f"there is no attribute {name!r}, only {list(definition.attrs)}")
+            if value is REQUIRED:
+                raise InvalidArgumentError(f"the attribute {name!r} is required")
+        return _convert_inputs(definition, values), attrs
+    except OpError as error:
+        if scope.tracer is None:
+            scope.entry(op).reject(error)
+        raise definition.named(error) from None
+
+
+def _convert_inputs(definition: OpDef, values: tuple[Any, ...]) -> tuple[Tensor, ...]:
+    slots: list[tuple[str, Constraint]] = list(definition.inputs.items())
+    if definition.variadic:
+        name, constraint = slots.pop()
+        slots += [(f"{name[1:]}[{index}]", constraint) for index in range(len(values) - len(slots))]
+    if len(slots) != len(values):
+        raise InvalidArgumentError(f"takes the inputs {list(definition.inputs)}, but got {len(values)}")
+    values = tuple(convert_to_tensor(value) if holds_tensors(value) else value for value in values)
+    shared = [value for value, (_, constraint) in zip(values, slots, strict=True) if constraint == "T"]
+    dtype = _shared_dtype(shared, definition.dtypes) if shared else None
+    tensors = []
+    for value, (name, constraint) in zip(values, slots, strict=True):
+        allowed = definition.dtypes if constraint == "T" else constraint
+        if isinstance(value, Operand):
+            tensor = convert_to_tensor(value)
+        else:
+            tensor = convert_to_tensor(value, dtype if constraint == "T" else _shared_dtype([value], allowed))
+        if tensor.dtype not in allowed:
+            raise InvalidArgumentError(f"{name} must be {dt.describe(allowed)}, got {tensor.dtype.name}")
+        if constraint == "T" and dtype is not None and tensor.dtype is not dtype:
+            raise InvalidArgumentError(
+                f"inputs must have one dtype, got {dtype.name} and, for {name}, {tensor.dtype.name}. "
+                "Convert one with tw.cast."
+            )
+        tensors.append(tensor)
+    return tuple(tensors)
+
+
+def _shared_dtype(values: list[Any], allowed: frozenset[dt.DType]) -> dt.DType:
+    """That of the first tensor, else of the first array, else the widest that the Python values need."""
+    for kinds in (Operand, np.ndarray | np.generic):
+        for value in values:
+            if isinstance(value, kinds):
+                return dt.as_dtype(value.dtype)
+    arrays = [to_array(value, None) for value in values]
+    if not any(array.size for array in arrays) and dt.float32 not in allowed and dt.int32 in allowed:
+        return dt.int32  # An empty list of indices.
+    return dt.as_dtype(
+        max((array.dtype for array in arrays), key=lambda t: (_KIND_ORDER[t.kind], t.itemsize))
+    )
+
+
+METHODS.update(bind=bind, constant=constant, convert=convert_to_tensor)

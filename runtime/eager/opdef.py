@@ -1,0 +1,96 @@
+"""The declaration of an op."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeAlias
+
+from numpy.typing import NDArray
+
+from .. import dtypes as dt
+from ..errors import InvalidArgumentError, OpError
+from ..shapes import TensorSpec
+
+Array: TypeAlias = NDArray[Any]
+Kernel: TypeAlias = Callable[..., Any]
+Rule: TypeAlias = Callable[..., Any]
+Constraint: TypeAlias = Literal["T"] | frozenset[dt.DType]
+
+REQUIRED: Any = type("Required", (), {"__repr__": lambda self: "REQUIRED"})()
+"""In `OpDef.attrs`, an attribute without a default."""
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class OpDef:
+    """All there is to know of an op. `register_op` turns it into something to call."""
+
+    name: str
+    inputs: Mapping[str, Constraint]
+    """Each input's dtypes, or "T" for the one dtype that they share. A last name like `*values` takes the rest."""
+    infer: Callable[..., TensorSpec | Sequence[TensorSpec]]
+    """`infer(*specs, **attrs)` gives the output's spec, or raises InvalidArgumentError. Sizes may be unknown."""
+    kernel: Kernel | None = None
+    """`kernel(*arrays, **attrs)` on the CPU. Its inputs are read-only, and may be strided or empty."""
+    dtypes: frozenset[dt.DType] = dt.ALL
+    """What "T" may be."""
+    attrs: Mapping[str, Any] = field(default_factory=dict)
+    """Each attribute's default, or REQUIRED."""
+    fed_attrs: tuple[str, ...] = ()
+    """Attributes, such as a shape, that while tracing may be or hold integer tensors whose values come only when
+    the graph runs. The kernel still gets plain ints. `infer` gets None for each unknown int, and for a whole
+    vector of unknown length."""
+    output: str = "y"
+    """The name by which `saves` refers to the output."""
+    multiple: bool = False
+    """Whether the op gives a tuple of outputs, of any length, rather than one."""
+    vjp: Rule | None = None
+    """`vjp(op, *output_gradients)` gives a gradient, or None, for each input. `op` is the forward Record."""
+    jvp: Rule | None = None
+    """`jvp(op, *tangents)` gives the outputs' tangents; an input's may be None. Derived from `vjp` if absent."""
+    saves: tuple[str, ...] | None = None
+    """The inputs and output that the rules read, which a tape must keep. All of them by default."""
+    differentiable: bool = True
+    """False makes the outputs constants to any tape."""
+    broadcasts: bool = False
+    """Whether inputs broadcast. The engine then sums gradients, and broadcasts tangents, to the right shape."""
+    stateful: bool = False
+    """Whether running it has an effect, or depends on more than its inputs. Passes leave such ops alone."""
+    communicates: bool = False
+    """Whether UNAVAILABLE from its kernel means that a peer is gone. From any other op it becomes INTERNAL."""
+    parts: Callable[[Mapping[str, Any]], Sequence[str]] | None = None
+    """For a fused op, `parts(attrs)` names the ops that it stands for, by which faults match it."""
+    kernel_checks_shapes: bool = False
+    """Whether the kernel raises on everything that `infer` refuses, so that eager calls can skip `infer`."""
+
+    @property
+    def variadic(self) -> bool:
+        return any(name.startswith("*") for name in self.inputs)
+
+    @property
+    def saved_positions(self) -> tuple[int, ...] | None:
+        """`saves` as input positions, with -1 for the output. None saves everything."""
+        if self.saves is None or self.vjp is None:
+            return None
+        positions = {name: index for index, name in enumerate(self.inputs) if not name.startswith("*")}
+        if not self.multiple:
+            positions.setdefault(self.output, -1)
+        for name in set(self.saves) - positions.keys():
+            raise InvalidArgumentError(f"{self.name} saves {name!r}, but can only save {list(positions)}")
+        return tuple(positions[name] for name in self.saves)
+
+    def output_specs(self, specs: Sequence[TensorSpec], attrs: Mapping[str, Any]) -> Sequence[TensorSpec]:
+        """Runs `infer`. Its errors do not yet name the op."""
+        try:
+            outputs = self.infer(*specs, **attrs)
+        except (TypeError, ValueError) as error:
+            if isinstance(error, OpError):
+                raise
+            raise InvalidArgumentError(
+                f"cannot take {', '.join(map(str, specs))} with {attrs}: {error}"
+            ) from error
+        return (outputs,) if isinstance(outputs, TensorSpec) else outputs
+
+    def named(self, error: OpError) -> OpError:
+        """The error, with the op's name before its message."""
+        if not str(error).startswith(f"{self.name}: "):
+            error.args = (f"{self.name}: {error}",)
+        return error

@@ -1,0 +1,171 @@
+"""The op, kernel and gradient registries."""
+
+import difflib
+import re
+from collections.abc import Callable, Mapping
+from types import MappingProxyType
+from typing import Any, TypeVar
+
+import numpy as np
+
+from ...monitoring import catalogue
+from ..errors import AlreadyExistsError, InternalError, InvalidArgumentError, NotFoundError
+from ._dispatch import Op
+from ._tensor import METHODS, spec_of
+from .opdef import Array, Kernel, OpDef, Rule
+
+RuleT = TypeVar("RuleT", bound=Rule)
+
+_ops: dict[str, Op] = {}
+_kernels: dict[tuple[str, str], Kernel] = {}
+
+
+class GradientRegistry:
+    """Reverse-mode rules by op type. Pass one to `GradientTape(registry=…)` to use it in place of the default.
+
+    With a `fallback`, such as `GradientRegistry.default()`, ops that have no rule here use the rule there.
+    """
+
+    def __init__(self, fallback: "GradientRegistry | None" = None) -> None:
+        self._rules: dict[str, Rule] = {}
+        self._fallback = fallback
+
+    @staticmethod
+    def default() -> "GradientRegistry":
+        return _gradients
+
+    def register(self, op_type: str, rule: Rule) -> None:
+        """`rule(op, *output_gradients)` gives a gradient, or None, for each of `op.inputs`."""
+        find_op(op_type)
+        if not callable(rule):
+            raise InvalidArgumentError(
+                f"the gradient of {op_type} must be a function, got {rule!r}. "
+                "For an op without one, use register_not_differentiable."
+            )
+        if op_type in self._rules:
+            raise AlreadyExistsError(f"Gradient already exists for op: {op_type}.")
+        self._rules[op_type] = rule
+
+    def register_not_differentiable(self, op_type: str) -> None:
+        self.register(op_type, lambda op, *gradients: [None] * len(op.needs))
+
+    def lookup(self, op_type: str) -> Rule:
+        if op_type in self._rules:
+            return self._rules[op_type]
+        if self._fallback is None:
+            raise NotFoundError(f"No gradient defined for op: {op_type}.")
+        return self._fallback.lookup(op_type)
+
+
+_gradients = GradientRegistry()
+
+
+def RegisterGradient(op_type: str) -> Callable[[RuleT], RuleT]:
+    """A decorator that gives an op its rule in the default registry."""
+
+    def register(rule: RuleT) -> RuleT:
+        _gradients.register(op_type, rule)
+        return rule
+
+    return register
+
+
+def register_op(definition: OpDef) -> Op:
+    """Adds an op, which is from then on measured, differentiated and traced like a built-in one.
+
+    The kernel's results are copied, and checked against `infer`.
+    """
+    op = _add(definition)
+    if definition.kernel is not None:
+        register_kernel(definition.name, definition.kernel)
+    return op
+
+
+def register_kernel(op_type: str, kernel: Kernel, device_type: str = "CPU") -> None:
+    definition = find_op(op_type).definition
+    if (op_type, device_type) in _kernels:
+        raise AlreadyExistsError(f"{op_type} already has a {device_type} kernel")
+    _kernels[op_type, device_type] = _verified(definition, kernel)
+
+
+def define(name: str, **fields: Any) -> Op:
+    """Declares a built-in op from OpDef's fields. The op suite vouches for its results, so they go unchecked."""
+    definition = OpDef(name=name, **fields)
+    op = _add(definition)
+    if definition.kernel is not None:
+        kernel = definition.kernel
+        _kernels[name, "CPU"] = kernel if definition.kernel_checks_shapes else _validated(definition, kernel)
+    return op
+
+
+def registered_ops() -> Mapping[str, Op]:
+    return MappingProxyType(_ops)
+
+
+def find_op(op_type: str) -> Op:
+    if op_type not in _ops:
+        raise NotFoundError(f"there is no op {op_type!r}.{did_you_mean(op_type, _ops)}")
+    return _ops[op_type]
+
+
+def find_kernel(op_type: str, device_type: str) -> Kernel:
+    """The kernel or, for an op that has none yet, a stand-in that looks again when it runs."""
+
+    def late(*arrays: Array, **attrs: Any) -> Any:
+        if (op_type, device_type) not in _kernels:
+            raise NotFoundError(f"no {device_type} kernel is registered")
+        return _kernels[op_type, device_type](*arrays, **attrs)
+
+    return _kernels.get((op_type, device_type), late)
+
+
+def did_you_mean(name: str, known: Any) -> str:
+    """A sentence to append to a message, or nothing."""
+    lowered = {candidate.lower(): candidate for candidate in known}
+    near = difflib.get_close_matches(str(name).lower(), lowered, n=1)
+    return f" Did you mean {lowered[near[0]]!r}?" if near else ""
+
+
+def _add(definition: OpDef) -> Op:
+    name = definition.name
+    if not re.fullmatch(r"_?[A-Z][A-Za-z0-9_]{0,99}", name):
+        raise InvalidArgumentError(f"an op's name is a word in CamelCase, got {name!r}")
+    if any(input_name.startswith("*") for input_name in list(definition.inputs)[:-1]):
+        raise InvalidArgumentError(f"{name}: only the last input can be variadic")
+    if name in _ops:
+        raise AlreadyExistsError(f"an op named {name} is already registered")
+    op = _ops[name] = Op(definition)
+    catalogue.LABEL_VALUES["op"].add(name)
+    if definition.vjp is not None:
+        _gradients.register(name, definition.vjp)
+    return op
+
+
+def _validated(definition: OpDef, kernel: Kernel) -> Kernel:
+    def validated(*arrays: Array, **attrs: Any) -> Any:
+        definition.output_specs([spec_of(array) for array in arrays], attrs)
+        return kernel(*arrays, **attrs)
+
+    return validated
+
+
+def _verified(definition: OpDef, kernel: Kernel) -> Kernel:
+    def verified(*arrays: Array, **attrs: Any) -> Any:
+        expected = definition.output_specs([spec_of(array) for array in arrays], attrs)
+        result = kernel(*arrays, **attrs)
+        # The kernel may keep what it returns, and write to it later.
+        outputs = tuple(np.array(value) for value in (result if definition.multiple else [result]))
+        if len(outputs) != len(expected) or not all(
+            spec.dtype.dtype == output.dtype and spec.shape.is_compatible_with(output.shape)
+            for spec, output in zip(expected, outputs, strict=True)
+        ):
+            got = ", ".join(f"{output.dtype}{list(output.shape)}" for output in outputs)
+            raise InternalError(
+                f"the kernel returned {got}, but infer promised {', '.join(map(str, expected))}"
+            )
+        return outputs if definition.multiple else outputs[0]
+
+    return verified
+
+
+METHODS["find_op"] = find_op

@@ -1,0 +1,116 @@
+"""One exception class for each canonical status code, under TensorFlow's names."""
+
+from enum import IntEnum
+from typing import ClassVar
+
+
+class Code(IntEnum):
+    OK = 0
+    CANCELLED = 1
+    UNKNOWN = 2
+    INVALID_ARGUMENT = 3
+    DEADLINE_EXCEEDED = 4
+    NOT_FOUND = 5
+    ALREADY_EXISTS = 6
+    PERMISSION_DENIED = 7
+    RESOURCE_EXHAUSTED = 8
+    FAILED_PRECONDITION = 9
+    ABORTED = 10
+    OUT_OF_RANGE = 11
+    UNIMPLEMENTED = 12
+    INTERNAL = 13
+    UNAVAILABLE = 14
+    DATA_LOSS = 15
+    UNAUTHENTICATED = 16
+
+
+class OpError(Exception):
+    """A failure with a status code. `error_code.name` is the `code` label under which it is counted."""
+
+    error_code: ClassVar[Code] = Code.UNKNOWN
+
+    @property
+    def message(self) -> str:
+        return str(self)
+
+
+class CancelledError(OpError):
+    error_code = Code.CANCELLED
+
+
+class UnknownError(OpError):
+    error_code = Code.UNKNOWN
+
+
+class InvalidArgumentError(OpError):
+    error_code = Code.INVALID_ARGUMENT
+
+
+class DeadlineExceededError(OpError):
+    error_code = Code.DEADLINE_EXCEEDED
+
+
+class NotFoundError(OpError, LookupError):
+    error_code = Code.NOT_FOUND
+
+
+class AlreadyExistsError(OpError):
+    error_code = Code.ALREADY_EXISTS
+
+
+class PermissionDeniedError(OpError):
+    error_code = Code.PERMISSION_DENIED
+
+
+class ResourceExhaustedError(OpError):
+    error_code = Code.RESOURCE_EXHAUSTED
+
+
+class FailedPreconditionError(OpError):
+    error_code = Code.FAILED_PRECONDITION
+
+
+class AbortedError(OpError):
+    error_code = Code.ABORTED
+
+
+class OutOfRangeError(OpError):
+    error_code = Code.OUT_OF_RANGE
+
+
+class UnimplementedError(OpError):
+    error_code = Code.UNIMPLEMENTED
+
+
+class InternalError(OpError):
+    error_code = Code.INTERNAL
+
+
+class UnavailableError(OpError):
+    error_code = Code.UNAVAILABLE
+
+
+class DataLossError(OpError):
+    error_code = Code.DATA_LOSS
+
+
+class UnauthenticatedError(OpError):
+    error_code = Code.UNAUTHENTICATED
+
+
+_BY_CODE = {error.error_code: error for error in OpError.__subclasses__()}
+
+
+class ConversionError(InvalidArgumentError, TypeError, ValueError):
+    """A value cannot become a tensor. TensorFlow raises TypeError or ValueError here, so this is both."""
+
+
+def exception_type_from_error_code(code: int) -> type[OpError]:
+    return _BY_CODE[Code(code)]
+
+
+def code_of(error: BaseException) -> Code:
+    """The code under which any exception is counted."""
+    if isinstance(error, OpError):
+        return error.error_code
+    return Code.RESOURCE_EXHAUSTED if isinstance(error, MemoryError) else Code.UNKNOWN

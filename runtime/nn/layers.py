@@ -1,0 +1,86 @@
+"""Layers. Each takes its input size and dtype from its first input."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+from .. import dtypes as dt
+from .. import initializers
+from ..eager._tensor import Tensor
+from ..eager.registry import did_you_mean
+from ..errors import InvalidArgumentError
+from ..initializers import Initializer
+from ..ops.activations import bias_add, relu, softmax
+from ..ops.linalg import matmul
+from ..ops.shaping import reshape
+from ..shapes import TensorSpec, is_known
+from ..variables import Variable
+from .module import Layer
+
+Activation: TypeAlias = Callable[[Tensor], Tensor]
+
+_ACTIVATIONS: dict[str, Activation] = {"relu": relu, "softmax": softmax}
+
+
+def find_activation(activation: str | Activation | None) -> Activation | None:
+    if not isinstance(activation, str):
+        return activation
+    if activation not in _ACTIVATIONS:
+        raise InvalidArgumentError(
+            f"there is no activation {activation!r}.{did_you_mean(activation, _ACTIVATIONS)}"
+        )
+    return _ACTIVATIONS[activation]
+
+
+def weight(name: str, initializer: str | Initializer, shape: Sequence[int], dtype: dt.DType) -> Variable:
+    return Variable(functools.partial(initializers.get(initializer), shape, dtype), name=name)
+
+
+def channels(layer: Layer, spec: TensorSpec) -> int:
+    """The size of the input's last axis, on which a layer's variables depend."""
+    if not spec.dims or spec.dims[-1] is None or spec.dtype not in dt.FLOATS:
+        raise InvalidArgumentError(
+            f"{type(layer).__name__} needs a float32 or float64 input with a known last size, got {spec}"
+        )
+    return spec.dims[-1]
+
+
+class Dense(Layer):
+    """`activation(x @ kernel + bias)`, over the last axis."""
+
+    def __init__(
+        self,
+        units: int,
+        activation: str | Activation | None = None,
+        use_bias: bool = True,
+        kernel_initializer: str | Initializer = "glorot_uniform",
+        bias_initializer: str | Initializer = "zeros",
+        name: str | None = None,
+    ) -> None:
+        super().__init__(name)
+        self.units = units
+        self.activation = find_activation(activation)
+        self.use_bias = use_bias
+        self._initializers = initializers.get(kernel_initializer), initializers.get(bias_initializer)
+
+    def build(self, spec: TensorSpec) -> None:
+        for_kernel, for_bias = self._initializers
+        self.kernel = weight("kernel", for_kernel, (channels(self, spec), self.units), spec.dtype)
+        self.bias = weight("bias", for_bias, (self.units,), spec.dtype) if self.use_bias else None
+
+    def call(self, x: Tensor, training: bool = False) -> Tensor:
+        y = matmul(x, self.kernel)
+        if self.bias is not None:
+            y = bias_add(y, self.bias)
+        return y if self.activation is None else self.activation(y)
+
+
+class Flatten(Layer):
+    """Joins every axis but the first."""
+
+    def call(self, x: Tensor, training: bool = False) -> Tensor:
+        dims = x._dims
+        if not dims or not is_known(dims[1:]):
+            raise InvalidArgumentError(f"Flatten needs a batch of examples of known shape, got {x._spec}")
+        return x if len(dims) == 2 else reshape(x, (-1, math.prod(x.shape[1:])))

@@ -1,0 +1,137 @@
+"""Biases and activation functions."""
+
+from typing import Any
+
+import numpy as np
+
+from .. import dtypes as dt
+from .. import shapes
+from ..eager._dispatch import Op
+from ..eager._tape import Record
+from ..eager._tensor import Tensor
+from ..eager.conversion import TensorLike, static
+from ..eager.opdef import Array
+from ..eager.registry import define
+from ..errors import InvalidArgumentError
+from ..shapes import TensorSpec
+from . import _fused
+from .creation import zeros
+from .families import elementwise, linear
+from .reduction import SUM
+
+_CHANNEL_AXES = {"NHWC": -1, "NWC": -1, "NDHWC": -1, "N...C": -1, "NCHW": 1, "NCW": 1, "NCDHW": 1, "NC...": 1}
+
+
+def _channels(value: TensorSpec, data_format: str) -> int | None:
+    if data_format not in _CHANNEL_AXES:
+        raise InvalidArgumentError(f"data_format must be NHWC or NCHW, got {data_format!r}")
+    shapes.check_min_rank(value.dims, 2, "value")
+    return None if value.dims is None else value.dims[_CHANNEL_AXES[data_format]]
+
+
+def bias_add_spec(value: TensorSpec, bias: TensorSpec, data_format: str) -> TensorSpec:
+    channels = _channels(value, data_format)
+    if not shapes.same_size(channels, *shapes.with_rank(bias.dims, 1, "bias")):
+        raise InvalidArgumentError(
+            f"a value of shape {value.dims} in {data_format} has {channels} channels, but bias has shape {bias.dims}"
+        )
+    return value
+
+
+def _bias_add(value: Array, bias: Array, data_format: str) -> Any:
+    axis = _CHANNEL_AXES[data_format]
+    if value.ndim < 2 or bias.shape != (value.shape[axis],):
+        raise ValueError
+    return value + (bias if axis == -1 else bias.reshape(len(bias), *[1] * (value.ndim - 2)))
+
+
+def _bias_add_grad(g: Array, data_format: str) -> Any:
+    axis = _CHANNEL_AXES[data_format]
+    if g.ndim < 2:
+        raise ValueError
+    if axis == 1:
+        return np.add.reduce(g, (0, *range(2, g.ndim)))
+    return np.add.reduce(g, tuple(range(g.ndim - 1)))
+
+
+BIAS_ADD = linear(
+    "BiasAdd",
+    inputs={"value": "T", "bias": "T"},
+    dtypes=dt.NUMBERS,
+    attrs={"data_format": "NHWC"},
+    kernel=_bias_add,
+    infer=bias_add_spec,
+    transpose=lambda op, g: (g, BIAS_ADD_GRAD(g, **op.attrs) if op.needs[1] else None),
+    kernel_checks_shapes=True,
+)
+BIAS_ADD_GRAD: Op = linear(
+    "BiasAddGrad",
+    dtypes=dt.INEXACT,
+    attrs={"data_format": "NHWC"},
+    kernel=_bias_add_grad,
+    infer=lambda g, data_format: g.with_dims([_channels(g, data_format)]),
+    transpose=lambda op, g: BIAS_ADD(zeros(op.shape(), g.dtype), g, **op.attrs),
+    kernel_checks_shapes=True,
+)
+
+
+def bias_add(
+    value: TensorLike, bias: TensorLike, data_format: str | None = None, name: str | None = None
+) -> Tensor:
+    """Adds one number to each channel: the last axis in NHWC, the second in NCHW."""
+    return BIAS_ADD(value, bias, data_format=data_format or "NHWC", name=name)
+
+
+def relu_kernel(x: Array) -> Any:
+    return _fused.relu(x) if x.dtype.kind == "f" else np.maximum(x, 0)
+
+
+relu = elementwise(
+    "Relu", relu_kernel, dtypes=dt.REALS, saves=("y",), partials=[lambda t, y: RELU_GRAD(t, y)]
+)
+RELU_GRAD: Op = elementwise(
+    "ReluGrad",
+    lambda g, y: _fused.relu_grad(g, y) if g.shape == y.shape else np.where(y > 0, g, 0),
+    dtypes=dt.FLOATS,
+    saves=("y",),
+    partials=[lambda t, y: RELU_GRAD(t, y), None],
+)
+
+
+def along_axis(x: TensorSpec, axis: int) -> TensorSpec:
+    """The shape rule of an op that works along one axis and keeps the shape."""
+    if x.dims is not None:
+        shapes.normalize_axis(axis, x.dims)
+    return x
+
+
+def _softmax(logits: Array, axis: int) -> Array:
+    weights: Array = np.exp(logits - logits.max(axis, keepdims=True, initial=-np.inf))
+    weights /= weights.sum(axis, keepdims=True)
+    return weights
+
+
+def softmax_derivative(t: Tensor, y: Tensor, axis: int) -> Tensor:
+    """`t` times the Jacobian of softmax at output `y`. It is symmetric, so one rule serves both modes."""
+    return y * (t - SUM(t * y, axis=axis, keepdims=True))
+
+
+def _softmax_rule(op: Record, t: Tensor) -> Tensor:
+    return softmax_derivative(t, op.saved[0], op.attrs["axis"])
+
+
+SOFTMAX = define(
+    "Softmax",
+    inputs={"logits": "T"},
+    dtypes=dt.FLOATS,
+    attrs={"axis": -1},
+    kernel=_softmax,
+    infer=along_axis,
+    saves=("y",),
+    vjp=_softmax_rule,
+    jvp=_softmax_rule,
+)
+
+
+def softmax(logits: TensorLike, axis: int | None = None, name: str | None = None) -> Tensor:
+    return SOFTMAX(logits, axis=-1 if axis is None else static(axis), name=name)

@@ -1,0 +1,89 @@
+"""Elementwise arithmetic, and casts."""
+
+from typing import Any
+
+import numpy as np
+
+from .. import dtypes as dt
+from ..dtypes import COMPLEX, INEXACT, NUMBERS, SIGNED_INTEGERS
+from ..eager._dispatch import Op
+from ..eager._tensor import Operand, Tensor
+from ..eager.conversion import TensorLike, convert_to_tensor, convert_together
+from ..eager.opdef import REQUIRED, Array
+from .families import elementwise, linear, unchanged
+
+add = elementwise("AddV2", np.add, dtypes=NUMBERS, partials=[lambda t: t, lambda t: t])
+subtract = elementwise("Sub", np.subtract, dtypes=NUMBERS, partials=[lambda t: t, lambda t: -t])
+negative = elementwise("Neg", np.negative, dtypes=INEXACT | SIGNED_INTEGERS, partials=[lambda t: -t])
+multiply = elementwise(
+    "Mul",
+    np.multiply,
+    dtypes=NUMBERS,
+    saves=("x", "y"),
+    partials=[lambda t, x, y: t * y, lambda t, x, y: t * x],
+)
+realdiv = elementwise(
+    "RealDiv",
+    np.divide,
+    dtypes=INEXACT,
+    saves=("y", "z"),
+    partials=[lambda t, y, z: t / y, lambda t, y, z: -t * (z / y)],
+)
+divide_no_nan: Op = elementwise(
+    "DivNoNan",
+    lambda x, y: np.where(y == 0, 0, x / y),
+    dtypes=INEXACT,
+    saves=("y", "z"),
+    partials=[lambda t, y, z: divide_no_nan(t, y), lambda t, y, z: -t * divide_no_nan(z, y)],
+)
+exp = elementwise("Exp", np.exp, dtypes=INEXACT, saves=("y",), partials=[lambda t, y: t * y])
+log = elementwise("Log", np.log, dtypes=INEXACT, saves=("x",), partials=[lambda t, x: t / x])
+log1p = elementwise("Log1p", np.log1p, dtypes=INEXACT, saves=("x",), partials=[lambda t, x: t / (1 + x)])
+sqrt = elementwise("Sqrt", np.sqrt, dtypes=INEXACT, saves=("y",), partials=[lambda t, y: t / (2 * y)])
+
+CONJ: Op = linear(
+    "Conj",
+    dtypes=COMPLEX,
+    kernel=np.conjugate,
+    infer=unchanged,
+    transpose=lambda op, g: CONJ(g),
+    kernel_checks_shapes=True,
+)
+
+
+def _cast(x: Array, dtype: dt.DType) -> Array:
+    return (x if dtype.is_complex or dtype.is_bool else x.real).astype(dtype.dtype)
+
+
+CAST: Op = linear(
+    "Cast",
+    attrs={"dtype": REQUIRED},
+    kernel=_cast,
+    infer=lambda x, dtype: x.with_dtype(dtype),
+    transpose=lambda op, g: CAST(g, dtype=op.dtype()),
+    kernel_checks_shapes=True,
+)
+
+
+def cast(x: TensorLike, dtype: dt.DTypeLike, name: str | None = None) -> Tensor:
+    """Floats are truncated toward zero, and complex numbers lose their imaginary part."""
+    tensor, target = convert_to_tensor(x), dt.as_dtype(dtype)
+    return tensor if tensor.dtype is target else CAST(tensor, dtype=target, name=name)
+
+
+def conj(x: TensorLike, name: str | None = None) -> Tensor:
+    """The complex conjugate. Real numbers come back as they are."""
+    tensor = convert_to_tensor(x)
+    return tensor if tensor.dtype in dt.REALS else CONJ(tensor, name=name)
+
+
+def divide(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
+    """`x / y`. Integers are first made floats that can hold them: float32 up to 16 bits, else float64."""
+    dtype: Any = getattr(x, "dtype", None) if isinstance(x, Operand) else getattr(y, "dtype", None)
+    if isinstance(dtype, dt.DType) and not dtype.is_integer:
+        return realdiv(x, y, name=name)
+    x, y = convert_together(x, y)
+    if x.dtype.is_integer and x.dtype is y.dtype:
+        wide = dt.float32 if x.dtype.size <= 2 else dt.float64
+        x, y = cast(x, wide), cast(y, wide)
+    return realdiv(x, y, name=name)

@@ -1,0 +1,123 @@
+"""Constructors that derive an op's shape rule, or both of its derivatives, from what kind of op it is."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from .. import dtypes as dt
+from ..eager._dispatch import Op
+from ..eager._tape import Record
+from ..eager._tensor import METHODS, Tensor
+from ..eager.opdef import Kernel, Rule
+from ..eager.registry import define
+from ..shapes import TensorSpec, broadcast
+
+
+def safe_conj(x: Tensor) -> Tensor:
+    """The conjugate, which for a real tensor takes no op. Complex gradients are conjugated, as TensorFlow's are."""
+    return METHODS["conj"](x) if x.dtype.is_complex else x
+
+
+def total(terms: Sequence[Tensor | None]) -> Tensor | None:
+    """The sum of those that are not None."""
+    present = [term for term in terms if term is not None]
+    return functools.reduce(METHODS["add"], present) if present else None
+
+
+def unchanged(x: TensorSpec, *others: TensorSpec, **attrs: Any) -> TensorSpec:
+    """The shape rule of an op whose output is like its first input."""
+    return x
+
+
+def elementwise(
+    name: str,
+    kernel: Kernel,
+    *,
+    dtypes: frozenset[dt.DType],
+    arity: int = 1,
+    saves: tuple[str, ...] = (),
+    partials: Sequence[Rule | None] = (),
+    result: dt.DType | None = None,
+    **fields: Any,
+) -> Op:
+    """`y = f(x)` or, with two partials or `arity=2`, `z = f(x, y)` with broadcasting.
+
+    `partials[i](t, *saved, **attrs)` is `t` times the derivative by input `i`, or None where that is zero.
+    Without partials the op is not differentiable. `result` is the output's dtype where it is not the inputs'.
+    """
+    binary = max(arity, len(partials)) == 2
+
+    def infer(x: TensorSpec, y: TensorSpec | None = None, **attrs: Any) -> TensorSpec:
+        return TensorSpec.of(x.dims if y is None else broadcast(x.dims, y.dims), result or x.dtype)
+
+    def vjp(op: Record, g: Tensor) -> Any:
+        saved = [safe_conj(x) for x in op.saved] if g.dtype.is_complex else op.saved
+        if not binary:
+            return first and first(g, *saved, **op.attrs)
+        return (
+            first(g, *saved, **op.attrs) if first and op.needs[0] else None,
+            last(g, *saved, **op.attrs) if last and op.needs[1] else None,
+        )
+
+    def jvp(op: Record, *tangents: Tensor | None) -> Tensor | None:
+        pairs = zip(partials, tangents, strict=True)
+        return total([partial(t, *op.saved, **op.attrs) for partial, t in pairs if partial and t is not None])
+
+    first, last = (partials[0], partials[-1]) if partials else (None, None)
+    return define(
+        name,
+        inputs={"x": "T", "y": "T"} if binary else {"x": "T"},
+        output="z" if binary else "y",
+        dtypes=dtypes,
+        kernel=kernel,
+        infer=infer,
+        broadcasts=binary,
+        kernel_checks_shapes=True,
+        **({"vjp": vjp, "jvp": jvp, "saves": saves} if partials else {"differentiable": False}),
+        **fields,
+    )
+
+
+def linear(name: str, *, transpose: Rule, saves: tuple[str, ...] = (), **fields: Any) -> Op:
+    """An op that is linear in its "T" inputs together, so that its forward derivative is the op itself.
+
+    `transpose(op, *gradients)` is the reverse rule. Other inputs, such as indices, are held fixed.
+    """
+    fields.setdefault("inputs", {"x": "T"})
+    constraints = list(fields["inputs"].values())
+
+    def jvp(op: Record, *tangents: Tensor | None) -> Any:
+        def argument(index: int, tangent: Tensor | None) -> Any:
+            if constraints[min(index, len(constraints) - 1)] != "T":
+                return op.inputs[index]
+            return METHODS["zeros"](op.shape(index), op.dtype(index)) if tangent is None else tangent
+
+        return op.op(*map(argument, range(len(tangents)), tangents), **op.attrs)
+
+    return define(name, vjp=transpose, jvp=jvp, saves=saves, **fields)
+
+
+def bilinear(
+    name: str, *, transposes: Sequence[Callable[[Record, Tensor, Tensor], Tensor]], **fields: Any
+) -> Op:
+    """An op that is linear in each of its two inputs, like a product.
+
+    `transposes[i](op, g, other)` is the gradient of input `i`. `other`, the other input, is already conjugated.
+    """
+    fields.setdefault("inputs", {"a": "T", "b": "T"})
+    by_first, by_second = transposes
+
+    def vjp(op: Record, g: Tensor) -> Any:
+        a, b = op.saved
+        return (
+            by_first(op, g, safe_conj(b)) if op.needs[0] else None,
+            by_second(op, g, safe_conj(a)) if op.needs[1] else None,
+        )
+
+    def jvp(op: Record, ta: Tensor | None, tb: Tensor | None) -> Tensor | None:
+        a, b = op.saved
+        return total(
+            [op.op(x, y, **op.attrs) for x, y in ((ta, b), (a, tb)) if x is not None and y is not None]
+        )
+
+    return define(name, vjp=vjp, jvp=jvp, saves=tuple(fields["inputs"]), **fields)

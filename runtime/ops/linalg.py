@@ -1,0 +1,107 @@
+"""Matrix products."""
+
+from typing import Any
+
+from .. import dtypes as dt
+from .. import shapes
+from ..eager._dispatch import Op
+from ..eager._tape import Record
+from ..eager._tensor import Operand, Tensor
+from ..eager.conversion import TensorLike, convert_together
+from ..eager.opdef import Array, Kernel
+from ..errors import InvalidArgumentError
+from ..shapes import TensorSpec
+from .families import bilinear, safe_conj
+
+
+def _product_spec(a: TensorSpec, b: TensorSpec, transpose_a: bool, transpose_b: bool) -> TensorSpec:
+    shapes.check_min_rank(a.dims, 2, "a")
+    shapes.check_min_rank(b.dims, 2, "b")
+    if a.dims is None or b.dims is None:
+        return a.with_dims(None)
+    rows, inner_a = a.dims[:-3:-1] if transpose_a else a.dims[-2:]
+    inner_b, columns = b.dims[:-3:-1] if transpose_b else b.dims[-2:]
+    if not shapes.same_size(inner_a, inner_b):
+        hint = ""
+        if inner_a == columns or rows == inner_b:
+            flag, value = ("b", transpose_b) if inner_a == columns else ("a", transpose_a)
+            hint = f" Did you mean transpose_{flag}={not value}?"
+        raise InvalidArgumentError(
+            f"inner dimensions differ, {a.dims}{'.T' * transpose_a} @ {b.dims}{'.T' * transpose_b}.{hint}"
+        )
+    return a.with_dims((*(shapes.broadcast(a.dims[:-2], b.dims[:-2]) or ()), rows, columns))
+
+
+def matmul_spec(a: TensorSpec, b: TensorSpec, transpose_a: bool, transpose_b: bool) -> TensorSpec:
+    a, b = (x.with_dims(shapes.with_rank(x.dims, 2, name)) for name, x in (("a", a), ("b", b)))
+    return _product_spec(a, b, transpose_a, transpose_b)
+
+
+def matmul_kernel(a: Array, b: Array, transpose_a: bool, transpose_b: bool) -> Any:
+    if a.ndim != 2 or b.ndim != 2:
+        raise ValueError
+    return (a.T if transpose_a else a) @ (b.T if transpose_b else b)
+
+
+def _batch_matmul(a: Array, b: Array, transpose_a: bool, transpose_b: bool) -> Any:
+    if a.ndim < 2 or b.ndim < 2:
+        raise ValueError
+    a, b = a.mT if transpose_a else a, b.mT if transpose_b else b
+    if b.ndim == 2 and a.size:  # One large product is much faster than many small ones.
+        return (a.reshape(-1, a.shape[-1]) @ b).reshape(*a.shape[:-1], b.shape[1])
+    return a @ b
+
+
+def _gradient_of_a(op: Record, g: Tensor, b: Tensor) -> Tensor:
+    if op.attrs["transpose_a"]:
+        return op.op(b, g, transpose_a=op.attrs["transpose_b"], transpose_b=True)
+    return op.op(g, b, transpose_a=False, transpose_b=not op.attrs["transpose_b"])
+
+
+def _gradient_of_b(op: Record, g: Tensor, a: Tensor) -> Tensor:
+    if op.attrs["transpose_b"]:
+        return op.op(g, a, transpose_a=True, transpose_b=op.attrs["transpose_a"])
+    return op.op(a, g, transpose_a=not op.attrs["transpose_a"], transpose_b=False)
+
+
+def _product(name: str, kernel: Kernel, **fields: Any) -> Op:
+    return bilinear(
+        name,
+        dtypes=dt.INEXACT | dt.INDICES,
+        attrs={"transpose_a": False, "transpose_b": False},
+        kernel=kernel,
+        transposes=(_gradient_of_a, _gradient_of_b),
+        kernel_checks_shapes=True,
+        **fields,
+    )
+
+
+MATMUL = _product("MatMul", matmul_kernel, infer=matmul_spec)
+BATCH_MATMUL = _product("BatchMatMulV2", _batch_matmul, infer=_product_spec, broadcasts=True)
+
+
+def matmul(
+    a: TensorLike,
+    b: TensorLike,
+    transpose_a: bool = False,
+    transpose_b: bool = False,
+    adjoint_a: bool = False,
+    adjoint_b: bool = False,
+    name: str | None = None,
+) -> Tensor:
+    """The product over the last two axes. Any axes before them broadcast."""
+    if not (isinstance(a, Operand) and isinstance(b, Operand)):
+        a, b = convert_together(a, b)
+    if adjoint_a or adjoint_b:
+        if (transpose_a and adjoint_a) or (transpose_b and adjoint_b):
+            raise InvalidArgumentError("MatMul: an operand can be transposed or adjoint, not both")
+        a, b = safe_conj(a) if adjoint_a else a, safe_conj(b) if adjoint_b else b
+    dims_a, dims_b = a._dims, b._dims
+    batched = dims_a is None or dims_b is None or len(dims_a) > 2 or len(dims_b) > 2
+    return (BATCH_MATMUL if batched else MATMUL)(
+        a,
+        b,
+        transpose_a=bool(transpose_a or adjoint_a),
+        transpose_b=bool(transpose_b or adjoint_b),
+        name=name,
+    )

@@ -1,0 +1,49 @@
+/* Inner loops over contiguous memory, for float and double. The compiler vectorizes them; where the loader can
+   choose between builds of a function, there is an AVX2 one too. Both give the same bits. */
+#include <float.h>
+#include <math.h>
+#include <stddef.h>
+
+#if defined(__x86_64__) && defined(__GLIBC__) && defined(__GNUC__) && !defined(__SANITIZE_ADDRESS__)
+#define TW_LOOP __attribute__((target_clones("avx2", "default"), unused)) static void
+#else
+#define TW_LOOP static inline void
+#endif
+
+/* A moment that decays for long becomes subnormal, which is many times slower to compute with. */
+#define TW_FLUSH(x, TINY) (((x) < TINY) & ((x) > -TINY) ? 0 : (x))
+
+#define TW_DEFINE_LOOPS(T, SQRT, TINY)                                                                       \
+  TW_LOOP relu_##T(const T *x, T *__restrict y, ptrdiff_t n) {                                               \
+    for (ptrdiff_t i = 0; i < n; i++) y[i] = x[i] < 0 ? 0 : x[i];                                            \
+  }                                                                                                          \
+  TW_LOOP relu_grad_##T(const T *g, const T *y, T *__restrict out, ptrdiff_t n) {                            \
+    for (ptrdiff_t i = 0; i < n; i++) {                                                                      \
+      T passed = g[i];                                                                                       \
+      out[i] = y[i] > 0 ? passed : 0;                                                                        \
+    }                                                                                                        \
+  }                                                                                                          \
+  TW_LOOP adam_##T(T *__restrict w, T *__restrict m, T *__restrict v, const T *__restrict g, ptrdiff_t n,    \
+                   T keep, T step, T rest_1, T rest_2, T epsilon) {                                          \
+    for (ptrdiff_t i = 0; i < n; i++) {                                                                      \
+      T mean = m[i] + (g[i] - m[i]) * rest_1;                                                                \
+      T square = v[i] + (g[i] * g[i] - v[i]) * rest_2;                                                       \
+      m[i] = mean = TW_FLUSH(mean, TINY);                                                                    \
+      v[i] = square = TW_FLUSH(square, TINY);                                                                \
+      w[i] = w[i] * keep - step * mean / (SQRT(square) + epsilon);                                           \
+    }                                                                                                        \
+  }                                                                                                          \
+  TW_LOOP momentum_##T(T *__restrict w, T *__restrict m, const T *__restrict g, ptrdiff_t n, T keep, T rate, \
+                       T momentum, int nesterov) {                                                           \
+    for (ptrdiff_t i = 0; i < n; i++) {                                                                      \
+      T velocity = m[i] * momentum - rate * g[i];                                                            \
+      m[i] = velocity = TW_FLUSH(velocity, TINY);                                                            \
+      w[i] = w[i] * keep + (nesterov ? velocity * momentum - rate * g[i] : velocity);                        \
+    }                                                                                                        \
+  }                                                                                                          \
+  TW_LOOP descent_##T(T *__restrict w, const T *__restrict g, ptrdiff_t n, T keep, T rate) {                 \
+    for (ptrdiff_t i = 0; i < n; i++) w[i] = w[i] * keep - rate * g[i];                                      \
+  }
+
+TW_DEFINE_LOOPS(float, sqrtf, FLT_MIN)
+TW_DEFINE_LOOPS(double, sqrt, DBL_MIN)

@@ -1,0 +1,212 @@
+"""Ops that keep the values and change the shape, or keep both."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .. import dtypes as dt
+from .. import shapes
+from ..eager._dispatch import Op
+from ..eager._tape import Record
+from ..eager._tensor import Operand, Tensor
+from ..eager.conversion import TensorLike, static, static_ints
+from ..eager.opdef import REQUIRED, Array
+from ..eager.registry import define
+from ..errors import InvalidArgumentError
+from ..shapes import Dims, TensorSpec
+from .families import linear, safe_conj, unchanged
+
+identity = linear(
+    "Identity", kernel=lambda x: x, infer=unchanged, transpose=lambda op, g: g, kernel_checks_shapes=True
+)
+stop_gradient = define(
+    "StopGradient",
+    inputs={"x": "T"},
+    kernel=lambda x: x,
+    infer=unchanged,
+    differentiable=False,
+    kernel_checks_shapes=True,
+)
+IDENTITY_N = define(
+    "IdentityN",
+    inputs={"*values": dt.ALL},
+    multiple=True,
+    kernel=lambda *values: values,
+    infer=lambda *values: values,
+    vjp=lambda op, *gradients: gradients,
+    jvp=lambda op, *tangents: tangents,
+    saves=(),
+    kernel_checks_shapes=True,
+)
+
+
+def identity_n(input: Sequence[TensorLike], name: str | None = None) -> list[Tensor]:
+    return list(IDENTITY_N(*input, name=name))
+
+
+def _shape_spec(x: TensorSpec, out_type: dt.DType) -> TensorSpec:
+    if out_type not in dt.INDICES:
+        raise InvalidArgumentError(f"out_type must be int32 or int64, got {out_type.name}")
+    return TensorSpec.of((None if x.dims is None else len(x.dims),), out_type)
+
+
+SHAPE = define(
+    "Shape",
+    inputs={"x": "T"},
+    attrs={"out_type": dt.int32},
+    kernel=lambda x, out_type: np.array(x.shape, out_type.dtype),
+    infer=_shape_spec,
+    differentiable=False,
+)
+
+
+def shape(input: TensorLike, out_type: dt.DTypeLike = dt.int32, name: str | None = None) -> Tensor:
+    """The shape as a tensor. Unlike `input.shape`, it has every size even while tracing."""
+    return SHAPE(input, out_type=dt.as_dtype(out_type), name=name)
+
+
+def static_shape(x: Operand) -> Any:
+    """The shape as an op's attribute: a tuple where it is known, else a tensor of the graph."""
+    return x._dims if shapes.is_known(x._dims) else static(shape(x, dt.int64))
+
+
+def _reshaped(x: TensorSpec, shape: Dims) -> TensorSpec:
+    if shape is None:
+        return x.with_dims(None)
+    if shape.count(-1) > 1:
+        raise InvalidArgumentError(f"only one size may be -1, got {shape}")
+    given = shapes.num_elements(shapes.checked_sizes(tuple(size for size in shape if size != -1)))
+    count = shapes.num_elements(x.dims)
+    if count is None or given is None:
+        return x.with_dims(None if size == -1 else size for size in shape)
+    # With no elements on either side, any size would fit in place of -1. TensorFlow ignores the zeros.
+    rest = (
+        count // given
+        if given
+        else math.prod(filter(None, x.dims or ())) // abs(math.prod(filter(None, shape)))
+    )
+    sizes = tuple(rest if size == -1 else size for size in shape)
+    if shapes.num_elements(sizes) != count:
+        raise InvalidArgumentError(f"cannot give the {count} values of shape {x.dims} the shape {shape}")
+    return x.with_dims(shapes.checked_sizes(sizes))
+
+
+def _reshape(x: Array, shape: tuple[int, ...]) -> Array:
+    if not x.size or min(shape, default=0) < -1 or len(shape) > shapes.MAX_RANK:
+        return x.reshape(_reshaped(TensorSpec(x.shape), shape).shape)
+    return x.reshape(shape)
+
+
+RESHAPE: Op = linear(
+    "Reshape",
+    attrs={"shape": REQUIRED},
+    fed_attrs=("shape",),
+    kernel=_reshape,
+    infer=_reshaped,
+    transpose=lambda op, g: RESHAPE(g, shape=op.shape()),
+    kernel_checks_shapes=True,
+)
+
+
+def reshape(tensor: TensorLike, shape: Any, name: str | None = None) -> Tensor:
+    """One size may be -1, to take what is left."""
+    return RESHAPE(tensor, shape=static_ints(shape), name=name)
+
+
+def _transposed(x: TensorSpec, perm: tuple[int, ...] | None) -> TensorSpec:
+    if perm is None:
+        return x.with_dims(x.dims and x.dims[::-1])
+    dims = shapes.with_rank(x.dims, len(perm), f"an input for perm {perm}")
+    return x.with_dims(dims[axis] for axis in shapes.normalize_axes(perm, dims))
+
+
+def _untranspose(op: Record, g: Tensor) -> Tensor:
+    perm = op.attrs["perm"]
+    return TRANSPOSE(g, perm=perm and tuple(sorted(range(len(perm)), key=lambda at: perm[at] % len(perm))))
+
+
+TRANSPOSE = linear(
+    "Transpose",
+    attrs={"perm": None},
+    kernel=lambda x, perm: x.transpose(perm),
+    infer=_transposed,
+    transpose=_untranspose,
+)
+
+
+def transpose(a: TensorLike, perm: Any = None, conjugate: bool = False, name: str | None = None) -> Tensor:
+    """Reverses the axes, or puts them in the order `perm`."""
+    result = TRANSPOSE(a, perm=static_ints(perm), name=name)
+    return safe_conj(result) if conjugate else result
+
+
+def _expanded(x: TensorSpec, axis: int) -> TensorSpec:
+    if x.dims is None:
+        return x
+    at = shapes.normalize_axis(axis, x.dims, extra=1)
+    return x.with_dims(shapes.checked_sizes((*x.dims[:at], 1, *x.dims[at:])))
+
+
+EXPAND_DIMS = linear(
+    "ExpandDims",
+    attrs={"axis": REQUIRED},
+    kernel=np.expand_dims,
+    infer=_expanded,
+    transpose=lambda op, g: RESHAPE(g, shape=op.shape()),
+)
+
+
+def expand_dims(input: TensorLike, axis: int, name: str | None = None) -> Tensor:
+    return EXPAND_DIMS(input, axis=static(axis), name=name)
+
+
+def _check_broadcasts(small: Dims, large: Dims) -> None:
+    if small is None or large is None:
+        return
+    pairs = zip(reversed(small), reversed(large), strict=False)
+    if len(small) > len(large) or not all(m == 1 or shapes.same_size(m, n) for m, n in pairs):
+        raise InvalidArgumentError(f"shape {small} cannot be broadcast to {large}")
+
+
+def _broadcast_spec(x: TensorSpec, shape: Dims) -> TensorSpec:
+    _check_broadcasts(x.dims, shapes.checked_sizes(shape))
+    return x.with_dims(shape)
+
+
+def _summed_spec(x: TensorSpec, shape: Dims) -> TensorSpec:
+    _check_broadcasts(shapes.checked_sizes(shape), x.dims)
+    return x.with_dims(shape)
+
+
+def _sum_to_shape(x: Array, shape: tuple[int, ...]) -> Array:
+    if x.shape == shape:
+        return x
+    lead = x.ndim - len(shape)
+    axes = tuple(axis for axis in range(x.ndim) if axis < lead or shape[axis - lead] == 1)
+    summed: Array = np.add.reduce(x, axes, x.dtype).reshape(shape)
+    return summed
+
+
+BROADCAST_TO: Op = linear(
+    "BroadcastTo",
+    attrs={"shape": REQUIRED},
+    fed_attrs=("shape",),
+    kernel=lambda x, shape: x if x.shape == shape else np.full(shape, x),
+    infer=_broadcast_spec,
+    transpose=lambda op, g: SUM_TO_SHAPE(g, shape=op.shape()),
+)
+SUM_TO_SHAPE: Op = linear(
+    "SumToShape",
+    dtypes=dt.NUMBERS | {dt.float16},
+    attrs={"shape": REQUIRED},
+    fed_attrs=("shape",),
+    kernel=_sum_to_shape,
+    infer=_summed_spec,
+    transpose=lambda op, g: BROADCAST_TO(g, shape=op.shape()),
+)
+
+
+def broadcast_to(input: TensorLike, shape: Any, name: str | None = None) -> Tensor:
+    return BROADCAST_TO(input, shape=static_ints(shape), name=name)

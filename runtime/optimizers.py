@@ -1,0 +1,153 @@
+"""Optimizers, with Keras's arguments, defaults and formulas."""
+
+import math
+from collections.abc import Callable, Iterable
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from . import dtypes as dt
+from .eager._dispatch import Op
+from .eager._tensor import Operand
+from .eager.conversion import TensorLike, convert_to_tensor
+from .errors import InvalidArgumentError
+from .ops import state
+from .variables import Variable
+
+Schedule: TypeAlias = Callable[[int], float]
+"""Gives the learning rate for a step, counted from 0."""
+
+
+class Optimizer:
+    """Applies a step to every variable, every slot and `iterations` in one op: wholly or not at all."""
+
+    def __init__(
+        self,
+        op: Op,
+        slots: tuple[str, ...],
+        learning_rate: float | Schedule,
+        weight_decay: float | None,
+        **settings: Any,
+    ) -> None:
+        self._op, self._slot_names = op, slots
+        self._settings = {"weight_decay": _within("weight_decay", weight_decay or 0.0, math.inf), **settings}
+        self._groups: dict[int, tuple[Variable, ...]] = {}
+        self.iterations = Variable(np.int64(0), trainable=False, name="iterations")
+        # A variable, so that a change reaches functions that are already traced.
+        self._rate: Variable | Schedule = (
+            learning_rate
+            if callable(learning_rate)
+            else Variable(
+                np.float64(_within("learning_rate", learning_rate, math.inf)), False, name="learning_rate"
+            )
+        )
+
+    @property
+    def learning_rate(self) -> Any:
+        """A variable or, with a schedule, the rate of the next step."""
+        return self._rate if isinstance(self._rate, Variable) else float(self._rate(int(self.iterations)))
+
+    @learning_rate.setter
+    def learning_rate(self, value: TensorLike) -> None:
+        if not isinstance(self._rate, Variable):
+            raise TypeError("this optimizer follows a schedule, so its learning rate cannot be set")
+        self._rate.assign(value if isinstance(value, Operand) else _within("learning_rate", value, math.inf))
+
+    @property
+    def variables(self) -> list[Variable]:
+        """The optimizer's own state: `iterations`, then the slots of each variable that it has met."""
+        return [self.iterations, *(slot for _, *slots in self._groups.values() for slot in slots)]
+
+    def build(self, variables: Iterable[Variable]) -> None:
+        """Makes the slots for these variables, which the first step would otherwise do."""
+        for variable in variables:
+            if not isinstance(variable, Variable) or variable.dtype not in dt.FLOATS:
+                raise InvalidArgumentError(
+                    f"an optimizer takes (gradient, variable) pairs of float32 or float64, got {variable!r} "
+                    "for a variable"
+                )
+            if id(variable) not in self._groups:
+                zeros = np.zeros(variable.shape, variable.dtype.dtype)
+                slots = [Variable(zeros, False, name=f"{variable.name}/{slot}") for slot in self._slot_names]
+                self._groups[id(variable)] = (variable, *slots)
+
+    def apply_gradients(self, grads_and_vars: Iterable[tuple[TensorLike, Variable]]) -> None:
+        """Takes one step. A variable whose gradient is None is left as it is."""
+        gradients, groups = [], []
+        for gradient, variable in grads_and_vars:
+            if gradient is not None:
+                if id(variable) not in self._groups:
+                    self.build([variable])
+                gradients.append(convert_to_tensor(gradient, dtype_hint=variable.dtype))
+                groups.append(self._groups[id(variable)])
+        if not groups:
+            raise ValueError("no variable has a gradient; was the loss computed inside the tape's block?")
+        if len(set(map(id, groups))) < len(groups):
+            raise InvalidArgumentError("a variable appears twice in one step; sum its gradients first")
+        self._op(
+            *gradients,
+            groups=tuple(groups),
+            iterations=self.iterations,
+            learning_rate=self._rate,
+            **self._settings,
+        )
+
+
+class SGD(Optimizer):
+    """Gradient descent. With momentum: `velocity = momentum * velocity - rate * g`, then `w += velocity`."""
+
+    def __init__(
+        self,
+        learning_rate: float | Schedule = 0.01,
+        momentum: float = 0.0,
+        nesterov: bool = False,
+        weight_decay: float | None = None,
+    ) -> None:
+        if _within("momentum", momentum, 1):
+            settings = {"momentum": float(momentum), "nesterov": bool(nesterov)}
+            super().__init__(state.APPLY_MOMENTUM, ("momentum",), learning_rate, weight_decay, **settings)
+        else:
+            super().__init__(state.APPLY_DESCENT, (), learning_rate, weight_decay)
+
+
+class Adam(Optimizer):
+    """Adam. `weight_decay` is decoupled from the gradient: each step first shrinks `w` by `rate * weight_decay`."""
+
+    def __init__(
+        self,
+        learning_rate: float | Schedule = 0.001,
+        beta_1: float = 0.9,
+        beta_2: float = 0.999,
+        epsilon: float = 1e-7,
+        *,
+        weight_decay: float | None = None,
+    ) -> None:
+        super().__init__(
+            state.APPLY_ADAM,
+            ("momentum", "velocity"),
+            learning_rate,
+            weight_decay,
+            beta_1=_within("beta_1", beta_1, 1),
+            beta_2=_within("beta_2", beta_2, 1),
+            epsilon=_within("epsilon", epsilon, math.inf),
+        )
+
+
+class AdamW(Adam):
+    """Adam with weight decay on by default."""
+
+    def __init__(
+        self,
+        learning_rate: float | Schedule = 0.001,
+        weight_decay: float = 0.004,
+        beta_1: float = 0.9,
+        beta_2: float = 0.999,
+        epsilon: float = 1e-7,
+    ) -> None:
+        super().__init__(learning_rate, beta_1, beta_2, epsilon, weight_decay=weight_decay)
+
+
+def _within(name: str, value: float, limit: float) -> float:
+    if not 0 <= float(value) < limit:
+        raise InvalidArgumentError(f"{name} must be at least 0 and below {limit}, got {value}")
+    return float(value)

@@ -1,0 +1,93 @@
+"""Variables."""
+
+from typing import Any, Self
+
+import numpy as np
+
+from . import dtypes as dt
+from .eager._dispatch import Op, current_scope
+from .eager._tensor import Operand, Tensor
+from .eager.context import init_scope
+from .eager.conversion import TensorLike, convert_to_tensor
+from .eager.opdef import Array
+from .ops import state
+from .ops.operators import value_text
+
+
+class Variable(Operand):
+    """A tensor that can be assigned to. Its dtype and shape are fixed.
+
+    A value that was read from it never changes: it is updated in place only when nothing else holds its buffer.
+    """
+
+    def __init__(
+        self,
+        initial_value: TensorLike,
+        trainable: bool | None = None,
+        *,
+        name: str | None = None,
+        dtype: dt.DTypeLike = None,
+    ) -> None:
+        scope = current_scope()
+        if callable(initial_value):
+            with init_scope():
+                initial_value = initial_value()
+        if isinstance(initial_value, Variable):
+            initial_value = initial_value._value()
+        tensor = convert_to_tensor(initial_value, dtype)
+        if scope.tracer is not None:
+            tensor = scope.tracer.initial_value(tensor)
+        self._memory = scope.device._memory
+        self._array: Array = self._memory.adopt(np.asarray(tensor._value(), order="C"))
+        super().__init__(tensor.dtype, self._array.shape)
+        self.name = name or "Variable"
+        self.trainable = trainable is None or bool(trainable)
+
+    @property
+    def device(self) -> str:
+        return self._memory.device
+
+    def read_value(self) -> Tensor:
+        return state.READ(variable=self)
+
+    def value(self) -> Tensor:
+        return self.read_value()
+
+    def assign(self, value: TensorLike) -> Self:
+        return self._write(state.ASSIGN, value)
+
+    def assign_add(self, delta: TensorLike) -> Self:
+        return self._write(state.ASSIGN_ADD, delta)
+
+    def assign_sub(self, delta: TensorLike) -> Self:
+        return self._write(state.ASSIGN_SUB, delta)
+
+    def _write(self, op: Op, value: TensorLike) -> Self:
+        op(convert_to_tensor(value, dtype_hint=self.dtype), variable=self)
+        return self
+
+    def _value(self) -> Array:
+        """The value once the ops queued before now have run. Looking at it is no op, and is not counted."""
+        scope = current_scope()
+        if scope.tracer is not None:
+            return self.read_value()._value()  # Explains why a value is not to be had while tracing.
+        if scope.executor is not None:
+            scope.executor.wait()
+        return self._array
+
+    def __iadd__(self, other: Any) -> Any:
+        raise TypeError(
+            "`variable += x` would replace the variable with a tensor; use variable.assign_add(x)"
+        )
+
+    def __isub__(self, other: Any) -> Any:
+        raise TypeError(
+            "`variable -= x` would replace the variable with a tensor; use variable.assign_sub(x)"
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Variable, (np.array(self), self.trainable), {"name": self.name}
+
+    def __repr__(self) -> str:
+        with init_scope():
+            return f"Variable({value_text(self)}, shape={self.shape}, dtype={self.dtype.name}, name={self.name!r})"
