@@ -1,5 +1,6 @@
 """Biases and activation functions."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -9,12 +10,13 @@ from .. import shapes
 from ..eager._dispatch import Op
 from ..eager._tape import Record
 from ..eager._tensor import Tensor
-from ..eager.conversion import TensorLike, static
+from ..eager.conversion import TensorLike, convert_to_tensor, static
 from ..eager.opdef import Array
 from ..eager.registry import define
 from ..errors import InvalidArgumentError
 from ..shapes import TensorSpec
 from . import _fused
+from .arithmetic import exp, multiply
 from .creation import zeros
 from .families import elementwise, linear
 from .reduction import SUM
@@ -42,6 +44,8 @@ def _bias_add(value: Array, bias: Array, data_format: str) -> Any:
     axis = _CHANNEL_AXES[data_format]
     if value.ndim < 2 or bias.shape != (value.shape[axis],):
         raise ValueError
+    if axis == -1 and value.dtype.kind == "f":
+        return _fused.bias_add(value, bias)
     return value + (bias if axis == -1 else bias.reshape(len(bias), *[1] * (value.ndim - 2)))
 
 
@@ -51,7 +55,7 @@ def _bias_add_grad(g: Array, data_format: str) -> Any:
         raise ValueError
     if axis == 1:
         return np.add.reduce(g, (0, *range(2, g.ndim)))
-    return np.add.reduce(g, tuple(range(g.ndim - 1)))
+    return _fused.bias_add_grad(g) if g.dtype.kind == "f" else np.add.reduce(g, tuple(range(g.ndim - 1)))
 
 
 BIAS_ADD = linear(
@@ -97,6 +101,79 @@ RELU_GRAD: Op = elementwise(
     partials=[lambda t, y: RELU_GRAD(t, y), None],
 )
 
+LEAKY_RELU = elementwise(
+    "LeakyRelu",
+    lambda x, alpha: np.where(x > 0, x, x * alpha),
+    dtypes=dt.FLOATS,
+    attrs={"alpha": 0.2},
+    saves=("x",),
+    partials=[lambda t, x, alpha: LEAKY_RELU_GRAD(t, x, alpha=alpha)],
+)
+LEAKY_RELU_GRAD: Op = elementwise(
+    "LeakyReluGrad",
+    lambda g, x, alpha: np.where(x > 0, g, g * alpha),
+    dtypes=dt.FLOATS,
+    attrs={"alpha": 0.2},
+    saves=("y",),
+    partials=[lambda t, x, alpha: LEAKY_RELU_GRAD(t, x, alpha=alpha), None],
+)
+elu = elementwise(
+    "Elu",
+    lambda x: np.where(x < 0, np.expm1(x), x),
+    dtypes=dt.FLOATS,
+    saves=("y",),
+    partials=[lambda t, y: t * (1 - relu(-y))],
+)
+tanh = elementwise("Tanh", np.tanh, dtypes=dt.INEXACT, saves=("y",), partials=[lambda t, y: t * (1 - y * y)])
+sigmoid = elementwise(
+    "Sigmoid",
+    lambda x: 1 / (1 + np.exp(-x)),
+    dtypes=dt.INEXACT,
+    saves=("y",),
+    partials=[lambda t, y: t * y * (1 - y)],
+)
+softplus = elementwise(
+    "Softplus",
+    lambda x: np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x))),
+    dtypes=dt.FLOATS,
+    saves=("x",),
+    partials=[lambda t, x: t * sigmoid(x)],
+)
+erf = elementwise(
+    "Erf",
+    _fused.erf,
+    dtypes=dt.FLOATS,
+    saves=("x",),
+    partials=[lambda t, x: t * (2 / math.sqrt(math.pi)) * exp(-x * x)],
+)
+erfc = elementwise(
+    "Erfc",
+    lambda x: _fused.erf(x, complement=True),
+    dtypes=dt.FLOATS,
+    saves=("x",),
+    partials=[lambda t, x: t * (-2 / math.sqrt(math.pi)) * exp(-x * x)],
+)
+
+
+def leaky_relu(features: TensorLike, alpha: float = 0.2, name: str | None = None) -> Tensor:
+    """`features` where they are positive, and `alpha` times them elsewhere."""
+    return LEAKY_RELU(features, alpha=float(alpha), name=name)
+
+
+def gelu(features: TensorLike, approximate: bool = False, name: str | None = None) -> Tensor:
+    """`x * P(X <= x)` for a standard normal `X` or, with `approximate`, the usual form with tanh."""
+    x = convert_to_tensor(features)
+    if approximate:  # (1 + tanh(u)) / 2 is sigmoid(2u), which does not cancel in the negative tail.
+        scale = math.sqrt(8 / math.pi)
+        return multiply(x, sigmoid(x * (scale + scale * 0.044715 * x * x)), name=name)
+    return multiply(0.5 * x, erfc(x * -math.sqrt(0.5)), name=name)
+
+
+def silu(features: TensorLike, beta: TensorLike = 1.0) -> Tensor:
+    """`x * sigmoid(beta * x)`, also known as swish."""
+    x = convert_to_tensor(features)
+    return x * sigmoid(x if isinstance(beta, int | float) and beta == 1 else x * beta)
+
 
 def along_axis(x: TensorSpec, axis: int) -> TensorSpec:
     """The shape rule of an op that works along one axis and keeps the shape."""
@@ -135,3 +212,26 @@ SOFTMAX = define(
 
 def softmax(logits: TensorLike, axis: int | None = None, name: str | None = None) -> Tensor:
     return SOFTMAX(logits, axis=-1 if axis is None else static(axis), name=name)
+
+
+def log_softmax_kernel(logits: Array, axis: int) -> Array:
+    shifted: Array = logits - logits.max(axis, keepdims=True, initial=-np.inf)
+    shifted -= np.log(np.exp(shifted).sum(axis, keepdims=True))
+    return shifted
+
+
+LOG_SOFTMAX = define(
+    "LogSoftmax",
+    inputs={"logits": "T"},
+    dtypes=dt.FLOATS,
+    attrs={"axis": -1},
+    kernel=log_softmax_kernel,
+    infer=along_axis,
+    saves=("y",),
+    vjp=lambda op, g: g - exp(op.saved[0]) * SUM(g, keepdims=True, **op.attrs),
+    jvp=lambda op, t: t - SUM(t * exp(op.saved[0]), keepdims=True, **op.attrs),
+)
+
+
+def log_softmax(logits: TensorLike, axis: int | None = None, name: str | None = None) -> Tensor:
+    return LOG_SOFTMAX(logits, axis=-1 if axis is None else static(axis), name=name)

@@ -23,6 +23,18 @@
       out[i] = y[i] > 0 ? passed : 0;                                                                        \
     }                                                                                                        \
   }                                                                                                          \
+  TW_LOOP bias_add_##T(const T *x, const T *bias, T *__restrict y, ptrdiff_t n, ptrdiff_t channels) {        \
+    for (ptrdiff_t row = 0; row < n; row += channels)                                                        \
+      for (ptrdiff_t c = 0; c < channels; c++) y[row + c] = x[row + c] + bias[c];                            \
+  }                                                                                                          \
+  TW_LOOP add_rows_##T(const T *x, double *__restrict sums, ptrdiff_t n, ptrdiff_t channels) {               \
+    ptrdiff_t row = 0;                                                                                       \
+    for (; row + 3 * channels < n; row += 4 * channels) /* Four at a time, for fewer waits on `sums`. */     \
+      for (ptrdiff_t c = 0, i = row; c < channels; c++, i++)                                                 \
+        sums[c] += (x[i] + x[i + channels]) + (x[i + 2 * channels] + x[i + 3 * channels]);                   \
+    for (; row < n; row += channels)                                                                         \
+      for (ptrdiff_t c = 0; c < channels; c++) sums[c] += x[row + c];                                        \
+  }                                                                                                          \
   TW_LOOP adam_##T(T *__restrict w, T *__restrict m, T *__restrict v, const T *__restrict g, ptrdiff_t n,    \
                    T keep, T step, T rest_1, T rest_2, T epsilon) {                                          \
     for (ptrdiff_t i = 0; i < n; i++) {                                                                      \
