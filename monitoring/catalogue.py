@@ -29,6 +29,7 @@ STATUS_CODES = (
 
 LABEL_VALUES: dict[str, set[str]] = {
     "code": set(STATUS_CODES[1:]),
+    "exporter": {"prometheus", "otlp", "pushgateway", "textfile"},
     "phase": {"forward", "backward"},
     "split": {"train", "validation", "test"},
     # The runtime adds these as ops and devices come to exist. An empty set means that nothing is known.
@@ -127,6 +128,23 @@ PASS_ERRORS = Builtin(Counter, "/tapewatch/pass/errors", "Runs of a pass that fa
 FAULTS_INJECTED = Builtin(
     Counter, "/tapewatch/faults/injected", "Injected faults that took effect. What they cause is counted apart.",
     "site", "effect")
+
+# Exporters
+EXPORT_ATTEMPTS = Builtin(
+    Counter, "/tapewatch/export/attempts", "Scrapes, pushes and writes begun. Retries are part of one.", "exporter")
+EXPORT_FAILURES = Builtin(
+    Counter, "/tapewatch/export/failures", "Exports that were not wholly accepted.", "exporter", "reason")
+EXPORT_UNCONFIRMED = Builtin(
+    Counter, "/tapewatch/export/unconfirmed",
+    "Failed exports that were sent but not answered, and so may have arrived.", "exporter")
+EXPORT_REJECTED_POINTS = Builtin(
+    Counter, "/tapewatch/export/rejected_points", "Data points refused for good, and never resent.", "exporter")
+EXPORT_DURATION = Builtin(
+    Sampler, "/tapewatch/export/duration", _10_MICROSECONDS_TO_100_S,
+    "Time of an export with its retries, whether or not it failed.", "exporter", unit="s")
+EXPORT_LAST_SUCCESS = Builtin(
+    DoubleGauge, "/tapewatch/export/last_success_timestamp",
+    "Unix time at which an export was last wholly accepted.", "exporter", unit="s")
 
 # Monitoring itself
 MONITORING_DROPPED_SAMPLES = Builtin(
