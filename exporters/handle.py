@@ -1,0 +1,70 @@
+"""The life of a running exporter: closed at exit, and inert in a forked child."""
+
+import atexit
+import os
+import sys
+from abc import ABC, abstractmethod
+from typing import Self
+
+_running: "set[Handle]" = set()
+
+
+class Handle(ABC):
+    """A running exporter. It runs until `close()`, the end of its `with` block or the interpreter's exit."""
+
+    def close(self) -> None:
+        """Stops the exporter. Closing it again does nothing."""
+        if self in _running:
+            self._stop()
+            self._wait()
+            _running.discard(self)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()
+
+    @property
+    def closed(self) -> bool:
+        return self not in _running
+
+    def _started(self) -> None:
+        _running.add(self)
+        multiprocessing = sys.modules.get("multiprocessing")
+        if multiprocessing is not None and multiprocessing.parent_process() is not None:
+            from multiprocessing.util import Finalize
+
+            # A worker that multiprocessing forked ends in os._exit, which skips atexit.
+            Finalize(None, _close_all, exitpriority=0)
+
+    @abstractmethod
+    def _stop(self) -> None:
+        """Tells the exporter's thread to finish, without waiting. May be called more than once."""
+
+    @abstractmethod
+    def _wait(self) -> None:
+        """Waits, for a bounded time, until it has finished."""
+
+    @abstractmethod
+    def _disown(self) -> None:
+        """In a forked child, lets go of what belongs to the parent without disturbing it."""
+
+
+def _close_all() -> None:
+    # All are told before any is waited for, so that their deadlines run side by side.
+    handles = list(_running)
+    for handle in handles:
+        handle._stop()
+    for handle in handles:
+        handle.close()
+
+
+def _disown_all() -> None:
+    while _running:
+        _running.pop()._disown()
+
+
+atexit.register(_close_all)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_disown_all)

@@ -1,0 +1,56 @@
+"""How an exporter measures itself."""
+
+import logging
+import time
+from collections.abc import Iterable
+
+from ..monitoring import CollectionRegistry, catalogue
+from .errors import Failure, Reason
+
+log = logging.getLogger("tapewatch.exporters")
+
+
+class Health:
+    """Records exports under /tapewatch/export/. Logs the start and the end of an outage, and nothing between."""
+
+    def __init__(
+        self, registry: CollectionRegistry, exporter: str, activity: str, reasons: Iterable[Reason]
+    ) -> None:
+        self._exporter, self._activity = exporter, activity
+        self._attempts = catalogue.EXPORT_ATTEMPTS.on(registry).get_cell(exporter)
+        self._duration = catalogue.EXPORT_DURATION.on(registry).get_cell(exporter)
+        self._unconfirmed = catalogue.EXPORT_UNCONFIRMED.on(registry).get_cell(exporter)
+        self._rejected = catalogue.EXPORT_REJECTED_POINTS.on(registry).get_cell(exporter)
+        self._last_success = catalogue.EXPORT_LAST_SUCCESS.on(registry)
+        self._failures = catalogue.EXPORT_FAILURES.on(registry)
+        # PromQL's increase() is blind to a series' first value, so each has to be seen at 0 first.
+        for reason in {*reasons, Reason.INTERNAL}:
+            self._failures.get_cell(exporter, reason.value)
+        self._failures_in_a_row = 0
+
+    def begin(self) -> float:
+        """Counts an attempt, and returns the moment to pass to `end`."""
+        self._attempts.increase_by(1)
+        return time.monotonic()
+
+    def end(self, began: float, failure: Failure | None) -> None:
+        self._duration.add(time.monotonic() - began)
+        if failure is not None:
+            self.fail(failure)
+            return
+        self._last_success.get_cell(self._exporter).set(time.time())
+        failures, self._failures_in_a_row = self._failures_in_a_row, 0
+        if failures:
+            log.info("%s works again, after %d failure(s)", self._activity, failures)
+
+    def fail(self, failure: Failure) -> None:
+        self._unconfirmed.increase_by(failure.unconfirmed)
+        self._rejected.increase_by(failure.rejected_points)
+        self._failures.get_cell(self._exporter, failure.reason.value).increase_by(1)
+        self._failures_in_a_row += 1
+        if self._failures_in_a_row == 1:
+            log.warning(
+                "%s failed: %s. Until it works again, failures are only counted.",
+                self._activity,
+                failure.detail,
+            )
