@@ -2,6 +2,7 @@
 
 import functools
 import math
+import numbers
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
@@ -11,7 +12,8 @@ from ..eager._tensor import Tensor
 from ..eager.registry import did_you_mean
 from ..errors import InvalidArgumentError
 from ..initializers import Initializer
-from ..ops.activations import bias_add, relu, softmax
+from ..ops import activations
+from ..ops.activations import bias_add
 from ..ops.linalg import matmul
 from ..ops.shaping import reshape
 from ..shapes import TensorSpec, is_known
@@ -20,7 +22,21 @@ from .module import Layer
 
 Activation: TypeAlias = Callable[[Tensor], Tensor]
 
-_ACTIVATIONS: dict[str, Activation] = {"relu": relu, "softmax": softmax}
+_ACTIVATIONS: dict[str, Activation] = {
+    name: getattr(activations, name)
+    for name in (
+        "elu",
+        "gelu",
+        "leaky_relu",
+        "log_softmax",
+        "relu",
+        "sigmoid",
+        "silu",
+        "softmax",
+        "softplus",
+        "tanh",
+    )
+}
 
 
 def find_activation(activation: str | Activation | None) -> Activation | None:
@@ -33,8 +49,18 @@ def find_activation(activation: str | Activation | None) -> Activation | None:
     return _ACTIVATIONS[activation]
 
 
-def weight(name: str, initializer: str | Initializer, shape: Sequence[int], dtype: dt.DType) -> Variable:
-    return Variable(functools.partial(initializers.get(initializer), shape, dtype), name=name)
+def weight(
+    name: str, initializer: str | Initializer, shape: Sequence[int], dtype: dt.DType, trainable: bool = True
+) -> Variable:
+    return Variable(functools.partial(initializers.get(initializer), shape, dtype), trainable, name=name)
+
+
+def positive(layer: Layer, name: str, value: object) -> int:
+    if not isinstance(value, numbers.Integral) or value < 1:
+        raise InvalidArgumentError(
+            f"{type(layer).__name__}: {name} must be a whole number above 0, got {value!r}"
+        )
+    return int(value)
 
 
 def channels(layer: Layer, spec: TensorSpec) -> int:
@@ -59,7 +85,7 @@ class Dense(Layer):
         name: str | None = None,
     ) -> None:
         super().__init__(name)
-        self.units = units
+        self.units = positive(self, "units", units)
         self.activation = find_activation(activation)
         self.use_bias = use_bias
         self._initializers = initializers.get(kernel_initializer), initializers.get(bias_initializer)

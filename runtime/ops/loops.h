@@ -10,6 +10,14 @@
 #define TW_LOOP static inline void
 #endif
 
+#ifdef __GNUC__
+#define TW_INLINE static inline __attribute__((always_inline))
+#define TW_ROLLED _Pragma("GCC unroll 1")
+#else
+#define TW_INLINE static inline
+#define TW_ROLLED
+#endif
+
 /* A moment that decays for long becomes subnormal, which is many times slower to compute with. */
 #define TW_FLUSH(x, TINY) (((x) < TINY) & ((x) > -TINY) ? 0 : (x))
 
