@@ -1,6 +1,10 @@
 """Linear algebra, as under `tf.linalg`."""
 
-from .ops.linalg import matmul
-from .ops.reduction import global_norm
+from .ops.einsum import einsum
+from .ops.linalg import band_part, matmul
+from .ops.norms import global_norm, norm
+from .ops.ranges import eye
 
-__all__ = ["global_norm", "matmul"]
+__all__ = [
+    "band_part", "einsum", "eye", "global_norm", "matmul", "norm",
+]  # fmt: skip

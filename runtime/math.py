@@ -1,7 +1,9 @@
 """Mathematical ops, as under `tf.math`."""
 
+from .ops.activations import erf, sigmoid, softplus, tanh
 from .ops.arithmetic import (
     add,
+    add_n,
     conj,
     divide,
     divide_no_nan,
@@ -13,22 +15,43 @@ from .ops.arithmetic import (
     sqrt,
     subtract,
 )
+from .ops.arithmetic import divide as truediv
 from .ops.comparison import (
     equal,
     greater,
     greater_equal,
     is_finite,
+    is_inf,
+    is_nan,
     less,
     less_equal,
     logical_and,
     logical_not,
     logical_or,
+    logical_xor,
     not_equal,
 )
-from .ops.reduction import argmax, reduce_mean, reduce_sum
+from .ops.extremes import argmax, argmin, reduce_all, reduce_any, reduce_logsumexp, reduce_max, reduce_min
+from .ops.norms import reduce_std, reduce_variance
+from .ops.parts import absolute as abs
+from .ops.parts import imag, real, sign
+from .ops.powers import expm1, reciprocal, rsqrt, square, squared_difference
+from .ops.powers import power as pow
+from .ops.product import reduce_prod
+from .ops.reduction import cumsum, reduce_mean, reduce_sum
+from .ops.rounding import ceil, floor, floordiv, floormod
+from .ops.rounding import floormod as mod
+from .ops.rounding import round_half_even as round
+from .ops.selection import maximum, minimum
+from .ops.trigonometry import acos, asin, atan, atan2, cos, cosh, sin, sinh, tan
 
 __all__ = [
-    "add", "argmax", "conj", "divide", "divide_no_nan", "equal", "exp", "greater", "greater_equal", "is_finite",
-    "less", "less_equal", "log", "log1p", "logical_and", "logical_not", "logical_or", "multiply", "negative",
-    "not_equal", "reduce_mean", "reduce_sum", "sqrt", "subtract",
+    "abs", "acos", "add", "add_n", "argmax", "argmin", "asin", "atan", "atan2", "ceil", "conj", "cos", "cosh",
+    "cumsum", "divide", "divide_no_nan", "equal", "erf", "exp", "expm1", "floor", "floordiv", "floormod",
+    "greater", "greater_equal", "imag", "is_finite", "is_inf", "is_nan", "less", "less_equal", "log", "log1p",
+    "logical_and", "logical_not", "logical_or", "logical_xor", "maximum", "minimum", "mod", "multiply",
+    "negative", "not_equal", "pow", "real", "reciprocal", "reduce_all", "reduce_any", "reduce_logsumexp",
+    "reduce_max", "reduce_mean", "reduce_min", "reduce_prod", "reduce_std", "reduce_sum", "reduce_variance",
+    "round", "rsqrt", "sigmoid", "sign", "sin", "sinh", "softplus", "sqrt", "square", "squared_difference",
+    "subtract", "tan", "tanh", "truediv",
 ]  # fmt: skip

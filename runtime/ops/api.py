@@ -1,7 +1,9 @@
 """The ops that TensorFlow has at its top level, for `tapewatch.runtime` to pass on."""
 
 from . import operators as operators
-from .arithmetic import add, cast, divide, exp, multiply, negative, realdiv, sqrt, subtract
+from .activations import sigmoid, tanh
+from .arithmetic import add, add_n, cast, divide, exp, multiply, negative, realdiv, sqrt, subtract
+from .arithmetic import divide as truediv
 from .comparison import (
     equal,
     greater,
@@ -14,13 +16,49 @@ from .comparison import (
     not_equal,
 )
 from .creation import fill, ones, ones_like, zeros, zeros_like
+from .einsum import einsum
+from .extremes import argmax, argmin, reduce_all, reduce_any, reduce_logsumexp, reduce_max, reduce_min
+from .gathering import gather, one_hot
+from .joining import concat, split, stack, unstack
 from .linalg import matmul
-from .reduction import argmax, reduce_mean, reduce_sum
-from .shaping import broadcast_to, expand_dims, identity, identity_n, reshape, shape, stop_gradient, transpose
+from .norms import clip_by_global_norm, clip_by_norm, norm
+from .padding import pad, tile
+from .parts import COMPLEX as complex
+from .parts import absolute as abs
+from .parts import sign
+from .powers import power as pow
+from .powers import square
+from .product import reduce_prod
+from .ranges import arange as range
+from .ranges import eye
+from .reduction import cumsum, reduce_mean, reduce_sum
+from .rounding import floor
+from .rounding import round_half_even as round
+from .selection import clip_by_value, maximum, minimum, where
+from .shaping import RANK as rank
+from .shaping import (
+    broadcast_to,
+    expand_dims,
+    identity,
+    identity_n,
+    reshape,
+    shape,
+    size,
+    squeeze,
+    stop_gradient,
+    transpose,
+)
+from .trigonometry import acos, asin, atan, atan2, cos, cosh, sin, sinh, tan
 
 __all__ = [
-    "add", "argmax", "broadcast_to", "cast", "divide", "equal", "exp", "expand_dims", "fill", "greater",
-    "greater_equal", "identity", "identity_n", "less", "less_equal", "logical_and", "logical_not", "logical_or",
-    "matmul", "multiply", "negative", "not_equal", "ones", "ones_like", "realdiv", "reduce_mean", "reduce_sum",
-    "reshape", "shape", "sqrt", "stop_gradient", "subtract", "transpose", "zeros", "zeros_like",
+    "abs", "acos", "add", "add_n", "argmax", "argmin", "asin", "atan", "atan2", "broadcast_to", "cast",
+    "clip_by_global_norm", "clip_by_norm", "clip_by_value", "complex", "concat", "cos", "cosh", "cumsum",
+    "divide", "einsum", "equal", "exp", "expand_dims", "eye", "fill", "floor", "gather", "greater",
+    "greater_equal", "identity", "identity_n", "less", "less_equal", "logical_and", "logical_not",
+    "logical_or", "matmul", "maximum", "minimum", "multiply", "negative", "norm", "not_equal", "one_hot",
+    "ones", "ones_like", "pad", "pow", "range", "rank", "realdiv", "reduce_all", "reduce_any",
+    "reduce_logsumexp", "reduce_max", "reduce_mean", "reduce_min", "reduce_prod", "reduce_sum", "reshape",
+    "round", "shape", "sigmoid", "sign", "sin", "sinh", "size", "split", "sqrt", "square", "squeeze", "stack",
+    "stop_gradient", "subtract", "tan", "tanh", "tile", "transpose", "truediv", "unstack", "where", "zeros",
+    "zeros_like",
 ]  # fmt: skip

@@ -1,5 +1,7 @@
 """Elementwise arithmetic, and casts."""
 
+import functools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +12,8 @@ from ..eager._dispatch import Op
 from ..eager._tensor import Operand, Tensor
 from ..eager.conversion import TensorLike, convert_to_tensor, convert_together
 from ..eager.opdef import REQUIRED, Array
-from .families import elementwise, linear, unchanged
+from ..eager.registry import define
+from .families import alike, elementwise, linear, total, unchanged
 
 add = elementwise("AddV2", np.add, dtypes=NUMBERS, partials=[lambda t: t, lambda t: t])
 subtract = elementwise("Sub", np.subtract, dtypes=NUMBERS, partials=[lambda t: t, lambda t: -t])
@@ -41,6 +44,16 @@ log = elementwise("Log", np.log, dtypes=INEXACT, saves=("x",), partials=[lambda 
 log1p = elementwise("Log1p", np.log1p, dtypes=INEXACT, saves=("x",), partials=[lambda t, x: t / (1 + x)])
 sqrt = elementwise("Sqrt", np.sqrt, dtypes=INEXACT, saves=("y",), partials=[lambda t, y: t / (2 * y)])
 
+ADD_N = define(
+    "AddN",
+    inputs={"*inputs": "T"},
+    dtypes=NUMBERS,
+    kernel=lambda *inputs: functools.reduce(np.add, inputs),
+    infer=alike,
+    saves=(),
+    vjp=lambda op, g: [g] * len(op.needs),
+    jvp=lambda op, *tangents: total(tangents),
+)
 CONJ: Op = linear(
     "Conj",
     dtypes=COMPLEX,
@@ -69,6 +82,11 @@ def cast(x: TensorLike, dtype: dt.DTypeLike, name: str | None = None) -> Tensor:
     """Floats are truncated toward zero, and complex numbers lose their imaginary part."""
     tensor, target = convert_to_tensor(x), dt.as_dtype(dtype)
     return tensor if tensor.dtype is target else CAST(tensor, dtype=target, name=name)
+
+
+def add_n(inputs: Sequence[TensorLike], name: str | None = None) -> Tensor:
+    """The sum of tensors of one shape."""
+    return ADD_N(*inputs, name=name)
 
 
 def conj(x: TensorLike, name: str | None = None) -> Tensor:

@@ -10,7 +10,8 @@ from ..eager._tape import Record
 from ..eager._tensor import METHODS, Tensor
 from ..eager.opdef import Kernel, Rule
 from ..eager.registry import define
-from ..shapes import TensorSpec, broadcast
+from ..errors import InvalidArgumentError
+from ..shapes import TensorSpec, broadcast, merge
 
 
 def safe_conj(x: Tensor) -> Tensor:
@@ -27,6 +28,13 @@ def total(terms: Sequence[Tensor | None]) -> Tensor | None:
 def unchanged(x: TensorSpec, *others: TensorSpec, **attrs: Any) -> TensorSpec:
     """The shape rule of an op whose output is like its first input."""
     return x
+
+
+def alike(*values: TensorSpec) -> TensorSpec:
+    """The shape rule of an op whose inputs and output all have one shape."""
+    if not values:
+        raise InvalidArgumentError("takes at least one tensor")
+    return values[0].with_dims(functools.reduce(merge, [value.dims for value in values]))
 
 
 def elementwise(
@@ -78,7 +86,7 @@ def elementwise(
     )
 
 
-def linear(name: str, *, transpose: Rule, saves: tuple[str, ...] = (), **fields: Any) -> Op:
+def linear(name: str, *, transpose: Rule, saves: tuple[str, ...] | None = (), **fields: Any) -> Op:
     """An op that is linear in its "T" inputs together, so that its forward derivative is the op itself.
 
     `transpose(op, *gradients)` is the reverse rule. Other inputs, such as indices, are held fixed.

@@ -1,17 +1,19 @@
-"""Matrix products."""
+"""Matrix products and bands."""
 
 from typing import Any
+
+import numpy as np
 
 from .. import dtypes as dt
 from .. import shapes
 from ..eager._dispatch import Op
 from ..eager._tape import Record
 from ..eager._tensor import Operand, Tensor
-from ..eager.conversion import TensorLike, convert_together
-from ..eager.opdef import Array, Kernel
+from ..eager.conversion import TensorLike, convert_together, static
+from ..eager.opdef import REQUIRED, Array, Kernel
 from ..errors import InvalidArgumentError
 from ..shapes import TensorSpec
-from .families import bilinear, safe_conj
+from .families import bilinear, linear, safe_conj
 
 
 def _product_spec(a: TensorSpec, b: TensorSpec, transpose_a: bool, transpose_b: bool) -> TensorSpec:
@@ -105,3 +107,37 @@ def matmul(
         transpose_b=bool(transpose_b or adjoint_b),
         name=name,
     )
+
+
+def _band_spec(x: TensorSpec, num_lower: int | None, num_upper: int | None) -> TensorSpec:
+    shapes.check_min_rank(x.dims, 2, "input")
+    sizes = (None, None) if x.dims is None else x.dims[-2:]
+    for name, count, size in zip(("num_lower", "num_upper"), (num_lower, num_upper), sizes, strict=True):
+        if count is not None and (type(count) is not int or (size is not None and count > size)):
+            raise InvalidArgumentError(f"{name} must be a whole number within shape {x.dims}, got {count}")
+    return x
+
+
+def _band(x: Array, num_lower: int, num_upper: int) -> Array:
+    if not x.size:
+        return x
+    rows, columns = x.shape[-2:]
+    inside = np.tri(rows, columns, columns if num_upper < 0 else num_upper, bool)
+    if num_lower >= 0:
+        inside &= ~np.tri(rows, columns, -num_lower - 1, bool)
+    return np.where(inside, x, x.dtype.type(0))
+
+
+BAND_PART: Op = linear(
+    "MatrixBandPart",
+    attrs={"num_lower": REQUIRED, "num_upper": REQUIRED},
+    fed_attrs=("num_lower", "num_upper"),
+    kernel=_band,
+    infer=_band_spec,
+    transpose=lambda op, g: BAND_PART(g, **op.attrs),
+)
+
+
+def band_part(input: TensorLike, num_lower: Any, num_upper: Any, name: str | None = None) -> Tensor:
+    """Keeps each matrix's diagonal and that many diagonals below and above it. A negative count keeps all."""
+    return BAND_PART(input, num_lower=static(num_lower), num_upper=static(num_upper), name=name)

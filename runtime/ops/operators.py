@@ -9,7 +9,7 @@ from ..eager._dispatch import Op
 from ..eager._tensor import METHODS, Operand, Tensor
 from ..eager.conversion import is_symbolic
 from ..errors import OpError
-from . import arithmetic, comparison, creation, linalg, shaping
+from . import arithmetic, comparison, creation, indexing, joining, linalg, parts, powers, rounding, shaping
 
 MAX_VALUE_TEXT = 100
 
@@ -80,6 +80,10 @@ METHODS.update(
         "sub": arithmetic.subtract,
         "mul": arithmetic.multiply,
         "truediv": arithmetic.divide,
+        "floordiv": rounding.floordiv,
+        "mod": rounding.floormod,
+        "pow": powers.power,
+        "abs": parts.absolute,
         "neg": arithmetic.negative,
         "matmul": linalg.matmul,
         "lt": comparison.less,
@@ -90,7 +94,10 @@ METHODS.update(
         "ne": _equality(comparison.not_equal),
         "and": comparison.logical_and,
         "or": comparison.logical_or,
+        "xor": comparison.logical_xor,
         "invert": comparison.logical_not,
+        "getitem": indexing.getitem,
+        "stack": joining.stack,
         "len": _len,
         "ref": Reference,
         "repr": _repr,

@@ -17,6 +17,7 @@ from ..eager.random_state import RandomState
 from ..eager.registry import define
 from ..errors import InvalidArgumentError
 from ..shapes import Dims, TensorSpec
+from .families import unchanged
 
 
 def set_seed(seed: int | None) -> None:
@@ -74,16 +75,13 @@ UNIFORM_INT = _sampler(
 )
 
 
+def _source(seed: int | None) -> dict[str, Any]:
+    """The attributes that say which stream an op draws from."""
+    return {"seed": None if seed is None else operator.index(seed), "state": context()._random}
+
+
 def _draw(op: Op, shape: Any, dtype: dt.DTypeLike, seed: int | None, name: str | None, **rest: Any) -> Tensor:
-    seed = None if seed is None else operator.index(seed)
-    return op(
-        shape=static_ints(shape),
-        dtype=dt.as_dtype(dtype),
-        seed=seed,
-        state=context()._random,
-        name=name,
-        **rest,
-    )
+    return op(shape=static_ints(shape), dtype=dt.as_dtype(dtype), name=name, **_source(seed), **rest)
 
 
 def _scaled(values: Tensor, scale: TensorLike, shift: TensorLike) -> Tensor:
@@ -133,3 +131,77 @@ def truncated_normal(
 ) -> Tensor:
     """Like `normal`, but values more than two standard deviations from the mean are drawn again."""
     return _scaled(_draw(TRUNCATED_NORMAL, shape, dtype, seed, name), stddev, mean)
+
+
+def _shuffle(value: Array, seed: int | None, state: RandomState) -> Array:
+    return value[state.stream(seed).permutation(len(value))] if value.ndim else value
+
+
+# It has no gradient rule, so asking for one is NOT_FOUND rather than a silent None.
+SHUFFLE = define(
+    "RandomShuffle",
+    inputs={"value": "T"},
+    attrs={"seed": None, "state": REQUIRED},
+    kernel=_shuffle,
+    infer=unchanged,
+    stateful=True,
+    kernel_checks_shapes=True,
+)
+
+
+def shuffle(value: TensorLike, seed: int | None = None, name: str | None = None) -> Tensor:
+    """Puts the slices along the first axis in a random order."""
+    return SHUFFLE(value, name=name, **_source(seed))
+
+
+def _classes_spec(logits: TensorSpec, num_samples: int | None, dtype: dt.DType, **source: Any) -> TensorSpec:
+    batch, classes = shapes.with_rank(logits.dims, 2, "logits")
+    if dtype not in dt.INDICES:
+        raise InvalidArgumentError(f"dtype must be int32 or int64, got {dtype.name}")
+    if classes == 0:
+        raise InvalidArgumentError(f"logits of shape {logits.dims} have no classes")
+    return TensorSpec.of(shapes.checked_sizes((batch, num_samples)), dtype)
+
+
+def _classes(logits: Array, num_samples: int, dtype: dt.DType, seed: int | None, state: RandomState) -> Array:
+    peaks = logits.max(1, keepdims=True)
+    for row in np.flatnonzero(~np.isfinite(peaks)):
+        raise InvalidArgumentError(
+            f"row {row} of logits is no distribution: its largest value is {peaks[row, 0]}"
+        )
+    limits = np.exp(logits - peaks, dtype=np.float64).cumsum(1)
+    limits /= limits[:, -1:].copy()  # The last is now exactly 1, which is above every draw.
+    draws = state.stream(seed).random((len(logits), num_samples))
+    result = np.empty(draws.shape, dtype.dtype)
+    for at, (limit, draw) in enumerate(zip(limits, draws, strict=True)):
+        result[at] = limit.searchsorted(draw, "right")
+    return result
+
+
+MULTINOMIAL = define(
+    "Multinomial",
+    inputs={"logits": dt.FLOATS},
+    attrs={"num_samples": REQUIRED, "dtype": dt.int64, "seed": None, "state": REQUIRED},
+    fed_attrs=("num_samples",),
+    kernel=_classes,
+    infer=_classes_spec,
+    stateful=True,
+    differentiable=False,
+)
+
+
+def categorical(
+    logits: TensorLike,
+    num_samples: Any,
+    dtype: dt.DTypeLike = None,
+    seed: int | None = None,
+    name: str | None = None,
+) -> Tensor:
+    """Class indices, `num_samples` for each row of unnormalized log-probabilities. A class at -inf is never drawn."""
+    return MULTINOMIAL(
+        logits,
+        num_samples=static(num_samples),
+        dtype=dt.as_dtype(dtype or dt.int64),
+        name=name,
+        **_source(seed),
+    )

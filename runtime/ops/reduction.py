@@ -1,4 +1,4 @@
-"""Reductions over axes."""
+"""Sums and means over axes, and what all reductions share."""
 
 import math
 from typing import Any
@@ -8,15 +8,11 @@ import numpy as np
 from .. import dtypes as dt
 from .. import shapes
 from ..eager._dispatch import Op
-from ..eager._tape import Record
 from ..eager._tensor import Tensor
 from ..eager.conversion import TensorLike, static
 from ..eager.opdef import REQUIRED, Array, Kernel
-from ..eager.registry import define
-from ..errors import InvalidArgumentError
 from ..shapes import Dims, TensorSpec
-from .arithmetic import divide_no_nan
-from .families import linear, total
+from .families import linear
 
 REDUCTION_ATTRS = {"axis": None, "keepdims": False}
 
@@ -31,9 +27,14 @@ def reduced(x: TensorSpec, axis: Any, keepdims: bool) -> TensorSpec:
     )
 
 
-def _sum(x: Array, axis: Any, keepdims: Any) -> Any:
+def check_scalar_axis(x: Array, axis: Any) -> None:
+    """NumPy takes axis 0 of a scalar. Every other bad axis it refuses by itself."""
     if not x.ndim:
-        shapes.normalize_axes(axis, ())  # NumPy takes axis 0 of a scalar.
+        shapes.normalize_axes(axis, ())
+
+
+def _sum(x: Array, axis: Any, keepdims: Any) -> Any:
+    check_scalar_axis(x, axis)
     return np.add.reduce(x, axis, x.dtype, keepdims=keepdims)
 
 
@@ -104,65 +105,33 @@ def reduce_mean(
     return MEAN(input_tensor, axis=static(axis), keepdims=bool(keepdims), name=name)
 
 
-def _index_spec(x: TensorSpec, axis: int, output_type: dt.DType) -> TensorSpec:
-    if output_type not in dt.INDICES:
-        raise InvalidArgumentError(f"output_type must be int32 or int64, got {output_type.name}")
-    if x.dims is not None and x.dims[shapes.normalize_axis(axis, x.dims)] == 0:
-        raise InvalidArgumentError(f"axis {axis} of shape {x.dims} is empty")
-    return reduced(x, axis, False).with_dtype(output_type)
+def _along(x: TensorSpec, axis: int, **flags: bool) -> TensorSpec:
+    if x.dims is not None:
+        shapes.normalize_axis(axis, x.dims)
+    return x
 
 
-ARG_MAX = define(
-    "ArgMax",
-    inputs={"x": "T"},
-    dtypes=dt.REALS | dt.BOOLS,
-    attrs={"axis": 0, "output_type": dt.int64},
-    kernel=lambda x, axis, output_type: x.argmax(axis).astype(output_type.dtype),
-    infer=_index_spec,
-    differentiable=False,
+def _cumsum(x: Array, axis: int, exclusive: bool, reverse: bool) -> Array:
+    result = np.zeros(x.shape, x.dtype)
+    terms, sums = (a.swapaxes(axis, 0)[:: -1 if reverse else 1] for a in (x, result))
+    if exclusive:
+        terms, sums = terms[:-1], sums[1:]
+    np.add.accumulate(terms, 0, x.dtype, sums)
+    return result
+
+
+CUMSUM: Op = linear(
+    "Cumsum",
+    dtypes=dt.NUMBERS,
+    attrs={"axis": 0, "exclusive": False, "reverse": False},
+    kernel=_cumsum,
+    infer=_along,
+    transpose=lambda op, g: CUMSUM(g, **{**op.attrs, "reverse": not op.attrs["reverse"]}),
 )
 
 
-def argmax(
-    input: TensorLike, axis: int | None = None, output_type: dt.DTypeLike = dt.int64, name: str | None = None
+def cumsum(
+    x: TensorLike, axis: int = 0, exclusive: bool = False, reverse: bool = False, name: str | None = None
 ) -> Tensor:
-    """The first index of the largest value along `axis`, which is 0 by default."""
-    return ARG_MAX(
-        input, axis=0 if axis is None else static(axis), output_type=dt.as_dtype(output_type), name=name
-    )
-
-
-def _global_norm(*values: Array) -> Any:
-    flat = [value.ravel("K") for value in values]
-    squares = sum(float(x.dot(x)) for x in flat)
-    if squares == math.inf:  # The squares of float32 overflow long before their root does.
-        squares = sum(float(np.square(x, dtype=np.float64).sum()) for x in flat)
-    return values[0].dtype.type(math.sqrt(squares))
-
-
-def _global_norm_spec(*values: TensorSpec) -> TensorSpec:
-    if not values:
-        raise InvalidArgumentError("takes at least one tensor")
-    return values[0].with_dims(())
-
-
-def _global_norm_jvp(op: Record, *tangents: Tensor | None) -> Tensor | None:
-    dots = total([SUM(t * x) for t, x in zip(tangents, op.inputs, strict=True) if t is not None])
-    return divide_no_nan(dots, op.outputs[0])
-
-
-GLOBAL_NORM = define(
-    "GlobalNorm",
-    inputs={"*values": "T"},
-    dtypes=dt.FLOATS,
-    kernel=_global_norm,
-    infer=_global_norm_spec,
-    vjp=lambda op, g: [x * divide_no_nan(g, op.outputs[0]) for x in op.inputs],
-    jvp=_global_norm_jvp,
-    kernel_checks_shapes=True,
-)
-
-
-def global_norm(t_list: Any, name: str | None = None) -> Tensor:
-    """The L2 norm of all the tensors together. Any None among them is left out."""
-    return GLOBAL_NORM(*[t for t in t_list if t is not None] or [0.0], name=name)
+    """Running sums. `exclusive` leaves each element out of its own sum, and `reverse` starts from the end."""
+    return CUMSUM(x, axis=static(axis), exclusive=bool(exclusive), reverse=bool(reverse), name=name)

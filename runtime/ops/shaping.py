@@ -67,6 +67,35 @@ def shape(input: TensorLike, out_type: dt.DTypeLike = dt.int32, name: str | None
     return SHAPE(input, out_type=dt.as_dtype(out_type), name=name)
 
 
+def _size(x: Array, out_type: dt.DType) -> Array:
+    if x.size > out_type.max:
+        raise InvalidArgumentError(f"{x.size} does not fit {out_type.name}; pass out_type=tw.int64")
+    return np.array(x.size, out_type.dtype)
+
+
+SIZE = define(
+    "Size",
+    inputs={"x": "T"},
+    attrs={"out_type": dt.int32},
+    kernel=_size,
+    infer=lambda x, out_type: _shape_spec(x, out_type).with_dims(()),
+    differentiable=False,
+)
+RANK = define(
+    "Rank",
+    inputs={"input": "T"},
+    kernel=lambda x: np.int32(x.ndim),
+    infer=lambda x: TensorSpec.of((), dt.int32),
+    differentiable=False,
+    kernel_checks_shapes=True,
+)
+
+
+def size(input: TensorLike, out_type: dt.DTypeLike = None, name: str | None = None) -> Tensor:
+    """The number of elements, as an int32 by default."""
+    return SIZE(input, out_type=dt.as_dtype(out_type or dt.int32), name=name)
+
+
 def static_shape(x: Operand) -> Any:
     """The shape as an op's attribute: a tuple where it is known, else a tensor of the graph."""
     return x._dims if shapes.is_known(x._dims) else static(shape(x, dt.int64))
@@ -142,24 +171,61 @@ def transpose(a: TensorLike, perm: Any = None, conjugate: bool = False, name: st
     return safe_conj(result) if conjugate else result
 
 
-def _expanded(x: TensorSpec, axis: int) -> TensorSpec:
+def expanded(x: TensorSpec, axis: int, size: int | None = 1) -> TensorSpec:
+    """The spec with one more axis."""
     if x.dims is None:
         return x
     at = shapes.normalize_axis(axis, x.dims, extra=1)
-    return x.with_dims(shapes.checked_sizes((*x.dims[:at], 1, *x.dims[at:])))
+    return x.with_dims(shapes.checked_sizes((*x.dims[:at], size, *x.dims[at:])))
+
+
+def _expand_dims(x: Array, axis: int) -> Array:
+    if type(axis) is not int or not -x.ndim - 1 <= axis <= x.ndim < shapes.MAX_RANK:
+        raise ValueError
+    at = axis % (x.ndim + 1)
+    return x.reshape((*x.shape[:at], 1, *x.shape[at:]))
 
 
 EXPAND_DIMS = linear(
     "ExpandDims",
     attrs={"axis": REQUIRED},
-    kernel=np.expand_dims,
-    infer=_expanded,
-    transpose=lambda op, g: RESHAPE(g, shape=op.shape()),
+    kernel=_expand_dims,
+    infer=expanded,
+    transpose=lambda op, g: SQUEEZE(g, axis=(op.attrs["axis"],)),
+    kernel_checks_shapes=True,
 )
 
 
 def expand_dims(input: TensorLike, axis: int, name: str | None = None) -> Tensor:
     return EXPAND_DIMS(input, axis=static(axis), name=name)
+
+
+def _squeezed(x: TensorSpec, axis: tuple[int, ...] | None) -> TensorSpec:
+    if x.dims is None or (axis is None and None in x.dims):
+        return x.with_dims(None)
+    if axis is None:
+        return x.with_dims(size for size in x.dims if size != 1)
+    axes = shapes.normalize_axes(axis, x.dims)
+    for at in axes:
+        if not shapes.same_size(x.dims[at], 1):
+            raise InvalidArgumentError(f"axis {at} of shape {x.dims} does not have size 1")
+    return x.with_dims(size for at, size in enumerate(x.dims) if at not in axes)
+
+
+SQUEEZE: Op = linear(
+    "Squeeze",
+    attrs={"axis": None},
+    kernel=lambda x, axis: x.squeeze(axis),
+    infer=_squeezed,
+    transpose=lambda op, g: RESHAPE(g, shape=op.shape()),
+    kernel_checks_shapes=True,
+)
+
+
+def squeeze(input: TensorLike, axis: Any = None, name: str | None = None) -> Tensor:
+    """Drops the given axes, which must have size 1, or else every axis that has."""
+    axes = static_ints(axis)
+    return SQUEEZE(input, axis=None if isinstance(axes, tuple) and not axes else axes, name=name)
 
 
 def _check_broadcasts(small: Dims, large: Dims) -> None:

@@ -1,0 +1,173 @@
+"""Looking values up by index, and turning indices into values."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from .. import dtypes as dt
+from .. import shapes
+from ..eager._dispatch import Op
+from ..eager._tape import Record
+from ..eager._tensor import Tensor, spec_of
+from ..eager.conversion import TensorLike, convert_to_tensor, static
+from ..eager.opdef import REQUIRED, Array
+from ..eager.registry import define
+from ..errors import InvalidArgumentError
+from ..shapes import Dims, TensorSpec
+from .families import linear
+from .shaping import expanded
+
+
+def _gather_axes(params: Any, indices: Any, axis: int | None, batch_dims: int) -> tuple[int, int]:
+    """`axis` and `batch_dims` counted from the front, given both shapes."""
+    if type(batch_dims) is not int or not -len(indices) <= batch_dims <= len(indices):
+        raise InvalidArgumentError(f"batch_dims {batch_dims} is out of range for indices of shape {indices}")
+    batch = batch_dims + len(indices) if batch_dims < 0 else batch_dims
+    at = shapes.normalize_axis(batch if axis is None else axis, params)
+    if at < batch:
+        raise InvalidArgumentError(f"axis {axis} of shape {params} is one of the {batch} batch axes")
+    return at, batch
+
+
+def _gathered(params: TensorSpec, indices: TensorSpec, axis: int | None, batch_dims: int) -> TensorSpec:
+    if params.dims is None or indices.dims is None:
+        return params.with_dims(None)
+    at, batch = _gather_axes(params.dims, indices.dims, axis, batch_dims)
+    lead = (
+        shapes.merge(params.dims[:batch], indices.dims[:batch], "the batch axes of params and indices") or ()
+    )
+    dims = (*lead, *params.dims[batch:at], *indices.dims[batch:], *params.dims[at + 1 :])
+    return params.with_dims(shapes.checked_sizes(dims))
+
+
+def _check_range(indices: Array, size: int) -> None:
+    # Seen as unsigned, a negative index is above any size, so one pass checks both ends.
+    limit = min(size, 1 << (8 * indices.itemsize - 1))
+    if indices.size and np.maximum.reduce(indices.view(f"u{indices.itemsize}"), None) >= limit:
+        at = tuple(np.argwhere((indices < 0) | (indices >= size))[0].tolist())
+        raise InvalidArgumentError(f"indices{list(at) or ''} = {indices[at]} is not in [0, {size})")
+
+
+def _rows(shape: tuple[int, ...], indices: Array, at: int, batch: int) -> Array:
+    """What the indices pick when the axes up to `at` are flattened into one."""
+    _check_range(indices, shape[at])
+    batches, between = math.prod(shape[:batch]), math.prod(shape[batch:at])
+    starts = np.arange(batches * between).reshape(batches, between, 1) * shape[at]
+    return (starts + indices.reshape(batches, 1, math.prod(indices.shape[batch:]))).ravel()
+
+
+def _gather(params: Array, indices: Array, axis: int | None, batch_dims: int) -> Any:
+    at, batch = _gather_axes(params.shape, indices.shape, axis, batch_dims)
+    if not batch and params.size and params.ndim + indices.ndim <= shapes.MAX_RANK:
+        _check_range(indices, params.shape[at])
+        return params.take(indices, at)
+    shape = _gathered(spec_of(params), spec_of(indices), axis, batch_dims).shape
+    table = params.reshape(math.prod(params.shape[: at + 1]), math.prod(params.shape[at + 1 :]))
+    return table[_rows(params.shape, indices, at, batch)].reshape(shape)
+
+
+def _scattered(g: TensorSpec, indices: TensorSpec, shape: Dims, **attrs: Any) -> TensorSpec:
+    result = g.with_dims(shapes.checked_sizes(shape))
+    shapes.merge(_gathered(result, indices, **attrs).dims, g.dims, "the gathered shape and the gradient's")
+    return result
+
+
+def _scatter(g: Array, indices: Array, shape: tuple[int, ...], axis: int | None, batch_dims: int) -> Array:
+    at, batch = _gather_axes(shape, indices.shape, axis, batch_dims)
+    width = math.prod(shape[at + 1 :])
+    places = _rows(shape, indices, at, batch)[:, None] * width + np.arange(width)
+    result = np.zeros(shape, g.dtype)
+    np.add.at(result.reshape(-1), places.ravel(), g.ravel())  # It is many times faster on vectors.
+    return result
+
+
+def _regather(op: Record, g: Tensor) -> Any:
+    return GATHER(g, *op.saved, axis=op.attrs["axis"], batch_dims=op.attrs["batch_dims"]), None
+
+
+GATHER: Op = linear(
+    "GatherV2",
+    inputs={"params": "T", "indices": dt.INDICES},
+    attrs={"axis": None, "batch_dims": 0},
+    kernel=_gather,
+    infer=_gathered,
+    saves=("indices",),
+    transpose=lambda op, g: (GATHER_GRAD(g, *op.saved, shape=op.shape(), **op.attrs), None),
+    kernel_checks_shapes=True,
+)
+GATHER_GRAD: Op = linear(
+    "GatherGrad",
+    inputs={"g": "T", "indices": dt.INDICES},
+    dtypes=dt.DIFFERENTIABLE,
+    attrs={"shape": REQUIRED, "axis": None, "batch_dims": 0},
+    fed_attrs=("shape",),
+    kernel=_scatter,
+    infer=_scattered,
+    saves=("indices",),
+    transpose=_regather,
+)
+
+
+def gather(
+    params: TensorLike,
+    indices: TensorLike,
+    validate_indices: None = None,
+    axis: int | None = None,
+    batch_dims: int = 0,
+    name: str | None = None,
+) -> Tensor:
+    """The slices of `params` at `indices` along `axis`, which by default is the first after the batch axes.
+
+    Indices are always validated, and may not be negative.
+    """
+    return GATHER(params, indices, axis=static(axis), batch_dims=static(batch_dims), name=name)
+
+
+def _one_hot_spec(
+    indices: TensorSpec, on: TensorSpec, off: TensorSpec, depth: int | None, axis: int
+) -> TensorSpec:
+    shapes.with_rank(on.dims, 0, "on_value")
+    shapes.with_rank(off.dims, 0, "off_value")
+    if depth is not None and (type(depth) is not int or depth < 0):
+        raise InvalidArgumentError(f"depth must be a whole number that is not negative, got {depth}")
+    return expanded(indices, axis, depth).with_dtype(on.dtype)
+
+
+def _one_hot(indices: Array, on: Array, off: Array, depth: int, axis: int) -> Array:
+    flat = indices.ravel()
+    result = np.full((flat.size, depth), off)
+    (inside,) = ((flat >= 0) & (flat < depth)).nonzero()
+    result[inside, flat[inside]] = on
+    result = result.reshape(*indices.shape, depth)
+    return result if axis == -1 else np.moveaxis(result, -1, axis)
+
+
+ONE_HOT = define(
+    "OneHot",
+    inputs={"indices": dt.INTEGERS, "on_value": "T", "off_value": "T"},
+    attrs={"depth": REQUIRED, "axis": -1},
+    fed_attrs=("depth",),
+    kernel=_one_hot,
+    infer=_one_hot_spec,
+    differentiable=False,
+)
+
+
+def one_hot(
+    indices: TensorLike,
+    depth: Any,
+    on_value: TensorLike = None,
+    off_value: TensorLike = None,
+    axis: int | None = None,
+    dtype: dt.DTypeLike = None,
+    name: str | None = None,
+) -> Tensor:
+    """`on_value` (1) at each index along a new axis, else `off_value` (0). An index out of range is all off."""
+    given = [convert_to_tensor(value, dtype) for value in (on_value, off_value) if value is not None]
+    kind = given[0].dtype if given else dt.as_dtype(dtype or dt.float32)
+    on = np.ones((), kind.dtype) if on_value is None else given[0]
+    off = np.zeros((), kind.dtype) if off_value is None else given[-1]
+    return ONE_HOT(
+        indices, on, off, depth=static(depth), axis=-1 if axis is None else static(axis), name=name
+    )

@@ -1,0 +1,204 @@
+"""`x[index]`, by NumPy's rules.
+
+An index becomes a `pattern` with one word for each entry, and the `bounds` that its `#` signs stand for, so
+that a traced function can feed them in. `@` stands for an array, which is an input of the op:
+`x[1, 2:, ..., None, rows]` has the pattern `("#", "#::", "...", "None", "@")` and the bounds `(1, 2)`.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from .. import dtypes as dt
+from .. import shapes
+from ..eager._dispatch import Op
+from ..eager._tape import Record
+from ..eager._tensor import Operand, Tensor
+from ..eager.conversion import TensorLike, static
+from ..eager.opdef import REQUIRED, Array
+from ..errors import InvalidArgumentError
+from ..shapes import Dims, TensorSpec
+from .families import linear
+
+Pattern = tuple[str, ...]
+
+_ATTRS = {"pattern": REQUIRED, "bounds": REQUIRED}
+# NumPy would wrap a uint64 above the range of int64 into a negative index.
+_INDEX_DTYPES = (dt.INTEGERS - {dt.uint64}) | dt.BOOLS
+_PLAIN = {"::": slice(None), "...": ..., "None": None}
+
+
+def _entries(pattern: Pattern, bounds: Sequence[Any], arrays: Sequence[Any] = ()) -> tuple[Any, ...]:
+    """The index as NumPy takes it."""
+    numbers, tensors = iter(bounds), iter(arrays)
+    entries = []
+    for word in pattern:
+        if word in _PLAIN:
+            entries.append(_PLAIN[word])
+        elif len(word) == 1:
+            entries.append(next(numbers if word == "#" else tensors))
+        else:
+            entries.append(slice(*[next(numbers) if part else None for part in word.split(":")]))
+    return tuple(entries)
+
+
+def _axes_taken(word: str, entry: Any) -> int:
+    if word == "@" and entry.dtype.is_bool:
+        return len(entry.dims)
+    return word not in ("...", "None")
+
+
+def _slice_size(word: str, entry: slice, size: int | None) -> int | None:
+    given = [bound for bound in (entry.start, entry.stop, entry.step) if bound is not None]
+    if entry.step == 0 or not all(isinstance(bound, int) for bound in given):
+        raise InvalidArgumentError(f"a slice takes whole numbers and a step that is not 0, got {entry}")
+    return None if size is None or len(given) < word.count("#") else len(range(size)[entry])
+
+
+def _picked(entry: Any, sizes: Iterator[tuple[int, int | None]], dims: Dims) -> Dims:
+    """The shape of what a number, an array of them or a mask picks from the axes that it takes from `sizes`."""
+    if isinstance(entry, TensorSpec) and entry.dtype.is_bool:
+        covered = tuple(next(sizes)[1] for _ in entry.shape)
+        if not shapes.compatible(covered, entry.dims):
+            raise InvalidArgumentError(
+                f"a mask of shape {entry.dims} does not fit axes {covered} of shape {dims}"
+            )
+        return (None,)
+    axis, size = next(sizes)
+    if isinstance(entry, TensorSpec):
+        return entry.dims
+    if entry is not None and size is not None and not -size <= entry < size:
+        raise InvalidArgumentError(f"index {entry} is out of range for axis {axis} of shape {dims}")
+    return ()
+
+
+def _indexed(x: TensorSpec, *indices: TensorSpec, pattern: Pattern, bounds: tuple[Any, ...]) -> TensorSpec:
+    if pattern.count("...") > 1:
+        raise InvalidArgumentError("an index can hold only one ellipsis")
+    if x.dims is None or any(index.dims is None for index in indices):
+        return x.with_dims(None)
+    entries = _entries(pattern, bounds, indices)
+    taken = sum(map(_axes_taken, pattern, entries))
+    if taken > len(x.dims):
+        raise InvalidArgumentError(f"an index for {taken} axes is too long for shape {x.dims}")
+    sizes = enumerate(x.dims)
+    kept: list[int | None] = []
+    picks: dict[int, Dims] = {}
+    place = 0
+    for at, (word, entry) in enumerate(zip(pattern, entries, strict=True)):
+        if word == "None":
+            kept.append(1)
+        elif word == "...":
+            kept += [next(sizes)[1] for _ in range(len(x.dims) - taken)]
+        elif isinstance(entry, slice):
+            kept.append(_slice_size(word, entry, next(sizes)[1]))
+        else:
+            # The axes that arrays pick stay in place if the arrays are adjacent, and otherwise come first.
+            place = len(kept) if not picks else place if at - 1 in picks else 0
+            picks[at] = _picked(entry, sizes, x.dims)
+    kept += [size for _, size in sizes]
+    picked: Dims = ()
+    for dims in picks.values():
+        picked = shapes.broadcast(picked, dims)
+    kept[place:place] = picked or ()
+    return x.with_dims(shapes.checked_sizes(tuple(kept)))
+
+
+def _scattered(g: TensorSpec, *indices: TensorSpec, shape: Dims, **attrs: Any) -> TensorSpec:
+    result = g.with_dims(shapes.checked_sizes(shape))
+    shapes.merge(_indexed(result, *indices, **attrs).dims, g.dims, "the indexed shape and the gradient's")
+    return result
+
+
+def _slice(x: Array, pattern: Pattern, bounds: tuple[int, ...]) -> Any:
+    result = x[_entries(pattern, bounds)]
+    if result.ndim > shapes.MAX_RANK:
+        raise ValueError
+    return result
+
+
+def _unslice(g: Array, shape: tuple[int, ...], pattern: Pattern, bounds: tuple[int, ...]) -> Array:
+    result, entries = np.zeros(shape, g.dtype), _entries(pattern, bounds)
+    if result[entries].shape != g.shape:
+        raise ValueError
+    result[entries] = g
+    return result
+
+
+def _pick(x: Array, *indices: Array, pattern: Pattern, bounds: tuple[int, ...]) -> Any:
+    try:
+        return x[_entries(pattern, bounds, indices)]
+    except IndexError as error:
+        raise InvalidArgumentError(f"{error}".strip()) from None
+
+
+def _unpick(
+    g: Array, *indices: Array, shape: tuple[int, ...], pattern: Pattern, bounds: tuple[int, ...]
+) -> Array:
+    result = np.zeros(shape, g.dtype)
+    try:
+        np.add.at(result, _entries(pattern, bounds, indices), g)
+    except (IndexError, ValueError) as error:
+        raise InvalidArgumentError(f"{error}".strip()) from None
+    return result
+
+
+def _indexer(name: str, kernel: Any, transposed_kernel: Any, **fields: Any) -> Op:
+    """An indexing op and its transpose, each the other's gradient."""
+
+    def scatter(op: Record, g: Tensor) -> Any:
+        indices = op.inputs[1:]
+        return backward(g, *indices, shape=op.shape(), **op.attrs), *[None] * len(indices)
+
+    def index(op: Record, g: Tensor) -> Any:
+        indices = op.inputs[1:]
+        picked = forward(g, *indices, pattern=op.attrs["pattern"], bounds=op.attrs["bounds"])
+        return picked, *[None] * len(indices)
+
+    forward = linear(
+        name, attrs=_ATTRS, fed_attrs=("bounds",), kernel=kernel, infer=_indexed, transpose=scatter, **fields
+    )
+    backward = linear(
+        f"{name}Grad",
+        dtypes=dt.DIFFERENTIABLE,
+        attrs={"shape": REQUIRED, **_ATTRS},
+        fed_attrs=("shape", "bounds"),
+        kernel=transposed_kernel,
+        infer=_scattered,
+        transpose=index,
+        **fields,
+    )
+    return forward
+
+
+STRIDED_SLICE = _indexer("StridedSlice", _slice, _unslice, kernel_checks_shapes=True)
+ADVANCED_INDEX = _indexer(
+    "AdvancedIndex", _pick, _unpick, inputs={"x": "T", "*indices": _INDEX_DTYPES}, saves=None
+)
+
+
+def _is_number(entry: Any) -> bool:
+    if isinstance(entry, Operand):
+        return entry._dims == () and entry.dtype.is_integer
+    return isinstance(entry, int | np.integer) and not isinstance(entry, bool)
+
+
+def getitem(x: TensorLike, index: Any) -> Tensor:
+    """Numbers, slices, `...` and None give a view. Arrays of integers and masks give a copy."""
+    pattern, bounds, arrays = [], [], []
+    for entry in index if isinstance(index, tuple) else (index,):
+        if type(entry) is slice:
+            parts = (entry.start, entry.stop, entry.step)
+            pattern.append(":".join(["" if part is None else "#" for part in parts]))
+            bounds += [part for part in parts if part is not None]
+        elif entry is None or entry is ...:
+            pattern.append("None" if entry is None else "...")
+        elif type(entry) is int or _is_number(entry):
+            pattern.append("#")
+            bounds.append(entry)
+        else:
+            pattern.append("@")
+            arrays.append(entry)
+    op = ADVANCED_INDEX if arrays else STRIDED_SLICE
+    return op(x, *arrays, pattern=tuple(pattern), bounds=static(bounds))

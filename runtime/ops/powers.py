@@ -1,0 +1,56 @@
+"""Powers and roots, and `expm1`."""
+
+from typing import Any
+
+import numpy as np
+
+from ..dtypes import FLOATS, INEXACT, NUMBERS, SIGNED_INTEGERS
+from ..eager._dispatch import Op
+from ..eager._tensor import Tensor
+from ..eager.opdef import Array
+from ..errors import InvalidArgumentError
+from .arithmetic import exp, log
+from .families import elementwise
+from .selection import SELECT
+
+square = elementwise("Square", np.square, dtypes=NUMBERS, saves=("x",), partials=[lambda t, x: t * (2 * x)])
+squared_difference = elementwise(
+    "SquaredDifference",
+    lambda x, y: np.square(x - y),
+    dtypes=FLOATS | SIGNED_INTEGERS,
+    saves=("x", "y"),
+    partials=[lambda t, x, y: t * (2 * (x - y)), lambda t, x, y: t * (2 * (y - x))],
+)
+reciprocal = elementwise(
+    "Reciprocal", lambda x: 1 / x, dtypes=INEXACT, saves=("y",), partials=[lambda t, y: -t * (y * y)]
+)
+rsqrt = elementwise(
+    "Rsqrt",
+    lambda x: 1 / np.sqrt(x),
+    dtypes=INEXACT,
+    saves=("y",),
+    partials=[lambda t, y: t * (-0.5 * y * y * y)],
+)
+# `y + 1` would lose the small derivative at a very negative x.
+expm1 = elementwise("Expm1", np.expm1, dtypes=INEXACT, saves=("x",), partials=[lambda t, x: t * exp(x)])
+
+
+def _power(x: Array, y: Array) -> Any:
+    if y.dtype.kind == "i" and y.size and y.min() < 0:
+        raise InvalidArgumentError(f"an integer cannot be raised to the negative power {y.min()}")
+    return np.power(x, y)
+
+
+def _by_base(t: Tensor, x: Tensor, y: Tensor, z: Tensor) -> Tensor:
+    # The derivative of x**0 is 0 everywhere, but at 0 the plain formula is 0 * inf.
+    return t * (y * power(x, SELECT((x == 0) & (y == 0), 0, y - 1)))
+
+
+def _by_exponent(t: Tensor, x: Tensor, y: Tensor, z: Tensor) -> Tensor:
+    # A base that has no logarithm contributes nothing, as in TensorFlow.
+    return t * (z * log(SELECT(x != 0 if x.dtype.is_complex else x > 0, x, 1)))
+
+
+power: Op = elementwise(
+    "Pow", _power, dtypes=INEXACT | SIGNED_INTEGERS, saves=("x", "y", "z"), partials=[_by_base, _by_exponent]
+)

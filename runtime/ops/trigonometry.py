@@ -1,0 +1,37 @@
+"""Circular and hyperbolic functions."""
+
+import numpy as np
+
+from ..dtypes import FLOATS, INEXACT
+from ..eager._dispatch import Op
+from ..eager._tensor import Tensor
+from ..eager.conversion import TensorLike
+from .families import elementwise
+from .powers import rsqrt
+
+sin: Op = elementwise("Sin", np.sin, dtypes=INEXACT, saves=("x",), partials=[lambda t, x: t * cos(x)])
+cos: Op = elementwise("Cos", np.cos, dtypes=INEXACT, saves=("x",), partials=[lambda t, x: -t * sin(x)])
+tan = elementwise("Tan", np.tan, dtypes=INEXACT, saves=("y",), partials=[lambda t, y: t * (1 + y * y)])
+sinh: Op = elementwise("Sinh", np.sinh, dtypes=INEXACT, saves=("x",), partials=[lambda t, x: t * cosh(x)])
+cosh: Op = elementwise("Cosh", np.cosh, dtypes=INEXACT, saves=("x",), partials=[lambda t, x: t * sinh(x)])
+
+# `1 - x * x` would cancel near the ends of the domain.
+asin = elementwise(
+    "Asin", np.arcsin, dtypes=FLOATS, saves=("x",), partials=[lambda t, x: t * rsqrt((1 - x) * (1 + x))]
+)
+acos = elementwise(
+    "Acos", np.arccos, dtypes=FLOATS, saves=("x",), partials=[lambda t, x: -t * rsqrt((1 - x) * (1 + x))]
+)
+atan = elementwise("Atan", np.arctan, dtypes=FLOATS, saves=("x",), partials=[lambda t, x: t / (1 + x * x)])
+ATAN2 = elementwise(
+    "Atan2",
+    np.arctan2,
+    dtypes=FLOATS,
+    saves=("x", "y"),
+    partials=[lambda t, a, b: t * (b / (a * a + b * b)), lambda t, a, b: -t * (a / (a * a + b * b))],
+)
+
+
+def atan2(y: TensorLike, x: TensorLike, name: str | None = None) -> Tensor:
+    """The angle of the point (x, y), from -π to π."""
+    return ATAN2(y, x, name=name)
