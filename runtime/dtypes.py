@@ -85,7 +85,7 @@ def as_dtype(value: DTypeLike) -> DType:
     try:
         if value is not None:
             return _LOOKUP.get(value) or _LOOKUP[np.dtype(value).newbyteorder("=")]
-    except (KeyError, TypeError, ValueError):
+    except (KeyError, TypeError, ValueError, SyntaxError):
         pass
     raise ConversionError(f"{value!r} is not a tensor dtype; expected {describe(ALL)}")
 

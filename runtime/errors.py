@@ -1,7 +1,7 @@
 """One exception class for each canonical status code, under TensorFlow's names."""
 
 from enum import IntEnum
-from typing import ClassVar
+from typing import Any, ClassVar
 
 
 class Code(IntEnum):
@@ -24,14 +24,33 @@ class Code(IntEnum):
     UNAUTHENTICATED = 16
 
 
+(
+    OK, CANCELLED, UNKNOWN, INVALID_ARGUMENT, DEADLINE_EXCEEDED, NOT_FOUND, ALREADY_EXISTS, PERMISSION_DENIED,
+    RESOURCE_EXHAUSTED, FAILED_PRECONDITION, ABORTED, OUT_OF_RANGE, UNIMPLEMENTED, INTERNAL, UNAVAILABLE,
+    DATA_LOSS, UNAUTHENTICATED,
+) = Code  # fmt: skip
+
+
 class OpError(Exception):
     """A failure with a status code. `error_code.name` is the `code` label under which it is counted."""
 
     error_code: ClassVar[Code] = Code.UNKNOWN
 
+    def __init__(self, *args: object) -> None:
+        """Takes a message or, as in TensorFlow, `(node_def, op, message)`."""
+        super().__init__(*(args[2:] if len(args) == 3 else args))
+
     @property
     def message(self) -> str:
         return str(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Copies skip __init__, to which a user's subclass may have given other parameters.
+        return _blank, (type(self),), {**vars(self), "args": self.args}
+
+
+def _blank(kind: type[OpError]) -> OpError:
+    return kind.__new__(kind)
 
 
 class CancelledError(OpError):

@@ -28,6 +28,10 @@ def _child(structure: Any, key: Any) -> Any:
     return structure[key] if isinstance(structure, list | tuple | Mapping) else getattr(structure, key)
 
 
+def is_nested(structure: Any) -> bool:
+    return _keys(structure) is not None
+
+
 def flatten_with_layout(structure: Any) -> tuple[list[Any], Hashable]:
     """The leaves, and a value that is equal for structures that differ in nothing but their leaves."""
     leaves: list[Any] = []
@@ -79,7 +83,8 @@ def rebuild(structure: Any, leaves: Iterator[Any]) -> Any:
         return {key: by_key[key] for key in structure}
     result = copy.copy(structure)
     if isinstance(result, dict):
-        result.update(by_key)
+        for key, child in by_key.items():
+            result[key] = child  # Not `update`, by which a Counter would add.
     else:
         for key, child in by_key.items():
             object.__setattr__(result, key, child)  # The dataclass may be frozen.

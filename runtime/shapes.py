@@ -23,8 +23,10 @@ class TensorShape(tuple[Any, ...]):
 
     __slots__ = ()
 
-    def __new__(cls, dims: Iterable[int | None] | None = ()) -> "TensorShape":
-        return _UNKNOWN if dims is None or dims is _UNKNOWN else super().__new__(cls, dims)
+    def __new__(cls, dims: Iterable[int | None] | int | None = ()) -> "TensorShape":
+        if dims is None or dims is _UNKNOWN:
+            return _UNKNOWN
+        return super().__new__(cls, (dims,) if isinstance(dims, int) else dims)
 
     @property
     def rank(self) -> int | None:
@@ -84,6 +86,12 @@ class _UnknownShape(TensorShape):
     def __getitem__(self, index: Any) -> Any:
         return self if isinstance(index, slice) else None
 
+    def __bool__(self) -> bool:
+        return False
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return TensorShape, (None,)  # It is known by its identity.
+
     def __repr__(self) -> str:
         return "<unknown>"
 
@@ -125,8 +133,8 @@ class TensorSpec:
         return TensorSpec.of(self.dims, as_dtype(dtype))
 
     def is_compatible_with(self, other: Any) -> bool:
-        """Whether a tensor, or another spec, could be one and the same as this."""
-        return self.dtype is other.dtype and compatible(self.dims, as_dims(other.shape))
+        """Whether a tensor, an array or another spec could be one and the same as this."""
+        return self.dtype == other.dtype and compatible(self.dims, as_dims(other.shape))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, TensorSpec) and self.dims == other.dims and self.dtype is other.dtype

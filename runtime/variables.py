@@ -1,5 +1,6 @@
 """Variables."""
 
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
@@ -12,6 +13,15 @@ from .eager.conversion import TensorLike, convert_to_tensor
 from .eager.opdef import Array
 from .ops import state
 from .ops.operators import value_text
+
+
+def _refused(symbol: str, remedy: str) -> Callable[[Any, Any], Any]:
+    def refuse(variable: Any, other: Any) -> Any:
+        raise TypeError(
+            f"`variable {symbol}= x` would replace the variable with a tensor; use variable.{remedy}"
+        )
+
+    return refuse
 
 
 class Variable(Operand):
@@ -53,17 +63,18 @@ class Variable(Operand):
     def value(self) -> Tensor:
         return self.read_value()
 
-    def assign(self, value: TensorLike) -> Self:
-        return self._write(state.ASSIGN, value)
+    # The variable itself is returned, which takes no read. So `read_value` has nothing to save.
+    def assign(self, value: TensorLike, *, name: str | None = None, read_value: bool = True) -> Self:
+        return self._write(state.ASSIGN, value, name)
 
-    def assign_add(self, delta: TensorLike) -> Self:
-        return self._write(state.ASSIGN_ADD, delta)
+    def assign_add(self, delta: TensorLike, *, name: str | None = None, read_value: bool = True) -> Self:
+        return self._write(state.ASSIGN_ADD, delta, name)
 
-    def assign_sub(self, delta: TensorLike) -> Self:
-        return self._write(state.ASSIGN_SUB, delta)
+    def assign_sub(self, delta: TensorLike, *, name: str | None = None, read_value: bool = True) -> Self:
+        return self._write(state.ASSIGN_SUB, delta, name)
 
-    def _write(self, op: Op, value: TensorLike) -> Self:
-        op(convert_to_tensor(value, dtype_hint=self.dtype), variable=self)
+    def _write(self, op: Op, value: TensorLike, name: str | None) -> Self:
+        op(convert_to_tensor(value, dtype_hint=self.dtype), variable=self, name=name)
         return self
 
     def _value(self) -> Array:
@@ -75,15 +86,11 @@ class Variable(Operand):
             scope.executor.wait()
         return self._array
 
-    def __iadd__(self, other: Any) -> Any:
-        raise TypeError(
-            "`variable += x` would replace the variable with a tensor; use variable.assign_add(x)"
-        )
-
-    def __isub__(self, other: Any) -> Any:
-        raise TypeError(
-            "`variable -= x` would replace the variable with a tensor; use variable.assign_sub(x)"
-        )
+    __iadd__ = _refused("+", "assign_add(x)")
+    __isub__ = _refused("-", "assign_sub(x)")
+    __imul__ = _refused("*", "assign(variable * x)")
+    __itruediv__ = _refused("/", "assign(variable / x)")
+    __ipow__ = _refused("**", "assign(variable ** x)")
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Variable, (np.array(self), self.trainable), {"name": self.name}

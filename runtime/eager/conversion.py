@@ -12,7 +12,7 @@ from ..errors import ConversionError, InvalidArgumentError, OpError, ResourceExh
 from ..shapes import MAX_RANK
 from ._dispatch import Op, Scope, current_scope
 from ._tensor import METHODS, Operand, Tensor, wrap
-from .opdef import REQUIRED, Array, Constraint, OpDef
+from .opdef import Array, Constraint, OpDef
 
 TensorLike: TypeAlias = Any
 """A tensor, a variable, an array, a number, or nested lists of them."""
@@ -59,11 +59,18 @@ def constant(
         value = convert_to_tensor(value, dtype)
     array = to_array(value, None if dtype is None else dt.as_dtype(dtype))
     if shape is not None:
-        sizes = static_ints(shape)
-        if min(sizes, default=0) < 0 or array.size not in (1, math.prod(sizes)):
-            raise ConversionError(f"cannot give {array.size} values the shape {sizes}")
-        array = np.full(sizes, array.reshape(())) if array.size == 1 else array.reshape(sizes)
+        array = _with_shape(array, static_ints(shape))
     return from_array(array)
+
+
+def _with_shape(array: Array, sizes: Any) -> Array:
+    whole = isinstance(sizes, tuple) and all(type(size) is int and size >= 0 for size in sizes)
+    if not whole or len(sizes) > MAX_RANK or array.size not in (1, math.prod(sizes)):
+        raise ConversionError(f"cannot give {array.size} values the shape {sizes}")
+    try:
+        return np.full(sizes, array.reshape(())) if array.size == 1 else array.reshape(sizes)
+    except (MemoryError, ValueError) as error:  # The latter for a size beyond the address space.
+        raise ResourceExhaustedError(f"out of memory while making a tensor: {error}") from None
 
 
 def from_array(array: Array) -> Tensor:
@@ -76,6 +83,8 @@ def to_array(value: TensorLike, dtype: dt.DType | None) -> Array:
     """A new array. A value is never truncated or wrapped to fit `dtype`."""
     try:
         array = np.asarray(value)
+        if array.dtype == object and dtype in dt.INEXACT and set(map(type, array.flat)) <= {int, float}:
+            array = array.astype(np.float64)  # An int beyond 64 bits, such as a factorial.
         if array.dtype.kind not in _KIND_ORDER:
             raise ValueError("it is not made of numbers of up to 64 bits")
         if array.ndim > MAX_RANK:
@@ -87,20 +96,29 @@ def to_array(value: TensorLike, dtype: dt.DType | None) -> Array:
             raise ValueError(f"that would lose part of its {array.dtype} values; use tw.cast")
         if target.is_integer and not _fits(array, target):
             raise ValueError(f"it is outside the range {target.min} to {target.max}")
-        with np.errstate(over="ignore"):
+        with np.errstate(all="ignore"):
             return array.astype(target.dtype, order="C")
     except MemoryError as error:
         raise ResourceExhaustedError(f"out of memory while making a tensor: {error}") from None
-    except ValueError as error:
+    except (ValueError, OverflowError) as error:
         what = "a tensor" if dtype is None else dtype.name
         raise ConversionError(f"cannot convert {reprlib.repr(value)} to {what}: {error}") from None
 
 
 def _default_dtype(value: TensorLike, array: Array) -> dt.DType:
+    """As in TensorFlow, the first element of a list decides, where the others are of its kind and fit."""
     for _ in range(array.ndim):
         if isinstance(value, list | tuple | range):
             value = value[0] if len(value) else 0.0
-    if hasattr(value, "dtype") or hasattr(value, "__array__") or array.dtype.kind in "bcu":
+    if isinstance(value, np.ndarray | np.generic | Operand) and np.dtype(value.dtype).kind in _KIND_ORDER:
+        first = dt.as_dtype(value.dtype)
+        if first.dtype == array.dtype:
+            return first
+        if _KIND_ORDER[first.dtype.kind] == _KIND_ORDER[array.dtype.kind]:
+            return first if not first.is_integer or _fits(array, first) else dt.as_dtype(array.dtype)
+    elif hasattr(value, "dtype") or hasattr(value, "__array__"):
+        return dt.as_dtype(array.dtype)
+    if array.dtype.kind in "bcu":
         return dt.as_dtype(array.dtype)
     if array.dtype.kind == "f":
         return dt.float32
@@ -157,11 +175,7 @@ def bind(
     try:
         attrs = {**definition.attrs, **keywords}
         values += tuple(attrs.pop(name) for name in list(definition.inputs)[len(values) :] if name in attrs)
-        for name, value in attrs.items():
-            if name not in definition.attrs:
-                raise InvalidArgumentError(f"there is no attribute {name!r}, only {list(definition.attrs)}")
-            if value is REQUIRED:
-                raise InvalidArgumentError(f"the attribute {name!r} is required")
+        definition.check_attrs(attrs)
         return _convert_inputs(definition, values), attrs
     except OpError as error:
         if scope.tracer is None:

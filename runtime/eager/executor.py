@@ -31,7 +31,7 @@ class ExecutorMeters:
         catalogue.EXECUTOR_QUEUE_DEPTH.on(registry).get_cell().set(self._depth)
 
     def _depth(self) -> int:
-        queues = [list(executor._queue) for executor in list(_executors)]
+        queues = [list(executor._queue) for executor in list(_working)]
         return sum(node.scope.context.registry is self.registry for queue in queues for node in queue)
 
 
@@ -98,7 +98,6 @@ class Executor:
         self._queue: deque[_Node] = deque()  # A node leaves it when it has finished.
         self._changed = threading.Condition()
         self._error: Exception | None = None
-        self._has_worker = False
         _executors.add(self)
 
     def is_async(self) -> bool:
@@ -146,12 +145,12 @@ class Executor:
             self._changed.wait_for(lambda: not self._limit or len(self._queue) < self._limit)
             if self._error is not None:
                 _raise_again(self._error)
+            if self not in _working:  # First, since a node that no thread will take would block `wait`.
+                threading.Thread(target=self._work, name="tapewatch-executor", daemon=True).start()
+                _working.add(self)
             kernel = entry.arm(attrs) if entry.arm else entry.kernel
             strikes = scope.context._faults.strikes("executor", [op.name])
             self._queue.append(_Node(scope, op, entry, kernel, inputs, attrs, strikes, outcome, outputs))
-            if not self._has_worker:
-                threading.Thread(target=self._work, name="tapewatch-executor", daemon=True).start()
-                self._has_worker = True
             self._changed.notify_all()
         tensors = tuple(
             deferred(source, spec, entry.memory) for source, spec in zip(outputs, specs, strict=True)
@@ -163,7 +162,7 @@ class Executor:
         while True:
             with self._changed:
                 if not self._changed.wait_for(lambda: self._queue, _IDLE_SECONDS):
-                    self._has_worker = False
+                    _working.discard(self)
                     return
             error = _run(self._queue[0])
             with self._changed:
@@ -182,7 +181,7 @@ class Executor:
             outcome.finish(error)
 
     def _after_fork(self) -> None:
-        self._changed, self._has_worker = threading.Condition(), False
+        self._changed = threading.Condition()
         if self._queue:
             self._retire(errors.AbortedError("the process forked while this op was queued"))
 
@@ -213,10 +212,9 @@ def _run(node: _Node) -> Exception | None:
             output.value = array
     except BaseException as error:  # Whatever a kernel raises, those who wait for it must wake.
         meters.errors.get_cell(errors.code_of(error).name).increase_by(1)
-        failure = (
-            error if isinstance(error, errors.OpError) else errors.UnknownError(f"{node.op.name}: {error!r}")
-        )
-        return copy.copy(failure)  # Without the traceback, which holds the inputs.
+        if isinstance(error, errors.OpError):
+            return copy.copy(error)  # Without the traceback, which holds the inputs.
+        return errors.UnknownError(f"{node.op.name}: {error!r}")
     return None
 
 
@@ -225,10 +223,13 @@ def _raise_again(error: Exception) -> NoReturn:
 
 
 def _after_fork() -> None:
+    _working.clear()
     for executor in list(_executors):
         executor._after_fork()
 
 
 _executors: "weakref.WeakSet[Executor]" = weakref.WeakSet()
+# Those that have a thread. A plain set, since a scrape can copy one while other threads add to it.
+_working: set[Executor] = set()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_after_fork)

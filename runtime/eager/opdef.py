@@ -77,13 +77,20 @@ class OpDef:
             raise InvalidArgumentError(f"{self.name} saves {name!r}, but can only save {list(positions)}")
         return tuple(positions[name] for name in self.saves)
 
+    def check_attrs(self, attrs: Mapping[str, Any]) -> None:
+        for name, value in attrs.items():
+            if name not in self.attrs:
+                raise InvalidArgumentError(f"there is no attribute {name!r}, only {list(self.attrs)}")
+            if value is REQUIRED:
+                raise InvalidArgumentError(f"the attribute {name!r} is required")
+
     def output_specs(self, specs: Sequence[TensorSpec], attrs: Mapping[str, Any]) -> Sequence[TensorSpec]:
         """Runs `infer`. Its errors do not yet name the op."""
         try:
             outputs = self.infer(*specs, **attrs)
-        except (TypeError, ValueError) as error:
-            if isinstance(error, OpError):
-                raise
+        except OpError:
+            raise
+        except Exception as error:  # Such as the IndexError of a rule that expects a higher rank.
             raise InvalidArgumentError(
                 f"cannot take {', '.join(map(str, specs))} with {attrs}: {error}"
             ) from error

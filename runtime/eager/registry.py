@@ -2,13 +2,14 @@
 
 import difflib
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Set
 from types import MappingProxyType
 from typing import Any, TypeVar
 
 import numpy as np
 
 from ...monitoring import catalogue
+from ..dtypes import DType
 from ..errors import AlreadyExistsError, InternalError, InvalidArgumentError, NotFoundError
 from ._dispatch import Op
 from ._tensor import METHODS, spec_of
@@ -75,6 +76,7 @@ def register_op(definition: OpDef) -> Op:
 
     The kernel's results are copied, and checked against `infer`.
     """
+    _check_declaration(definition)
     op = _add(definition)
     if definition.kernel is not None:
         register_kernel(definition.name, definition.kernel)
@@ -83,6 +85,8 @@ def register_op(definition: OpDef) -> Op:
 
 def register_kernel(op_type: str, kernel: Kernel, device_type: str = "CPU") -> None:
     definition = find_op(op_type).definition
+    if not callable(kernel):
+        raise InvalidArgumentError(f"the kernel of {op_type} must be a function, got {kernel!r}")
     if (op_type, device_type) in _kernels:
         raise AlreadyExistsError(f"{op_type} already has a {device_type} kernel")
     _kernels[op_type, device_type] = _verified(definition, kernel)
@@ -126,6 +130,22 @@ def did_you_mean(name: str, known: Any) -> str:
     return f" Did you mean {lowered[near[0]]!r}?" if near else ""
 
 
+def _check_declaration(definition: OpDef) -> None:
+    """Refuses now what would otherwise fail obscurely at a call, when the op's name is already taken."""
+    name = definition.name
+    for field in ("infer", "kernel", "vjp", "jvp"):
+        value = getattr(definition, field)
+        if not callable(value) and (value is not None or field == "infer"):
+            raise InvalidArgumentError(f"{name}: {field} must be a function, got {value!r}")
+    for allowed in (definition.dtypes, *(c for c in definition.inputs.values() if c != "T")):
+        if not isinstance(allowed, Set) or not allowed or not all(isinstance(t, DType) for t in allowed):
+            raise InvalidArgumentError(
+                f"{name}: dtypes come as a set, such as {{tw.float32}}, got {allowed!r}"
+            )
+    for attr in definition.attrs.keys() & {"name", *definition.inputs}:
+        raise InvalidArgumentError(f"{name}: a call takes {attr!r} as a keyword already, so no attribute can")
+
+
 def _add(definition: OpDef) -> Op:
     name = definition.name
     if not re.fullmatch(r"_?[A-Z][A-Za-z0-9_]{0,99}", name):
@@ -151,6 +171,7 @@ def _validated(definition: OpDef, kernel: Kernel) -> Kernel:
 
 def _verified(definition: OpDef, kernel: Kernel) -> Kernel:
     def verified(*arrays: Array, **attrs: Any) -> Any:
+        definition.check_attrs(attrs)  # The fast path only counts them.
         expected = definition.output_specs([spec_of(array) for array in arrays], attrs)
         result = kernel(*arrays, **attrs)
         # The kernel may keep what it returns, and write to it later.

@@ -46,7 +46,7 @@ def changed(**changes: Any) -> Iterator[None]:
 
 def push(interceptor: Interceptor) -> Link:
     scope = current_scope()
-    link = Link(interceptor, scope.link)
+    link = Link(interceptor, _first_active(scope.link))
     SCOPE.set(scope.with_link(link))
     return link
 
@@ -55,10 +55,13 @@ def pop(link: Link) -> None:
     """Ends a link. Links may end in any order: an inert one is skipped until it is on top."""
     link.active = False
     scope = current_scope()
-    top = scope.link
-    while top is not None and not top.active:
-        top = top.below
-    SCOPE.set(scope.with_link(top))
+    SCOPE.set(scope.with_link(_first_active(scope.link)))
+
+
+def _first_active(link: Link | None) -> Link | None:
+    while link is not None and not link.active:
+        link = link.below
+    return link
 
 
 def interceptors(scope: Scope) -> Iterator[Interceptor]:
