@@ -26,6 +26,7 @@ class GradientCheckError(AssertionError):
 def numerical_gradient(f: Callable[..., Any], inputs: Sequence[TensorLike], index: int = 0) -> Tensor:
     """The gradient of `sum(f(*inputs))` by one real input, from central differences with a step of |x| / 10,000."""
     tensors = [convert_to_tensor(x) for x in inputs]
+    index = range(len(tensors))[index]
     x = np.array(tensors[index])
     if x.dtype.kind != "f":
         raise ValueError(f"input {index} must be of a floating-point dtype, got {x.dtype}")
@@ -58,7 +59,8 @@ def check_gradients(
     every combination of `modes`. The tolerance, relative and absolute, is 1e-5 in double precision and 1e-2 in
     single, which is rarely enough beyond the first order. Keep the inputs away from kinks.
     """
-    tensors = [convert_to_tensor(x) for x in inputs]
+    # Copies, so that each input moves alone even if it is given twice, or `f` also closes over it.
+    tensors = [constant(x) for x in inputs]
     if order < 1 or not modes or not set(modes) <= set(_MODES):
         raise ValueError(f"needs an order of 1 or more and modes among {_MODES}, got {order} and {modes}")
     if not _differentiable(tensors):

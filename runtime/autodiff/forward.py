@@ -1,14 +1,14 @@
 """Forward-mode differentiation."""
 
-import copy
 import weakref
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, Self
 
 from .. import dtypes as dt
 from .. import errors, nest
 from ..eager import scopes
-from ..eager._dispatch import Interceptor, Link, Op, Scope, proceed
+from ..eager._dispatch import Interceptor, Link, Op, Scope, current_scope, proceed
 from ..eager._tape import Record
 from ..eager._tensor import Mark, Operand, Tensor
 from ..eager.conversion import convert_to_tensor
@@ -16,10 +16,25 @@ from ..eager.registry import GradientRegistry
 from ..ops.creation import ones_like, zeros_like
 from ..ops.shaping import BROADCAST_TO, SUM_TO_SHAPE
 from ..shapes import compatible, is_known
-from .tape import GradientTape, UnconnectedGradients, count_gradient_error, gradient_site, operands
+from .tape import (
+    GradientTape,
+    UnconnectedGradients,
+    add_derivatives,
+    count_gradient_error,
+    gradient_site,
+    operands,
+)
 
-# A missing rule is no error until someone asks for a tangent that depends on it, so the error is the tangent.
-Tangent = Tensor | errors.NotFoundError | None
+
+@dataclass(frozen=True)
+class _MissingRule:
+    """Stands for a tangent that depends on an op without a rule. That is no error until someone asks for it."""
+
+    op_type: str
+    message: str
+
+
+Tangent = Tensor | _MissingRule | None
 
 
 class ForwardAccumulator(Interceptor):
@@ -44,8 +59,10 @@ class ForwardAccumulator(Interceptor):
                     f"a primal of shape {primal.shape} cannot take a tangent of shape {tangent.shape}"
                 )
             if primal.dtype in dt.DIFFERENTIABLE:
-                earlier = self._tangents.get(primal._mark())
-                self._tangents[primal._mark()] = tangent if earlier is None else tangent + earlier
+                earlier = _known(self._tangents.get(primal._mark()))
+                self._tangents[primal._mark()] = (
+                    tangent if earlier is None else add_derivatives(earlier, tangent)
+                )
 
     def __enter__(self) -> Self:
         if self._link is not None:
@@ -64,8 +81,9 @@ class ForwardAccumulator(Interceptor):
         results = []
         for operand in operands(primals, "jvp"):
             tangent = self._tangents.get(operand._mark())
-            if isinstance(tangent, errors.NotFoundError):
-                raise copy.copy(tangent)
+            if isinstance(tangent, _MissingRule):
+                count_gradient_error(current_scope(), tangent.op_type, errors.NotFoundError())
+                raise errors.NotFoundError(tangent.message)
             results.append(zeros_like(operand) if tangent is None and wants_zeros else tangent)
         return nest.rebuild(primals, iter(results))
 
@@ -86,7 +104,7 @@ class ForwardAccumulator(Interceptor):
             with scopes.using(scope.with_link(below)):
                 pushed = _push(scope, record, tangents)
         except _Unknown as unknown:
-            pushed = [unknown.error] * len(outputs)
+            pushed = [unknown.missing] * len(outputs)
         except Exception as error:
             count_gradient_error(scope, op.name, error)
             raise
@@ -97,12 +115,12 @@ class ForwardAccumulator(Interceptor):
 
 
 class _Unknown(Exception):
-    def __init__(self, error: errors.NotFoundError) -> None:
-        self.error = error
+    def __init__(self, missing: _MissingRule) -> None:
+        self.missing = missing
 
 
 def _known(tangent: Tangent) -> Tensor | None:
-    if isinstance(tangent, errors.NotFoundError):
+    if isinstance(tangent, _MissingRule):
         raise _Unknown(tangent)
     return tangent
 
@@ -110,10 +128,14 @@ def _known(tangent: Tangent) -> Tensor | None:
 def _push(scope: Scope, record: Record, tangents: list[Tangent]) -> Sequence[Tensor | None]:
     rule = record.op.definition.jvp
     if rule is None:
-        results = _by_transposing(scope, record, tangents)
+        results = _by_transposing(record, tangents)
     else:
         results = rule(record, *map(_known, tangents))
         results = list(results) if record.op.multiple else [results]
+        if len(results) != len(record.outputs):
+            raise errors.InvalidArgumentError(
+                f"the forward rule of {record.type} gave {len(results)} value(s) for {len(record.outputs)} output(s)"
+            )
     site = gradient_site(scope)
     return [_conform(record, at, t) for at, t in enumerate(site(record.type, results) if site else results)]
 
@@ -132,13 +154,12 @@ def _conform(record: Record, index: int, value: Any) -> Tensor | None:
     return tangent
 
 
-def _by_transposing(scope: Scope, record: Record, tangents: list[Tangent]) -> list[Tensor | None]:
+def _by_transposing(record: Record, tangents: list[Tangent]) -> list[Tensor | None]:
     """The reverse rule is linear in its gradients, so differentiating it by them gives the forward rule."""
     try:
         rule = GradientRegistry.default().lookup(record.type)
     except errors.NotFoundError as error:
-        count_gradient_error(scope, record.type, error)
-        raise _Unknown(copy.copy(error)) from None
+        raise _Unknown(_MissingRule(record.type, error.message)) from None
     record.needs = tuple(t is not None for t in tangents)
     probes = [ones_like(y) if y.dtype in dt.DIFFERENTIABLE else None for y in record.outputs]
     watched = [probe for probe in probes if probe is not None]

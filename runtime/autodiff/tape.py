@@ -13,9 +13,10 @@ from .. import errors, nest
 from ..eager import scopes
 from ..eager._dispatch import Link, Scope, current_scope
 from ..eager._tape import Record, Recorder
-from ..eager._tensor import Mark, Operand, Tensor
+from ..eager._tensor import METHODS, Mark, Operand, Tensor
 from ..eager.conversion import convert_to_tensor
 from ..eager.registry import GradientRegistry
+from ..ops.arithmetic import cast
 from ..ops.creation import ones_like, zeros, zeros_like
 from ..ops.shaping import reshape, transpose
 from ..shapes import compatible
@@ -60,6 +61,11 @@ class GradientTape:
             scopes.pop(self._link)
             self._link = None
 
+    def __del__(self) -> None:
+        # A task that was started in the block holds the recorder for as long as it runs.
+        if hasattr(self, "_recorder"):
+            self._recorder.clear()
+
     def watch(self, tensor: Any) -> None:
         """Tracks a tensor or variable, or each in a nested structure. Integers have no gradient."""
         for operand in operands(tensor, "watch"):
@@ -100,10 +106,17 @@ class GradientTape:
             results = [zeros_like(x) if g is None else g for x, g in zip(flat_sources, results, strict=True)]
         return results if flat_sources is sources else nest.rebuild(sources, iter(results))
 
-    def jacobian(self, target: Tensor, sources: Any, unconnected_gradients: str = "none") -> Any:
+    def jacobian(
+        self,
+        target: Tensor,
+        sources: Any,
+        unconnected_gradients: str = "none",
+        parallel_iterations: int | None = None,
+        experimental_use_pfor: bool = True,
+    ) -> Any:
         """For each source, the derivatives of every element of `target`, of shape `target.shape + source.shape`.
 
-        It takes one backward pass for each element of `target`.
+        It takes one backward pass for each element of `target`, whatever the last two arguments say.
         """
         wants_zeros = UnconnectedGradients(unconnected_gradients) is UnconnectedGradients.ZERO
         flat_sources = operands(sources, "sources")
@@ -120,7 +133,12 @@ class GradientTape:
         return nest.rebuild(sources, iter(results))
 
     def batch_jacobian(
-        self, target: Tensor, source: Tensor, unconnected_gradients: str = "none"
+        self,
+        target: Tensor,
+        source: Tensor,
+        unconnected_gradients: str = "none",
+        parallel_iterations: int | None = None,
+        experimental_use_pfor: bool = True,
     ) -> Tensor | None:
         """The Jacobian of each example, where `target[i]` depends on `source[i]` alone."""
         wants_zeros = UnconnectedGradients(unconnected_gradients) is UnconnectedGradients.ZERO
@@ -228,8 +246,18 @@ def _seeds(target: Any, output_gradients: Any) -> dict[Mark, Tensor]:
                     f"a target of shape {y.shape} cannot take an output gradient of shape {seed.shape}"
                 )
             mark = y._mark()
-            seeds[mark] = seeds[mark] + seed if mark in seeds else seed
+            seeds[mark] = add_derivatives(seeds[mark], seed) if mark in seeds else seed
     return seeds
+
+
+def add_derivatives(a: Tensor, b: Tensor) -> Tensor:
+    """float16 has no arithmetic, yet a tensor that is cast twice has two gradients to sum."""
+    if a.dtype is dt.float16:
+        return cast(cast(a, dt.float32) + cast(b, dt.float32), dt.float16)
+    return a + b
+
+
+METHODS["add_float16"] = add_derivatives
 
 
 def gradient_site(scope: Scope) -> Callable[[str, Sequence[Any]], Sequence[Any]] | None:

@@ -17,6 +17,7 @@ cdef extern from "Python.h":
 
 cdef dict methods = METHODS
 cdef unsigned int DIFFERENTIABLE = bits_of(dtypes.DIFFERENTIABLE)
+cdef object FLOAT16 = dtypes.float16
 cdef Py_ssize_t FIRST_SWEEP = 64
 
 
@@ -44,7 +45,8 @@ cdef class Record:
             self.saved = ()
         # A shape that is not known yet can only be had from its tensor.
         if keep_all or op.saved is None or any_unknown(inputs) or any_unknown(outputs):
-            self.all_inputs, self.all_outputs = inputs, outputs
+            # A tuple of its own, so that each other holder of an output shows in its reference count.
+            self.all_inputs, self.all_outputs = inputs, tuple([y for y in outputs])
 
     @property
     def type(self):
@@ -79,12 +81,19 @@ cdef class Record:
 
     cdef bint is_reachable(self, set used) except -1:
         """Whether anything but this record could still name one of its outputs."""
-        cdef Py_ssize_t index
+        cdef Py_ssize_t index, own
         for mark in self.output_marks:
             if mark in used:
                 return True
+        # An output that this record holds is alive in any case, so its other holders are counted instead.
+        if self.all_outputs is not None:
+            own = 1 + (self.op.saved or ()).count(-1)
+            for index in range(len(self.all_outputs)):
+                if references(<PyObject*>self.all_outputs[index]) > own:
+                    return True
+            return False
         for index in range(len(self.saved)):
-            if self.all_outputs is None and self.op.saved[index] == -1:
+            if self.op.saved[index] == -1:
                 return references(<PyObject*>self.saved[index]) > 1
         for mark in self.output_marks:
             if (<Mark>mark).alive:
@@ -190,8 +199,6 @@ cdef class Recorder(Interceptor):
         cdef set reached = wanted & self.tracked
         cdef list path = []
         cdef Record record
-        for mark in wanted - reached:
-            gradients.pop(mark, None)  # A target that is its own source counts only if it was watched.
         for record in self.records:
             if not reached.isdisjoint(record.input_marks):
                 reached.update(record.output_marks)
@@ -236,7 +243,9 @@ cdef propagate(Record record, list incoming, dict gradients, lookup, hook):
         ):
             gradient = conform(record, index, gradient)
         earlier = gradients.get(mark)
-        gradients[mark] = gradient if earlier is None else methods["add"](earlier, gradient)
+        if earlier is not None:
+            gradient = methods["add_float16" if mark.dtype is FLOAT16 else "add"](earlier, gradient)
+        gradients[mark] = gradient
 
 
 cdef Tensor conform(Record record, Py_ssize_t index, value):
