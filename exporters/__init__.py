@@ -1,7 +1,27 @@
 """Sends a CollectionRegistry's metrics to Prometheus or to an OTLP receiver."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from .collector import PrometheusCollector
 from .errors import ExporterError
+from .gateway import push_gateway
+from .pusher import Pusher
 from .server import PrometheusServer, serve_prometheus
+from .textfile import write_textfile
 
-__all__ = ["ExporterError", "PrometheusCollector", "PrometheusServer", "serve_prometheus"]
+if TYPE_CHECKING:
+    from .otlp import OtlpProducer, push_otlp
+else:
+
+    def __getattr__(name: str) -> object:
+        """The OpenTelemetry SDK is slow to import, so only those who use OTLP wait for it."""
+        if name in ("OtlpProducer", "push_otlp"):
+            return getattr(import_module(".otlp", __name__), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+__all__ = [
+    "ExporterError", "OtlpProducer", "PrometheusCollector", "PrometheusServer", "Pusher", "push_gateway",
+    "push_otlp", "serve_prometheus", "write_textfile",
+]  # fmt: skip

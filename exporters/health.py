@@ -16,7 +16,7 @@ class Health:
     def __init__(
         self, registry: CollectionRegistry, exporter: str, activity: str, reasons: Iterable[Reason]
     ) -> None:
-        self._exporter, self._activity = exporter, activity
+        self.exporter, self._activity = exporter, activity
         self._attempts = catalogue.EXPORT_ATTEMPTS.on(registry).get_cell(exporter)
         self._duration = catalogue.EXPORT_DURATION.on(registry).get_cell(exporter)
         self._unconfirmed = catalogue.EXPORT_UNCONFIRMED.on(registry).get_cell(exporter)
@@ -38,7 +38,7 @@ class Health:
         if failure is not None:
             self.fail(failure)
             return
-        self._last_success.get_cell(self._exporter).set(time.time())
+        self._last_success.get_cell(self.exporter).set(time.time())
         failures, self._failures_in_a_row = self._failures_in_a_row, 0
         if failures:
             log.info("%s works again, after %d failure(s)", self._activity, failures)
@@ -46,7 +46,7 @@ class Health:
     def fail(self, failure: Failure) -> None:
         self._unconfirmed.increase_by(failure.unconfirmed)
         self._rejected.increase_by(failure.rejected_points)
-        self._failures.get_cell(self._exporter, failure.reason.value).increase_by(1)
+        self._failures.get_cell(self.exporter, failure.reason.value).increase_by(1)
         self._failures_in_a_row += 1
         if self._failures_in_a_row == 1:
             log.warning(

@@ -6,9 +6,9 @@ import uuid
 from collections import defaultdict
 from collections.abc import Mapping
 from typing import TypeAlias
-from urllib.parse import unquote
 
 from ..monitoring import naming
+from .arguments import pairs_in
 from .errors import ExporterError
 
 Attributes: TypeAlias = Mapping[str, str | bool | int | float]
@@ -25,11 +25,7 @@ def resolve(given: Attributes | None) -> Attributes:
         INSTANCE_ID: _instance_id(os.getpid()),
     }
     # The SDK would parse these too, but serving Prometheus should not cost the SDK's import.
-    for pair in filter(str.strip, os.environ.get("OTEL_RESOURCE_ATTRIBUTES", "").split(",")):
-        key, equals, text = pair.partition("=")
-        if not equals:
-            raise ExporterError(f"OTEL_RESOURCE_ATTRIBUTES must hold key=value pairs, got {pair!r}")
-        attributes[key.strip()] = unquote(text.strip())
+    attributes.update(pairs_in("OTEL_RESOURCE_ATTRIBUTES"))
     if name := os.environ.get("OTEL_SERVICE_NAME"):
         attributes["service.name"] = name
     attributes.update(given or {})

@@ -1,0 +1,174 @@
+"""The thread that exports at intervals, on request and at the end, each time against a deadline."""
+
+import math
+import random
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from queue import Empty, SimpleQueue
+
+from .arguments import seconds
+from .errors import Failure, Reason
+from .handle import Handle
+from .health import Health
+
+DEFAULT_INTERVAL = 10.0
+DEFAULT_TIMEOUT = 10.0
+
+_FIRST_BACKOFF = 0.1
+_MAX_RETRY_AFTER = 300.0
+# An export that ran out of time needs a moment to count its failure, and a caller should find it counted.
+_GRACE = 0.25
+
+
+@dataclass(frozen=True)
+class Schedule:
+    interval: float
+    timeout: float
+
+    @classmethod
+    def checked(cls, interval: float | None, timeout: float | None) -> "Schedule":
+        return cls(
+            DEFAULT_INTERVAL if interval is None else seconds("interval", interval, may_be_infinite=True),
+            DEFAULT_TIMEOUT if timeout is None else seconds("timeout", timeout),
+        )
+
+
+@dataclass(frozen=True)
+class Turn:
+    """The time that one export has, on the monotonic clock."""
+
+    deadline: float
+    sleep: Callable[[float], bool]
+    """Says False if it was cut short, because a flush or the final export is waiting."""
+
+    def pause(self, duration: float) -> bool:
+        """Waits, unless that would use up the turn. Says whether to go on."""
+        return time.monotonic() + duration < self.deadline and (duration <= 0 or self.sleep(duration))
+
+
+class Retries:
+    """Exponential backoff with jitter. A receiver's request for a pause outlasts the export that met it."""
+
+    def __init__(self, *, repeat_unconfirmed: bool = True) -> None:
+        self._repeat_unconfirmed = repeat_unconfirmed
+        self._quiet_until = -math.inf
+
+    def deliver(self, send: Callable[[float], Failure | None], turn: Turn) -> Failure | None:
+        """Calls `send(deadline)` until it succeeds, fails for good, or the turn is over."""
+        quiet = self._quiet_until - time.monotonic()
+        if not turn.pause(max(quiet, 0)):
+            if quiet > 0:
+                return Failure(Reason.THROTTLED, "the receiver asked for a pause", retryable=True)
+            return Failure(Reason.TIMEOUT, "no time was left to send", retryable=True)
+        backoff = _FIRST_BACKOFF
+        while True:
+            failure = send(turn.deadline)
+            if failure is None or not failure.retryable:
+                return failure
+            asked = min(failure.retry_after or 0, _MAX_RETRY_AFTER)
+            self._quiet_until = time.monotonic() + asked
+            if failure.unconfirmed and not self._repeat_unconfirmed:
+                return failure
+            # The module's own generator is the job's: drawing from it would change a seeded run.
+            if not turn.pause(max(asked, backoff * random.SystemRandom().uniform(0.8, 1.2))):
+                return failure
+            backoff *= 2
+
+
+@dataclass
+class _Request:
+    deadline: float
+    final: bool = False
+    accepted: bool = False
+    done: threading.Event = field(default_factory=threading.Event)
+
+    def wait(self) -> bool:
+        return self.done.wait(self.deadline + _GRACE - time.monotonic()) and self.accepted
+
+
+class Pusher(Handle):
+    """What `push_otlp`, `push_gateway` and `write_textfile` return. `close()` exports once more.
+
+    Every export runs in the pusher's own thread, which callers only wait for. So `flush` and `close` keep their
+    deadline whatever the export is stuck in, be it a name lookup, a disk or a callback gauge.
+    """
+
+    def __init__(self, schedule: Schedule) -> None:
+        self._schedule = schedule
+        # Its put() is re-entrant, so a signal handler may flush or close.
+        self._requests: SimpleQueue[_Request] = SimpleQueue()
+        self._waiting: list[_Request] = []
+        self._final: _Request | None = None
+
+    def flush(self, timeout: float | None = None) -> bool:
+        """Exports now. True only if all that was recorded before the call was accepted within the timeout."""
+        timeout = self._schedule.timeout if timeout is None else seconds("timeout", timeout)
+        if self.closed or self._final is not None:
+            return False
+        request = _Request(time.monotonic() + timeout)
+        self._requests.put(request)
+        return request.wait()
+
+    def _start(self, export: Callable[[Turn], Failure | None], health: Health) -> "Pusher":
+        self._export, self._health = export, health
+        threading.Thread(target=self._run, name=f"tapewatch-{health.exporter}", daemon=True).start()
+        self._started()
+        return self
+
+    def _stop(self) -> None:
+        if self._final is None:
+            self._final = _Request(time.monotonic() + self._schedule.timeout, final=True)
+            self._requests.put(self._final)
+
+    def _wait(self) -> None:
+        if self._final is not None and not self._final.wait() and not self._final.done.is_set():
+            self._health.fail(Failure(Reason.TIMEOUT, "the last export did not finish in time"))
+
+    def _disown(self) -> None:
+        """The thread did not survive the fork, and no connection is kept between exports."""
+
+    def _run(self) -> None:
+        due = time.monotonic() + self._schedule.interval
+        while True:
+            self._sleep(due - time.monotonic())
+            requests, self._waiting = self._waiting, []
+            if requests:
+                turn = Turn(max(request.deadline for request in requests), _sleep_through)
+            else:
+                turn = Turn(time.monotonic() + self._schedule.timeout, self._sleep)
+            accepted = self._export_once(turn)
+            for request in requests:
+                request.accepted = accepted
+                request.done.set()
+            if any(request.final for request in requests):
+                return
+            # Counted from the end, so that slow exports cannot run back to back and starve the job.
+            due = time.monotonic() + self._schedule.interval
+
+    def _sleep(self, duration: float) -> bool:
+        """Sleeps until there are requests, and takes them all in. Says whether there are none."""
+        try:
+            if not self._waiting:
+                self._waiting.append(
+                    self._requests.get(timeout=None if duration == math.inf else max(duration, 0))
+                )
+            while True:
+                self._waiting.append(self._requests.get_nowait())
+        except Empty:
+            return not self._waiting
+
+    def _export_once(self, turn: Turn) -> bool:
+        began = self._health.begin()
+        try:
+            failure = self._export(turn)
+        except Exception as error:
+            failure = Failure.internal(error)
+        self._health.end(began, failure)
+        return failure is None
+
+
+def _sleep_through(duration: float) -> bool:
+    time.sleep(duration)
+    return True

@@ -1,0 +1,45 @@
+"""Keeps a file of metrics in the Prometheus text format, as the node exporter's textfile collector reads."""
+
+import os
+
+from prometheus_client import write_to_textfile
+from prometheus_client.openmetrics.exposition import UNDERSCORES
+
+from ..monitoring import CollectionRegistry
+from . import series
+from .errors import ExporterError, Failure, Reason, describe
+from .exposition import Page
+from .health import Health
+from .pusher import Pusher, Schedule, Turn
+from .resource import Attributes, resolve
+
+
+def write_textfile(
+    path: str | os.PathLike[str],
+    *,
+    interval: float | None = None,
+    timeout: float | None = None,
+    registry: CollectionRegistry | None = None,
+    resource: Attributes | None = None,
+) -> Pusher:
+    """Writes the file now, every `interval` seconds (10), and on closing. A reader never sees half of one."""
+    page, schedule = Page(series.source(registry), resolve(resource)), Schedule.checked(interval, timeout)
+    try:
+        target = os.path.realpath(path)  # The job may change its directory, and a link should stay a link.
+    except (TypeError, ValueError) as error:
+        raise ExporterError(f"cannot write metrics to {path!r}: {error}") from error
+    if os.path.exists(path) and not os.path.isfile(path):
+        # Each write renames a new file into place, which would replace a device or a pipe.
+        raise ExporterError(f"cannot write metrics to {path}: it is not a regular file")
+
+    def write(turn: Turn | None) -> Failure | None:
+        try:
+            write_to_textfile(target, page, UNDERSCORES)
+        except OSError as error:
+            return Failure(Reason.FILE, describe(error))
+        return None
+
+    health = Health(page.registry, "textfile", f"Writing metrics to {path}", [Reason.FILE])
+    if failure := write(None):
+        raise ExporterError(f"cannot write metrics to {path}: {failure.detail}")
+    return Pusher(schedule)._start(write, health)
