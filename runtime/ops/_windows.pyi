@@ -3,7 +3,7 @@ from typing import TypeAlias
 
 from ..eager.opdef import Array
 
-_Axes: TypeAlias = Sequence[Sequence[int | None]]
+_Axes: TypeAlias = Sequence[Sequence[int]]
 """For height and for width: taps, stride, dilation, padding before, and outputs."""
 
 LIMIT: int

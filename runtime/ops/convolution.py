@@ -1,13 +1,9 @@
-"""Convolution over images, as matrix products of the filters with patches of the input.
+"""Convolution over images.
 
 A convolution and its two gradients are each bilinear, and the gradients of any one are the other two.
 """
 
-import math
-from collections.abc import Iterator
 from typing import Any
-
-import numpy as np
 
 from .. import dtypes as dt
 from .. import shapes
@@ -18,20 +14,16 @@ from ..eager.conversion import TensorLike, static, static_ints
 from ..eager.opdef import REQUIRED, Array
 from ..errors import InvalidArgumentError, UnimplementedError
 from ..shapes import Dims, TensorSpec
-from . import _windows
+from .convolution_kernels import convolve, filter_gradient, input_gradient
 from .families import bilinear
-from .windows import Axis, check_format, output_dims, slide
+from .windows import Axes, check_format, output_dims, slide
 
 _ATTRS = {"strides": (1,), "padding": REQUIRED, "data_format": "NHWC", "dilations": (1,)}
-
-# Patches are made a block at a time, and multiplied while they are still in the cache.
-_BLOCK_BYTES = 120_000
-_MIN_BLOCK_ROWS = 192  # With fewer, large filters would be read more often than the patches.
 
 
 def _geometry(
     x: Dims, filters: Dims, strides: Any, padding: Any, data_format: str, dilations: Any
-) -> tuple[tuple[Axis, Axis], Any]:
+) -> tuple[Axes, Any]:
     """Checks the shapes and attributes, and gives the window's axes and the output's shape."""
     check_format(data_format)
     channels = shapes.with_rank(x, 4, "input")[3]
@@ -49,67 +41,30 @@ def _geometry(
     return axes, output_dims(x, axes, given)
 
 
-def _gradient_axes(x: Dims, filters: Dims, g: Dims, **attrs: Any) -> tuple[Axis, Axis]:
+def _gradient_axes(x: Dims, filters: Dims, g: Dims, **attrs: Any) -> Axes:
     axes, output = _geometry(shapes.checked_sizes(x), shapes.checked_sizes(filters), **attrs)
     shapes.merge(output, g, "the shapes of the output and its gradient")
     return axes
 
 
-def _blocks(y: Array, filters: Array) -> Iterator[tuple[int, Array, Array]]:
-    """For each block of output pixels: its first pixel, its rows of `y`, and room for its patches."""
-    depth = math.prod(filters.shape[:3])
-    rows = y.reshape(-1, y.shape[3])
-    count = min(max(_BLOCK_BYTES // (depth * y.itemsize), _MIN_BLOCK_ROWS), len(rows))
-    patches = np.empty((count, depth), y.dtype)
-    for first in range(0, len(rows), count):
-        block = rows[first : first + count]
-        yield first, block, patches[: len(block)]
-
-
 def _conv(x: Array, filters: Array, **attrs: Any) -> Array:
-    axes, shape = _geometry(x.shape, filters.shape, **attrs)
-    if not (x.size and filters.size):
-        return np.zeros(shape, x.dtype)
-    y = np.empty(shape, x.dtype)
-    x, matrix = np.ascontiguousarray(x), np.ascontiguousarray(filters).reshape(-1, shape[3])
-    for first, block, patches in _blocks(y, filters):
-        _windows.gather_patches(x, axes, first, patches)
-        np.matmul(patches, matrix, out=block)
-    return y
+    return convolve(x, filters, *_geometry(x.shape, filters.shape, **attrs))
 
 
 def _backprop_input(filters: Array, g: Array, input_sizes: tuple[int, ...], **attrs: Any) -> Array:
-    axes = _gradient_axes(input_sizes, filters.shape, g.shape, **attrs)
-    dx = np.zeros(input_sizes, g.dtype)
-    if dx.size and g.size:
-        matrix = np.ascontiguousarray(filters.reshape(-1, g.shape[3]).T)
-        for first, block, patches in _blocks(np.ascontiguousarray(g), filters):
-            np.matmul(block, matrix, out=patches)
-            _windows.scatter_patches(patches, axes, first, dx)
-    return dx
+    return input_gradient(
+        filters, g, _gradient_axes(input_sizes, filters.shape, g.shape, **attrs), input_sizes
+    )
 
 
 def _backprop_filter(x: Array, g: Array, filter_sizes: tuple[int, ...], **attrs: Any) -> Array:
-    axes = _gradient_axes(x.shape, filter_sizes, g.shape, **attrs)
-    dw = np.zeros(filter_sizes, g.dtype)
-    if x.size and g.size:
-        x, matrix = np.ascontiguousarray(x), dw.reshape(-1, g.shape[3])
-        for first, block, patches in _blocks(np.ascontiguousarray(g), dw):
-            _windows.gather_patches(x, axes, first, patches)
-            matrix += patches.T @ block
-    return dw
+    return filter_gradient(x, g, _gradient_axes(x.shape, filter_sizes, g.shape, **attrs), filter_sizes)
 
 
 def _backprop_input_spec(filters: TensorSpec, g: TensorSpec, input_sizes: Dims, **attrs: Any) -> TensorSpec:
     _gradient_axes(input_sizes, filters.dims, g.dims, **attrs)
-    batch, height, width, channels = shapes.with_rank(input_sizes, 4, "input")
-    known = (
-        shapes.with_rank(g.dims, 4, "g")[0],
-        height,
-        width,
-        shapes.with_rank(filters.dims, 4, "filters")[2],
-    )
-    return g.with_dims(shapes.merge((batch, height, width, channels), known))
+    batch, channels = shapes.with_rank(g.dims, 4, "g")[0], shapes.with_rank(filters.dims, 4, "filters")[2]
+    return g.with_dims(shapes.merge(input_sizes, (batch, None, None, channels)))
 
 
 def _backprop_filter_spec(x: TensorSpec, g: TensorSpec, filter_sizes: Dims, **attrs: Any) -> TensorSpec:

@@ -12,10 +12,15 @@
 
 #ifdef __GNUC__
 #define TW_INLINE static inline __attribute__((always_inline))
-#define TW_ROLLED _Pragma("GCC unroll 1")
 #else
 #define TW_INLINE static inline
-#define TW_ROLLED
+#endif
+
+/* Before a short loop with independent steps. If GCC unrolled it first, it would no longer vectorize it. */
+#if defined(__GNUC__) && !defined(__clang__)
+#define TW_ONE_VECTOR _Pragma("GCC ivdep") _Pragma("GCC unroll 1")
+#else
+#define TW_ONE_VECTOR
 #endif
 
 /* A moment that decays for long becomes subnormal, which is many times slower to compute with. */

@@ -13,12 +13,12 @@ from ..errors import UnimplementedError
 from ..shapes import Dims, TensorSpec
 from . import _windows
 from .families import linear
-from .windows import Axis, check_format, output_dims, slide, spatial_pair
+from .windows import Axes, check_format, output_dims, slide, spatial_pair
 
 _ATTRS = {"ksize": REQUIRED, "strides": REQUIRED, "padding": REQUIRED, "data_format": "NHWC"}
 
 
-def _axes(x: Dims, ksize: Any, strides: Any, padding: Any, data_format: str) -> tuple[Axis, Axis]:
+def _axes(x: Dims, ksize: Any, strides: Any, padding: Any, data_format: str) -> Axes:
     check_format(data_format)
     axes = slide(x, spatial_pair("ksize", ksize), strides, padding)
     if not isinstance(padding, str):

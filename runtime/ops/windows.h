@@ -31,12 +31,10 @@ typedef enum { MAX_POOL, MAX_POOL_GRAD, MAX_POOL_GRAD_GRAD, AVG_POOL, AVG_POOL_G
 
 /* Channels are pooled this many at a time, so that the running values stay in registers. */
 #define LANES 8
-/* Unrolled first, a short loop would no longer be vectorized. */
-#define EACH_LANE TW_ROLLED for (int c = 0; c < lanes; c++)
-#define EACH_PIXEL                                                                     \
-  for (int64_t row = rows.first; row < rows.end; row++)                                \
-    for (int64_t at = row * pitch + columns.first * channels, n = columns.end - columns.first; n > 0; \
-         n--, at += channels)
+#define EACH_LANE TW_ONE_VECTOR for (int c = 0; c < lanes; c++)
+#define EACH_PIXEL                           \
+  for (int64_t row = 0; row < height; row++) \
+    for (int64_t column = 0, at = row * pitch; column < width; column++, at += channels)
 
 #define T float
 #define NAMED(name) name##_float
@@ -104,10 +102,10 @@ TW_LOOP NAMED(patches)(T *images, T *patches, Window w, int64_t first, int64_t c
     NAMED(move_patches)(images, patches, w, first, count, 0);
 }
 
-/* Some channels of one window. `x` and `large` point into an image, and `small` at the window's output pixel. */
+/* Some channels of one window. `x` and `large` point at its first pixel, and `small` at its output. */
 TW_INLINE void NAMED(pool_lanes)(Pooling kind, const T *__restrict x, T *__restrict large, T *__restrict small,
-                                 Span rows, Span columns, int64_t pitch, int64_t channels, int lanes) {
-  const T area = (T)((rows.end - rows.first) * (columns.end - columns.first));
+                                 int64_t height, int64_t width, int64_t pitch, int64_t channels, int lanes) {
+  const T area = (T)(height * width);
   T top[LANES], held[LANES];
   if (kind == AVG_POOL) {
     EACH_LANE held[c] = 0;
@@ -131,7 +129,7 @@ TW_INLINE void NAMED(pool_lanes)(Pooling kind, const T *__restrict x, T *__restr
   }
   /* The winner is the first NaN, else the first of the largest values. */
   if (kind == MAX_POOL_GRAD) {
-    EACH_LANE held[c] = small[c];
+    EACH_LANE held[c] = small[c] + 0; /* A plain copy is made in halves, which stalls the next load. */
     EACH_PIXEL EACH_LANE {
       T value = x[at + c], unclaimed = held[c];
       int wins = (value == top[c]) | (value != value);
@@ -155,11 +153,15 @@ TW_INLINE void NAMED(pool_image)(Pooling kind, const T *x, T *large, T *small, W
   for (int64_t down = 0; down < w.down.outputs; down++)
     for (int64_t across = 0; across < w.across.outputs; across++, small += channels) {
       const Span rows = span(w.down, down), columns = span(w.across, across);
-      int64_t c = 0;
-      for (; c + LANES <= channels; c += LANES)
-        NAMED(pool_lanes)(kind, x + c, large + c, small + c, rows, columns, pitch, channels, LANES);
-      for (; c < channels; c++)
-        NAMED(pool_lanes)(kind, x + c, large + c, small + c, rows, columns, pitch, channels, 1);
+      const int64_t height = rows.end - rows.first, width = columns.end - columns.first;
+      int64_t c = 0, at = rows.first * pitch + columns.first * channels;
+      if (height == 2 && width == 2) /* The usual window is worth loops of constant length. */
+        for (; c + LANES <= channels; c += LANES, at += LANES)
+          NAMED(pool_lanes)(kind, x + at, large + at, small + c, 2, 2, pitch, channels, LANES);
+      for (; c + LANES <= channels; c += LANES, at += LANES)
+        NAMED(pool_lanes)(kind, x + at, large + at, small + c, height, width, pitch, channels, LANES);
+      for (; c < channels; c++, at++)
+        NAMED(pool_lanes)(kind, x + at, large + at, small + c, height, width, pitch, channels, 1);
     }
 }
 

@@ -1,7 +1,7 @@
 """The geometry of a window that slides over NHWC images, which convolution and pooling share."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from .. import shapes
 from ..errors import InvalidArgumentError, UnimplementedError
@@ -10,13 +10,16 @@ from ._windows import LIMIT
 
 
 class Axis(NamedTuple):
-    """Output `i` sees the inputs `i * stride - before + tap * dilation`. None is a number not yet known."""
+    """Output `i` sees the inputs `i * stride - before + tap * dilation`. A number not yet known is -1."""
 
-    taps: int | None
+    taps: int
     stride: int
     dilation: int
-    before: int | None
-    outputs: int | None
+    before: int
+    outputs: int
+
+
+Axes: TypeAlias = tuple[Axis, Axis]
 
 
 def spatial_pair(name: str, values: Any) -> tuple[int, int]:
@@ -37,17 +40,15 @@ def check_format(data_format: Any) -> None:
         raise InvalidArgumentError(f"data_format must be NHWC, got {data_format!r}")
 
 
-def slide(
-    dims: Dims, taps: Sequence[int | None], strides: Any, padding: Any, dilations: Any = (1,)
-) -> tuple[Axis, Axis]:
+def slide(dims: Dims, taps: Sequence[int | None], strides: Any, padding: Any, dilations: Any = (1,)) -> Axes:
     """How a window of `taps` moves down and across an input of shape `dims`."""
     sizes = shapes.with_rank(dims, 4, "input")[1:3]
     steps, gaps = spatial_pair("strides", strides), spatial_pair("dilations", dilations)
     axes = []
     for size, count, stride, dilation, pads in zip(sizes, taps, steps, gaps, _pads(padding), strict=True):
         if size is None or count is None:
-            outputs = -(-size // stride) if size is not None and pads is None else None
-            axes.append(Axis(count, stride, dilation, None, outputs))
+            outputs = -(-size // stride) if size is not None and pads is None else -1
+            axes.append(Axis(count or -1, stride, dilation, -1, outputs))
             continue
         reach = (count - 1) * dilation + 1
         if pads is None:  # SAME pads evenly, and puts an odd one at the end.
@@ -70,8 +71,9 @@ def slide(
     return axes[0], axes[1]
 
 
-def output_dims(dims: Dims, axes: tuple[Axis, Axis], channels: int | None) -> tuple[int | None, ...]:
-    return None if dims is None else dims[0], axes[0].outputs, axes[1].outputs, channels
+def output_dims(dims: Dims, axes: Axes, channels: int | None) -> tuple[int | None, ...]:
+    height, width = (None if axis.outputs < 0 else axis.outputs for axis in axes)
+    return None if dims is None else dims[0], height, width, channels
 
 
 def _pads(padding: Any) -> Sequence[tuple[int, int] | None]:
