@@ -49,8 +49,13 @@ def he_normal(shape: Sequence[int], dtype: dt.DTypeLike = dt.float32) -> Tensor:
     return _normal(shape, dtype, 2 / _fans(shape)[0])
 
 
+def uniform(shape: Sequence[int], dtype: dt.DTypeLike = dt.float32) -> Tensor:
+    """Within 0.05 of zero, whatever the shape."""
+    return random.uniform(shape, -0.05, 0.05, dtype)
+
+
 _BY_NAME: dict[str, Initializer] = {
-    f.__name__: f for f in (glorot_uniform, glorot_normal, he_uniform, he_normal, zeros, ones)
+    f.__name__: f for f in (glorot_uniform, glorot_normal, he_uniform, he_normal, uniform, zeros, ones)
 }
 
 
@@ -73,5 +78,6 @@ __all__ = [
     "he_normal",
     "he_uniform",
     "ones",
+    "uniform",
     "zeros",
 ]

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from . import dtypes as dt
+from . import schedules as schedules
 from .eager._dispatch import Op
 from .eager._tensor import Operand
 from .eager.conversion import TensorLike, convert_to_tensor

@@ -14,21 +14,28 @@ from ..ops.activations import (
     tanh,
 )
 from ..ops.convolution import conv2d
+from ..ops.dropout import dropout
+from ..ops.embedding import embedding_lookup
 from ..ops.losses import (
     sigmoid_cross_entropy_with_logits,
     softmax_cross_entropy_with_logits,
     sparse_softmax_cross_entropy_with_logits,
 )
+from ..ops.normalization import batch_normalization, l2_normalize, moments
 from ..ops.pooling import avg_pool2d, max_pool2d
+from .attention import MultiHeadAttention
 from .images import AveragePool2D, Conv2D, MaxPool2D
-from .layers import Dense, Flatten
+from .layers import Dense, Dropout, Embedding, Flatten
 from .module import Layer, Module, Sequential
+from .normalization import BatchNorm, LayerNorm
 
 avg_pool, max_pool, swish = avg_pool2d, max_pool2d, silu
 
 __all__ = [
-    "AveragePool2D", "Conv2D", "Dense", "Flatten", "Layer", "MaxPool2D", "Module", "Sequential", "avg_pool",
-    "avg_pool2d", "bias_add", "conv2d", "elu", "gelu", "leaky_relu", "log_softmax", "max_pool", "max_pool2d", "relu",
-    "sigmoid", "sigmoid_cross_entropy_with_logits", "silu", "softmax", "softmax_cross_entropy_with_logits",
-    "softplus", "sparse_softmax_cross_entropy_with_logits", "swish", "tanh",
+    "AveragePool2D", "BatchNorm", "Conv2D", "Dense", "Dropout", "Embedding", "Flatten", "Layer", "LayerNorm",
+    "MaxPool2D", "Module", "MultiHeadAttention", "Sequential", "avg_pool", "avg_pool2d", "batch_normalization",
+    "bias_add", "conv2d", "dropout", "elu", "embedding_lookup", "gelu", "l2_normalize", "leaky_relu",
+    "log_softmax", "max_pool", "max_pool2d", "moments", "relu", "sigmoid", "sigmoid_cross_entropy_with_logits",
+    "silu", "softmax", "softmax_cross_entropy_with_logits", "softplus",
+    "sparse_softmax_cross_entropy_with_logits", "swish", "tanh",
 ]  # fmt: skip

@@ -14,6 +14,8 @@ from ..errors import InvalidArgumentError
 from ..initializers import Initializer
 from ..ops import activations
 from ..ops.activations import bias_add
+from ..ops.dropout import checked_rate, dropout
+from ..ops.embedding import embedding_lookup
 from ..ops.linalg import matmul
 from ..ops.shaping import reshape
 from ..shapes import TensorSpec, is_known
@@ -110,3 +112,46 @@ class Flatten(Layer):
         if not dims or not is_known(dims[1:]):
             raise InvalidArgumentError(f"Flatten needs a batch of examples of known shape, got {x._spec}")
         return x if len(dims) == 2 else reshape(x, (-1, math.prod(x.shape[1:])))
+
+
+class Embedding(Layer):
+    """Gives a vector of `output_dim` for each integer from 0 up to `input_dim`."""
+
+    def __init__(
+        self,
+        input_dim: int,
+        output_dim: int,
+        embeddings_initializer: str | Initializer = "uniform",
+        dtype: dt.DTypeLike = dt.float32,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(name)
+        self.input_dim = positive(self, "input_dim", input_dim)
+        self.output_dim = positive(self, "output_dim", output_dim)
+        self.dtype = dt.as_dtype(dtype)
+        self._initializer = initializers.get(embeddings_initializer)
+
+    def build(self, spec: TensorSpec) -> None:
+        self.embeddings = weight(
+            "embeddings", self._initializer, (self.input_dim, self.output_dim), self.dtype
+        )
+
+    def call(self, x: Tensor, training: bool = False) -> Tensor:
+        return embedding_lookup(self.embeddings, x)
+
+
+class Dropout(Layer):
+    """Applies `dropout` in training, and else nothing."""
+
+    def __init__(
+        self,
+        rate: float,
+        noise_shape: Sequence[int | None] | None = None,
+        seed: int | None = None,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(name)
+        self.rate, self.noise_shape, self.seed = checked_rate("Dropout", rate), noise_shape, seed
+
+    def call(self, x: Tensor, training: bool = False) -> Tensor:
+        return dropout(x, self.rate, self.noise_shape, self.seed) if training else x

@@ -77,7 +77,13 @@ def _update_spec(*gradients: TensorSpec, groups: tuple[tuple[Any, ...], ...], **
 
 def _rate(learning_rate: Any, iterations: Any) -> float:
     """A variable's value, or what a schedule gives for this step."""
-    return float(learning_rate(int(iterations._array)) if callable(learning_rate) else learning_rate._array)
+    step = int(iterations._array)
+    rate = float(learning_rate(step) if callable(learning_rate) else learning_rate._array)
+    if not 0 <= rate < math.inf:
+        raise InvalidArgumentError(
+            f"the learning rate must be finite and at least 0, got {rate} for step {step}"
+        )
+    return rate
 
 
 def _descend(

@@ -1,0 +1,105 @@
+"""Attention."""
+
+from typing import Any
+
+from .. import dtypes as dt
+from .. import shapes
+from ..eager._tensor import Tensor
+from ..eager.conversion import TensorLike, convert_to_tensor
+from ..ops.activations import softmax
+from ..ops.arithmetic import cast
+from ..ops.linalg import matmul
+from ..ops.ranges import arange
+from ..ops.selection import where
+from ..ops.shaping import broadcast_to, expand_dims, reshape, shape, transpose
+from ..shapes import TensorSpec
+from .layers import Dense, Dropout, channels, positive
+from .module import Layer
+
+
+def _size(x: Tensor, axis: int) -> Any:
+    """A number where it is known, else a tensor."""
+    return shape(x)[axis] if x.shape[axis] is None else x.shape[axis]
+
+
+class MultiHeadAttention(Layer):
+    """Scaled dot-product attention over sequences of shape (batch, length, channels).
+
+    The output has the query's shape, or `output_shape` channels.
+    """
+
+    def __init__(
+        self,
+        num_heads: int,
+        key_dim: int,
+        value_dim: int | None = None,
+        dropout: float = 0.0,
+        use_bias: bool = True,
+        output_shape: int | None = None,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(name)
+        self.num_heads = positive(self, "num_heads", num_heads)
+        self.key_dim = positive(self, "key_dim", key_dim)
+        self.value_dim = self.key_dim if value_dim is None else positive(self, "value_dim", value_dim)
+        self.output_shape = None if output_shape is None else positive(self, "output_shape", output_shape)
+        self.use_bias = use_bias
+        self.query, self.key, self.value = (
+            Dense(self.num_heads * size, use_bias=use_bias)
+            for size in (self.key_dim, self.key_dim, self.value_dim)
+        )
+        self.dropout = Dropout(dropout)
+
+    def __call__(self, query: TensorLike, *args: Any, **kwargs: Any) -> Tensor:  # type: ignore[override]
+        """As any layer's, but the first input has the name by which Keras's users pass it."""
+        return super().__call__(query, *args, **kwargs)
+
+    def build(self, spec: TensorSpec) -> None:
+        self.output = Dense(self.output_shape or channels(self, spec), use_bias=self.use_bias)
+
+    def call(
+        self,
+        query: Tensor,
+        value: TensorLike = None,
+        key: TensorLike = None,
+        attention_mask: TensorLike = None,
+        use_causal_mask: bool = False,
+        training: bool = False,
+    ) -> Tensor:
+        """`value` is by default the query, and `key` the value.
+
+        `attention_mask` broadcasts to (batch, queries, keys), or with rank 4 to (batch, heads, queries, keys), and
+        is true where a query may look. With `use_causal_mask` it may not look at later positions either.
+        """
+        value = query if value is None else convert_to_tensor(value)
+        key = value if key is None else convert_to_tensor(key)
+        for name, x in (("query", query), ("value", value), ("key", key)):
+            shapes.with_rank(x._dims, 3, f"MultiHeadAttention: {name}")
+        queries = self._heads(self.query(query) * self.key_dim**-0.5, self.key_dim)
+        scores = matmul(queries, self._heads(self.key(key), self.key_dim), transpose_b=True)
+        allowed = _allowed(scores, attention_mask, use_causal_mask)
+        weights = softmax(scores if allowed is None else where(allowed, scores, float(scores.dtype.min)))
+        if attention_mask is not None:
+            weights = where(
+                allowed, weights, 0.0
+            )  # A query that may look nowhere would look everywhere alike.
+        mixed = matmul(
+            self.dropout(weights, training=training), self._heads(self.value(value), self.value_dim)
+        )
+        joined = _size(mixed, 0), _size(mixed, 2), self.num_heads * self.value_dim
+        return self.output(reshape(transpose(mixed, (0, 2, 1, 3)), joined))
+
+    def _heads(self, x: Tensor, size: int) -> Tensor:
+        """From (batch, length, heads * size) to (batch, heads, length, size)."""
+        return transpose(reshape(x, (_size(x, 0), _size(x, 1), self.num_heads, size)), (0, 2, 1, 3))
+
+
+def _allowed(scores: Tensor, attention_mask: TensorLike, causal: bool) -> Tensor | None:
+    allowed = expand_dims(arange(_size(scores, 2)), 1) >= arange(_size(scores, 3)) if causal else None
+    if attention_mask is None:
+        return allowed
+    mask = cast(attention_mask, dt.bool)
+    if mask.shape.rank == 3:
+        mask = expand_dims(mask, 1)
+    mask = broadcast_to(mask, [_size(scores, axis) for axis in range(4)])  # It must not enlarge the scores.
+    return mask if allowed is None else mask & allowed
