@@ -146,7 +146,7 @@ def _unpacked(x: TensorSpec, num: int | None, axis: int) -> list[TensorSpec]:
     return [x.with_dims(dims)] * num
 
 
-def _unpack(x: Array, num: int, axis: int) -> list[Array]:
+def _unpack(x: Any, num: int, axis: int) -> list[Array]:
     lead = (slice(None),) * (axis % x.ndim)
     return [x[(*lead, at)] for at in range(num)]
 
