@@ -30,15 +30,26 @@ STATUS_CODES = (
 LABEL_VALUES: dict[str, set[str]] = {
     "code": set(STATUS_CODES[1:]),
     "exporter": {"prometheus", "otlp", "pushgateway", "textfile"},
+    "effect": {"error", "nan", "delay"},
+    "site": {"op", "gradient", "pass", "function", "executor"},
     "phase": {"forward", "backward"},
     "split": {"train", "validation", "test"},
-    # The runtime adds these as ops and devices come to exist. An empty set means that nothing is known.
+    # The runtime adds these as passes, ops and devices come to exist. An empty set means that nothing is known.
+    "pass_name": set(),
     "op": set(),
     "device": set(),
 }
 """The values that a built-in label can take, where they are known. A test that asks for another has a typo."""
 
 # fmt: off
+
+REASONS: dict[str, set[str]] = {
+    "/tapewatch/function/traces": {"first_call", "structure", "dtype", "shape", "python_value", "evicted"},
+    "/tapewatch/export/failures": {
+        "connection", "timeout", "throttled", "unavailable", "unauthorized", "redirect", "rejected", "partial",
+        "too_large", "bad_reply", "file", "internal"},
+}
+"""Likewise for the label `reason`, whose values depend on the metric."""
 
 # Training
 TRAIN_STEPS = Builtin(Counter, "/tapewatch/train/steps", "Training steps completed.", "model")

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 from . import report
 from .selection import UnknownNameError, declared, find, suggest
 from .snapshot import same
-from .view import LabelMap, MetricsView, Name, name_of
+from .view import LabelMap, MetricsView, Name
 
 _OP_EXECUTIONS = "/tapewatch/op/executions"
 _FUNCTION_TRACES = "/tapewatch/function/traces"
@@ -27,6 +27,8 @@ class Metrics(MetricsView):
     only, and can still be asked afterwards.
     """
 
+    _assertions = 0  # How many have been made, by which `wait_for` knows a condition that asserts.
+
     def watch(self, source: object = None) -> "Metrics":
         """A new view that starts now, of another source or else of the same."""
         return Metrics(self._origin if source is None else source)
@@ -34,14 +36,14 @@ class Metrics(MetricsView):
     def assert_delta(self, name: Name, expected: object, labels: LabelMap = None, /, **more: object) -> None:
         __tracebackhide__ = True
         actual = self.delta(name, labels, **more)
-        if not _equal(actual, expected):
-            self._fail("Wrong change", ("", report.show(expected), report.show(actual)))
+        self._check(
+            _equal(actual, expected), "Wrong change", ("", report.show(expected), report.show(actual))
+        )
 
     def assert_value(self, name: Name, expected: object, labels: LabelMap = None, /, **more: object) -> None:
         __tracebackhide__ = True
         actual = self.value(name, labels, **more)
-        if not _equal(actual, expected):
-            self._fail("Wrong value", ("", report.show(expected), report.show(actual)))
+        self._check(_equal(actual, expected), "Wrong value", ("", report.show(expected), report.show(actual)))
 
     def assert_samples(
         self,
@@ -60,8 +62,8 @@ class Metrics(MetricsView):
         samples = self.samples(name, labels, **more)
         parts = [(" count", count, samples.num), (" sum", sum, samples.sum)]
         checks = [part for part in parts if part[1] is not None]
-        if not all(_equal(actual, expected) for _, expected, actual in checks):
-            self._fail("Wrong samples", *((part, report.show(e), report.show(a)) for part, e, a in checks))
+        rows = [(part, report.show(expected), report.show(actual)) for part, expected, actual in checks]
+        self._check(all(_equal(actual, expected) for _, expected, actual in checks), "Wrong samples", *rows)
 
     def assert_quantile(
         self,
@@ -84,18 +86,16 @@ class Metrics(MetricsView):
         if not samples.num:
             self._fail("No quantile", (part, expected, "no samples"))
         low, high = samples.quantile_bounds(quantile)
-        if not at_least <= low <= high <= at_most:
-            disproved = high < at_least or low > at_most or low == at_most < high
-            actual = report.show(low) if low == high else f"{report.show(low)} to {report.show(high)}"
-            title = "Wrong quantile" if disproved else "The buckets are too coarse to prove this quantile"
-            self._fail(title, (part, expected, actual))
+        disproved = high < at_least or low > at_most or low == at_most < high
+        actual = report.show(low) if low == high else f"{report.show(low)} to {report.show(high)}"
+        title = "Wrong quantile" if disproved else "The buckets are too coarse to prove this quantile"
+        self._check(at_least <= low <= high <= at_most, title, (part, expected, actual))
 
     def assert_at_most(self, name: Name, budget: float, labels: LabelMap = None, /, **more: object) -> None:
         """The metric's `delta` is within a budget."""
         __tracebackhide__ = True
         actual = self.delta(name, labels, **more)
-        if not actual <= budget:
-            self._fail("Over budget", ("", f"<= {report.show(budget)}", report.show(actual)))
+        self._check(actual <= budget, "Over budget", ("", f"<= {report.show(budget)}", report.show(actual)))
 
     def assert_ops_at_most(self, budget: int, labels: LabelMap = None, /, **more: object) -> None:
         """No more than `budget` ops ran, of all types or of the one that `op=` names."""
@@ -110,16 +110,17 @@ class Metrics(MetricsView):
         retraces = sum(
             n for key, n in changes if traces.labels <= key and ("reason", "first_call") not in key
         )
-        if self._note(traces, retraces):
-            self._fail("Retraced", (" after the first call", "0", report.show(retraces)))
+        self._note(traces, retraces)
+        self._check(not retraces, "Retraced", (" after the first call", "0", report.show(retraces)))
 
     def assert_only_changed(self, *names: Name) -> None:
         """No metric moved but, perhaps, these. A name may be a pattern such as `/tapewatch/op/*`."""
         __tracebackhide__ = True
+        self._assertions += 1
         snapshot = self._read()
         known = declared(self._source, snapshot)
         allowed = set()
-        for name in map(name_of, names):
+        for name in map(self._name, names):
             if "*" not in name:
                 allowed.add(find(self._source, snapshot, name).name)
             elif matches := matching(known, name):
@@ -135,7 +136,7 @@ class Metrics(MetricsView):
             raise MetricsMismatch(f"Other metrics changed\n{report.comparison(rows)}")
 
     def wait_for(self, condition: Callable[[], object], timeout: float = 5.0, interval: float = 0.01) -> None:
-        """Calls `condition` until it returns something true or its assertions on these metrics pass.
+        """Calls `condition` until it returns something true, or None after `assert_…` calls on this object.
 
         It is called at least once. A metric not declared yet, or a failed scrape, is also worth another try.
         """
@@ -149,7 +150,7 @@ class Metrics(MetricsView):
         deadline, title = time.monotonic() + timeout, f"Still not so after {timeout:g} s"
         while True:
             expired = time.monotonic() >= deadline
-            self._latest, reads = None, self._reads
+            self._latest, assertions = None, self._assertions
             try:
                 result = condition()
             except (AssertionError, ConnectionError) as error:
@@ -161,17 +162,24 @@ class Metrics(MetricsView):
                     )
                     raise kind(f"{title}: {error}") from None
             else:
-                # None is what passing assertions return, but also what `results.get("done")` does.
-                if result or (result is None and self._reads > reads):
+                # None is what passing assertions return, but also what `if done: return True` does.
+                if result or (result is None and self._assertions > assertions):
                     return
                 if expired:
-                    self._fail_waiting(title)
+                    hint = ": the condition returned None, which counts only after metrics.assert_…()"
+                    self._fail_waiting(title + hint * (result is None))
             time.sleep(max(0.0, min(interval, deadline - time.monotonic())))
 
     def changes(self) -> str:
         """A table of the series that moved."""
         first = self._latest[0].family.name if self._latest else ""
         return report.movements(self._changes(self._read()), first)
+
+    def _check(self, holds: bool, title: str, *rows: tuple[str, str, str]) -> None:
+        __tracebackhide__ = True
+        self._assertions += 1
+        if not holds:
+            self._fail(title, *rows)
 
     def _fail_waiting(self, title: str) -> NoReturn:
         __tracebackhide__ = True

@@ -73,15 +73,30 @@ def select(source: Source, snapshot: Snapshot, name: str, labels: Mapping[str, o
         if not isinstance(value, str) and not isinstance(source, OtelSource):
             raise TypeError(f"label {label!r} of {family.name} must be a str, not {type(value).__name__}")
         text = str.__str__(value) if isinstance(value, str) else str(value)
-        possible = catalogue.LABEL_VALUES.get(label) if builtin else None
-        if possible and text not in possible and text != OVERFLOW_LABEL and (label, text) not in seen:
-            raise UnknownNameError(f"{family.name} can have no {label}={text!r}.{suggest(text, possible)}")
+        if builtin and text != OVERFLOW_LABEL and (label, text) not in seen:
+            possible = _possible_values(builtin, label) or _other_spellings(snapshot, label, text)
+            if possible and text not in possible:
+                raise UnknownNameError(
+                    f"{family.name} can have no {label}={text!r}.{suggest(text, possible)}"
+                )
         wanted.add((label, text))
     if not family.summable and (missing := [key for key in family.label_names or () if key not in labels]):
         raise TypeError(
             f"{family.name} is a {family.kind}, which cannot be summed; give {', '.join(missing)}"
         )
     return Selection(family, frozenset(wanted))
+
+
+def _possible_values(builtin: MetricDescriptor, label: str) -> set[str] | None:
+    return catalogue.REASONS.get(builtin.name) if label == "reason" else catalogue.LABEL_VALUES.get(label)
+
+
+def _other_spellings(snapshot: Snapshot, label: str, text: str) -> set[str]:
+    """A process that scrapes the runtime, without importing it, knows of ops and devices only by their series."""
+    if label not in catalogue.LABEL_VALUES:
+        return set()
+    pairs = (pair for family in snapshot.values() for series in family.series for pair in series)
+    return {value for key, value in pairs if key == label and value.lower() == text.lower()}
 
 
 def find(source: Source, snapshot: Snapshot, name: str) -> Family:

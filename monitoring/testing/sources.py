@@ -30,13 +30,13 @@ def open_source(source: Any) -> Source:
 
 class RegistrySource:
     def __init__(self, registry: CollectionRegistry) -> None:
-        self._registry = registry
+        self.registry = registry
 
     def read(self, name: str | None = None) -> Snapshot:
         # Reading one metric alone keeps an assertion from running unrelated callbacks.
-        names = [name] if name is not None and name in self._registry.descriptors() else None
+        names = [name] if name is not None and name in self.registry.descriptors() else None
         failures = self._callback_failures()
-        collected = self._registry.collect_metrics(names=names)
+        collected = self.registry.collect_metrics(names=names)
         failed = {
             metric for metric, count in self._callback_failures().items() if count != failures.get(metric)
         }
@@ -59,5 +59,5 @@ class RegistrySource:
         return []
 
     def _callback_failures(self) -> dict[str, object]:
-        found = self._registry.collect_metrics(names=[MONITORING_CALLBACK_ERRORS.name]).point_set_map
+        found = self.registry.collect_metrics(names=[MONITORING_CALLBACK_ERRORS.name]).point_set_map
         return {point.labels["metric"]: point.value for points in found.values() for point in points.points}

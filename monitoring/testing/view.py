@@ -5,9 +5,9 @@ from typing import Any, Self, TypeAlias
 
 from ..metrics import Metric
 from .samples import Samples
-from .selection import Selection, select
+from .selection import Selection, UnknownNameError, select
 from .snapshot import Family, Labels, Snapshot, size
-from .sources import open_source
+from .sources import RegistrySource, open_source
 
 Name: TypeAlias = str | Metric[Any]
 LabelMap: TypeAlias = Mapping[str, object] | None
@@ -26,7 +26,6 @@ class MetricsView:
         self._baseline = self._source.read()
         self._final: Snapshot | None = None
         self._latest: tuple[Selection, Any] | None = None
-        self._reads = 0
 
     def __enter__(self) -> Self:
         self.reset()
@@ -72,12 +71,21 @@ class MetricsView:
         return samples
 
     def _read(self, name: str | None = None) -> Snapshot:
-        self._reads += 1
         return self._source.read(name) if self._final is None else self._final
+
+    def _name(self, metric: Name) -> str:
+        __tracebackhide__ = True
+        here = self._source.registry if isinstance(self._source, RegistrySource) else None
+        if here is not None and isinstance(metric, Metric) and metric.registry is not here:
+            raise UnknownNameError(
+                f"This {metric.name} is in another registry than the one being watched. "
+                "Use metrics.watch(metric.registry)."
+            )
+        return name_of(metric)
 
     def _select(self, metric: Name, labels: LabelMap, more: dict[str, object]) -> Selection:
         __tracebackhide__ = True
-        name = name_of(metric)
+        name = self._name(metric)
         if labels is not None and not isinstance(labels, Mapping):
             raise TypeError(f"labels of {name} are given by name, as keywords or a mapping; got {labels!r}")
         more = dict(more)

@@ -157,6 +157,12 @@ def test_waiting_in_vain_shows_the_last_reading(watched, hits):
         watched.wait_for(lambda: {}.get("done"), timeout=0)
 
 
+def test_a_condition_that_reads_and_returns_none_does_not_hold(watched, hits):
+    with pytest.raises(AssertionError, match="the condition returned None"):
+        watched.wait_for(lambda: watched.delta(hits) > 0 or None, timeout=0)
+    watched.wait_for(watched.assert_only_changed, timeout=0)
+
+
 def test_waiting_needs_a_function_and_a_deadline(watched):
     with pytest.raises(TypeError, match="takes a function"):
         watched.wait_for(True)

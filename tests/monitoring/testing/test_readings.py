@@ -3,6 +3,7 @@ import math
 import pytest
 
 from tapewatch import monitoring as m
+from tapewatch.exporters.errors import Reason
 from tapewatch.monitoring.testing import CellReader, Metrics, Samples, UnknownNameError
 
 
@@ -84,6 +85,10 @@ def test_a_built_in_metric_that_nothing_has_declared_reads_zero(registry, watche
         ("/tapewatch/op/errors", {"cod": "INTERNAL"}, "Did you mean 'code'?"),
         ("/tapewatch/op/errors", {"code": "internal"}, "no code='internal'. Did you mean 'INTERNAL'?"),
         ("/tapewatch/op/executions", {"op": "Matmul"}, "no op='Matmul'. Did you mean 'MatMul'?"),
+        ("/tapewatch/faults/injected", {"site": "ops"}, "Did you mean 'op'?"),
+        ("/tapewatch/faults/injected", {"effect": "NaN"}, "Did you mean 'nan'?"),
+        ("/tapewatch/export/failures", {"reason": "timout"}, "Did you mean 'timeout'?"),
+        ("/tapewatch/function/traces", {"reason": "timeout"}, "can have no reason='timeout'."),
     ],
 )
 @pytest.mark.usefixtures("hits")
@@ -98,6 +103,17 @@ def test_values_are_checked_only_for_built_in_labels_that_have_known_ones(regist
     monkeypatch.setitem(m.catalogue.LABEL_VALUES, "op", set())
     assert watched.delta("/tapewatch/op/executions", op="Anything") == 0
     assert watched.delta(m.Counter("/app/replies", "", "code", registry=registry), code="404") == 0
+
+
+def test_the_catalogue_knows_every_reason_for_a_failed_export():
+    assert m.catalogue.REASONS["/tapewatch/export/failures"] == set(Reason)
+
+
+def test_a_metric_of_another_registry_does_not_read_as_its_namesake(metrics, registry):
+    steps = m.catalogue.TRAIN_STEPS.on(registry)
+    for attempt in (metrics.delta, metrics.assert_only_changed):
+        with pytest.raises(UnknownNameError, match="in another registry"):
+            attempt(steps)
 
 
 def test_labels_given_in_the_wrong_way_are_refused(hits, watched):

@@ -11,6 +11,7 @@ from opentelemetry.sdk import metrics as otel
 from opentelemetry.sdk.metrics.export import AggregationTemporality, InMemoryMetricReader
 from opentelemetry.sdk.metrics.view import ExponentialBucketHistogramAggregation
 
+from tapewatch.monitoring.catalogue import LABEL_VALUES
 from tapewatch.monitoring.testing import Metrics, UnknownNameError
 
 LIMITS = [1, 2, 4]
@@ -153,6 +154,23 @@ untyped{a="2"} 2
     assert watched.delta("/tapewatch/op/errors", code="INTERNAL") == 0
     with pytest.raises(UnknownNameError, match="Did you mean 'INTERNAL'"):
         watched.delta("tapewatch_op_errors_total", code="INTERNL")
+
+
+def test_without_the_runtime_an_op_is_checked_against_those_that_ran(monkeypatch):
+    monkeypatch.setitem(LABEL_VALUES, "op", set())
+    text = """\
+# TYPE tapewatch_op_executions_total counter
+tapewatch_op_executions_total{device="CPU:0",op="MatMul"} 3
+"""
+    with page(text) as url, Metrics(url) as watched:
+        pass
+    assert (
+        watched.delta("/tapewatch/op/errors", op="MatMul")
+        == watched.delta("/tapewatch/op/errors", op="Mul")
+        == 0
+    )
+    with pytest.raises(UnknownNameError, match="Did you mean 'MatMul'"):
+        watched.delta("/tapewatch/op/errors", op="Matmul")
 
 
 def test_otel_adds_up_meters_and_takes_attributes_of_any_type():
