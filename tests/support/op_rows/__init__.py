@@ -204,6 +204,17 @@ def each(formula):
     return oracle
 
 
+def build(shape, element):
+    """For oracles: the array that has `element(index)` at each index."""
+    shape = tuple(map(int, shape))
+    return np.reshape([element(at) for at in np.ndindex(shape)], shape)
+
+
+def transposed(linear, shape, g):
+    """For the oracles of gradient ops: `g` pulled back through a linear function of arrays of that shape."""
+    return build(shape, lambda at: np.sum(g * linear(build(shape, lambda other: float(other == at)))))
+
+
 def unary(op, call, formula, *more, low=-2, high=2, **fields):
     """The row of an elementwise op, from a formula on Python numbers. `more` adds cases."""
     cases = [case(x(*shape, low=low, high=high)) for shape in [(3, 4), (), (0, 3)]]
