@@ -1,6 +1,7 @@
 """How an exporter measures itself."""
 
 import logging
+import math
 import time
 from collections.abc import Iterable
 
@@ -14,7 +15,12 @@ class Health:
     """Records exports under /tapewatch/export/. Logs the start and the end of an outage, and nothing between."""
 
     def __init__(
-        self, registry: CollectionRegistry, exporter: str, activity: str, reasons: Iterable[Reason]
+        self,
+        registry: CollectionRegistry,
+        exporter: str,
+        activity: str,
+        reasons: Iterable[Reason],
+        warn_every: float = 0,
     ) -> None:
         self.exporter, self._activity = exporter, activity
         self._attempts = catalogue.EXPORT_ATTEMPTS.on(registry).get_cell(exporter)
@@ -26,7 +32,8 @@ class Health:
         # PromQL's increase() is blind to a series' first value, so each has to be seen at 0 first.
         for reason in {*reasons, Reason.INTERNAL}:
             self._failures.get_cell(exporter, reason.value)
-        self._failures_in_a_row = 0
+        self._failures_in_a_row, self._outage_reported = 0, False
+        self._warn_every, self._quiet_until = warn_every, -math.inf
 
     def begin(self) -> float:
         """Counts an attempt, and returns the moment to pass to `end`."""
@@ -40,7 +47,8 @@ class Health:
             return
         self._last_success.get_cell(self.exporter).set(time.time())
         failures, self._failures_in_a_row = self._failures_in_a_row, 0
-        if failures:
+        reported, self._outage_reported = self._outage_reported, False
+        if reported:
             log.info("%s works again, after %d failure(s)", self._activity, failures)
 
     def fail(self, failure: Failure) -> None:
@@ -48,7 +56,8 @@ class Health:
         self._rejected.increase_by(failure.rejected_points)
         self._failures.get_cell(self.exporter, failure.reason.value).increase_by(1)
         self._failures_in_a_row += 1
-        if self._failures_in_a_row == 1:
+        if not self._outage_reported and time.monotonic() >= self._quiet_until:
+            self._outage_reported, self._quiet_until = True, time.monotonic() + self._warn_every
             log.warning(
                 "%s failed: %s. Until it works again, failures are only counted.",
                 self._activity,

@@ -43,9 +43,11 @@ class Turn:
     sleep: Callable[[float], bool]
     """Says False if it was cut short, because a flush or the final export is waiting."""
 
-    def pause(self, duration: float) -> bool:
-        """Waits, unless that would use up the turn. Says whether to go on."""
-        return time.monotonic() + duration < self.deadline and (duration <= 0 or self.sleep(duration))
+    def pause(self, duration: float, reserve: float = 0) -> bool:
+        """Waits, unless that would leave less than `reserve` of the turn. Says whether to go on."""
+        return time.monotonic() + duration + reserve < self.deadline and (
+            duration <= 0 or self.sleep(duration)
+        )
 
 
 class Retries:
@@ -64,6 +66,7 @@ class Retries:
             return Failure(Reason.TIMEOUT, "no time was left to send", retryable=True)
         backoff = _FIRST_BACKOFF
         while True:
+            began = time.monotonic()
             failure = send(turn.deadline)
             if failure is None or not failure.retryable:
                 return failure
@@ -72,7 +75,9 @@ class Retries:
             if failure.unconfirmed and not self._repeat_unconfirmed:
                 return failure
             # The module's own generator is the job's: drawing from it would change a seeded run.
-            if not turn.pause(max(asked, backoff * random.SystemRandom().uniform(0.8, 1.2))):
+            wait = max(asked, backoff * random.SystemRandom().uniform(0.8, 1.2))
+            # A retry with no time for its answer would turn data known to be undelivered into data in doubt.
+            if not turn.pause(wait, reserve=time.monotonic() - began + _FIRST_BACKOFF):
                 return failure
             backoff *= 2
 

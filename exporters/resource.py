@@ -10,6 +10,7 @@ from typing import TypeAlias
 from ..monitoring import naming
 from .arguments import pairs_in
 from .errors import ExporterError
+from .health import log
 
 Attributes: TypeAlias = Mapping[str, str | bool | int | float]
 
@@ -25,7 +26,10 @@ def resolve(given: Attributes | None) -> Attributes:
         INSTANCE_ID: _instance_id(os.getpid()),
     }
     # The SDK would parse these too, but serving Prometheus should not cost the SDK's import.
-    attributes.update(pairs_in("OTEL_RESOURCE_ATTRIBUTES"))
+    try:
+        attributes.update(pairs_in("OTEL_RESOURCE_ATTRIBUTES"))
+    except ExporterError as error:  # The specification says to report it and go on.
+        log.warning("%s. It is ignored.", error)
     if name := os.environ.get("OTEL_SERVICE_NAME"):
         attributes["service.name"] = name
     attributes.update(given or {})

@@ -63,7 +63,8 @@ def serve_prometheus(
         why = "the port is in use. Choose another, or 0 for any free one." if busy else describe(error)
         raise ExporterError(f"cannot serve metrics on {_authority(host, port)}: {why}") from error
     reasons = (Reason.CONNECTION, Reason.TIMEOUT, Reason.UNAUTHORIZED)
-    scrapes.health = Health(page.registry, "prometheus", "Answering a scrape", reasons)
+    # A good scraper and a bad one take turns, which would pass for a new outage at every interval.
+    scrapes.health = Health(page.registry, "prometheus", "Answering a scrape", reasons, warn_every=3600)
     return PrometheusServer(listener, "https" if tls else "http", host)
 
 

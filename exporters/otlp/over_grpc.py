@@ -86,7 +86,7 @@ def _failure(error: grpc.RpcError) -> Failure:
     detail = f"gRPC {code} ({client.printable(message)})"
     if code == "UNAVAILABLE" and _NEVER_CONNECTED.match(message):
         return Failure(Reason.CONNECTION, detail, retryable=True)
-    if _DISCONNECTED.search(message):
+    if code != "DEADLINE_EXCEEDED" and _DISCONNECTED.search(message):
         return Failure(Reason.CONNECTION, detail, retryable=True, unconfirmed=True)
     if message.startswith("Exception deserializing response"):
         return Failure(Reason.BAD_REPLY, detail, unconfirmed=True)
