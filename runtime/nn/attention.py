@@ -11,15 +11,10 @@ from ..ops.arithmetic import cast
 from ..ops.linalg import matmul
 from ..ops.ranges import arange
 from ..ops.selection import where
-from ..ops.shaping import broadcast_to, expand_dims, reshape, shape, transpose
+from ..ops.shaping import broadcast_to, expand_dims, reshape, transpose
 from ..shapes import TensorSpec
-from .layers import Dense, Dropout, channels, positive
+from .layers import Dense, Dropout, channels, positive, size_of
 from .module import Layer
-
-
-def _size(x: Tensor, axis: int) -> Any:
-    """A number where it is known, else a tensor."""
-    return shape(x)[axis] if x.shape[axis] is None else x.shape[axis]
 
 
 class MultiHeadAttention(Layer):
@@ -86,20 +81,20 @@ class MultiHeadAttention(Layer):
         mixed = matmul(
             self.dropout(weights, training=training), self._heads(self.value(value), self.value_dim)
         )
-        joined = _size(mixed, 0), _size(mixed, 2), self.num_heads * self.value_dim
+        joined = size_of(mixed, 0), size_of(mixed, 2), self.num_heads * self.value_dim
         return self.output(reshape(transpose(mixed, (0, 2, 1, 3)), joined))
 
     def _heads(self, x: Tensor, size: int) -> Tensor:
         """From (batch, length, heads * size) to (batch, heads, length, size)."""
-        return transpose(reshape(x, (_size(x, 0), _size(x, 1), self.num_heads, size)), (0, 2, 1, 3))
+        return transpose(reshape(x, (size_of(x, 0), size_of(x, 1), self.num_heads, size)), (0, 2, 1, 3))
 
 
 def _allowed(scores: Tensor, attention_mask: TensorLike, causal: bool) -> Tensor | None:
-    allowed = expand_dims(arange(_size(scores, 2)), 1) >= arange(_size(scores, 3)) if causal else None
+    allowed = expand_dims(arange(size_of(scores, 2)), 1) >= arange(size_of(scores, 3)) if causal else None
     if attention_mask is None:
         return allowed
     mask = cast(attention_mask, dt.bool)
     if mask.shape.rank == 3:
         mask = expand_dims(mask, 1)
-    mask = broadcast_to(mask, [_size(scores, axis) for axis in range(4)])  # It must not enlarge the scores.
+    mask = broadcast_to(mask, [size_of(scores, axis) for axis in range(4)])  # It must not enlarge the scores.
     return mask if allowed is None else mask & allowed

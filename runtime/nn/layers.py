@@ -4,7 +4,7 @@ import functools
 import math
 import numbers
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from .. import dtypes as dt
 from .. import initializers
@@ -17,7 +17,7 @@ from ..ops.activations import bias_add
 from ..ops.dropout import checked_rate, dropout
 from ..ops.embedding import embedding_lookup
 from ..ops.linalg import matmul
-from ..ops.shaping import reshape
+from ..ops.shaping import reshape, shape
 from ..shapes import TensorSpec, is_known
 from ..variables import Variable
 from .module import Layer
@@ -52,9 +52,9 @@ def find_activation(activation: str | Activation | None) -> Activation | None:
 
 
 def weight(
-    name: str, initializer: str | Initializer, shape: Sequence[int], dtype: dt.DType, trainable: bool = True
+    name: str, initializer: str | Initializer, sizes: Sequence[int], dtype: dt.DType, trainable: bool = True
 ) -> Variable:
-    return Variable(functools.partial(initializers.get(initializer), shape, dtype), trainable, name=name)
+    return Variable(functools.partial(initializers.get(initializer), sizes, dtype), trainable, name=name)
 
 
 def positive(layer: Layer, name: str, value: object) -> int:
@@ -72,6 +72,11 @@ def channels(layer: Layer, spec: TensorSpec) -> int:
             f"{type(layer).__name__} needs a float32 or float64 input with a known last size, got {spec}"
         )
     return spec.dims[-1]
+
+
+def size_of(x: Tensor, axis: int) -> Any:
+    """A number where it is known, else a tensor."""
+    return shape(x)[axis] if x.shape[axis] is None else x.shape[axis]
 
 
 class Dense(Layer):
@@ -98,9 +103,14 @@ class Dense(Layer):
         self.bias = weight("bias", for_bias, (self.units,), spec.dtype) if self.use_bias else None
 
     def call(self, x: Tensor, training: bool = False) -> Tensor:
-        y = matmul(x, self.kernel)
+        dims = x._dims or ()
+        # Of a batched product, the kernel's gradient would first be made once for each example.
+        flatten = len(dims) > 2 and dims[-1] == self.kernel.shape[0]
+        y = matmul(reshape(x, (-1, dims[-1])) if flatten else x, self.kernel)
         if self.bias is not None:
             y = bias_add(y, self.bias)
+        if flatten:
+            y = reshape(y, [*(size_of(x, axis) for axis in range(len(dims) - 1)), self.units])
         return y if self.activation is None else self.activation(y)
 
 

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import tapewatch.runtime as tw
+from support.veil import Veil, unveiled, veiled
 from tapewatch.runtime import nn
 
 
@@ -71,6 +72,60 @@ def test_outputs_gradients_and_state_agree_with_keras(keras, name, settings, inp
 
     for actual, expected in zip(run(tw, ours), run(tf, theirs), strict=True):
         np.testing.assert_allclose(actual, expected, rtol=1e-4, atol=2e-5, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("make", "x", "known", "options", "expected"),
+    [
+        (
+            lambda: nn.Sequential(
+                [
+                    nn.Conv2D(4, 2),
+                    nn.BatchNorm(),
+                    nn.MaxPool2D(),
+                    nn.AveragePool2D(),
+                    nn.Flatten(),
+                    nn.Dense(2),
+                ]
+            ),
+            IMAGES,
+            (None, 7, 6, 3),
+            {},
+            (None, 2),
+        ),
+        (
+            lambda: nn.Sequential(
+                [nn.Embedding(2, 6), nn.Dropout(0.5, (None, 1, None)), nn.LayerNorm(), nn.Dense(3, "gelu")]
+            ),
+            np.int32(QUERY[0] > 0),
+            (None, None),
+            {},
+            (None, None, 3),
+        ),
+        (
+            lambda: nn.MultiHeadAttention(2, 4, dropout=0.5),
+            QUERY,
+            (None, None, 6),
+            {"attention_mask": MASK[..., :4], "use_causal_mask": True},
+            (None, None, 6),
+        ),
+    ],
+)
+def test_layers_need_neither_values_nor_a_batch_size(make, x, known, options, expected):
+    model = make()
+    model(x)
+
+    def run(x):
+        tw.random.set_seed(0)
+        with tw.GradientTape() as tape:
+            y = model(x, training=True, **options)
+        return [y, *tape.gradient(y, model.trainable_variables, y)]
+
+    with Veil():
+        hidden = run(veiled(tw.constant(x), known))
+    assert hidden[0].shape == expected
+    for actual, plain in zip(hidden, run(x), strict=True):
+        np.testing.assert_allclose(unveiled(actual), plain, rtol=1e-5, atol=1e-6)
 
 
 def test_a_model_names_its_variables_by_path_and_lists_a_shared_one_once():
