@@ -1,0 +1,208 @@
+"""No input crashes a compiled kernel. `.ci/sanitize` runs these again under AddressSanitizer."""
+
+import contextlib
+import importlib
+import importlib.machinery
+import pkgutil
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from tapewatch.runtime import ops
+from tapewatch.runtime.ops import _fused, _indexed, _updates, _windows
+
+REFUSALS = (TypeError, ValueError, IndexError, OverflowError, MemoryError)
+AXES = ((3, 2, 1, 1, 3), (2, 2, 1, 0, 2))  # Over images of 5 by 4.
+IMAGES, POOLED = (2, 5, 4, 9), (2, 3, 2, 9)
+
+
+def gather_patches(images):
+    patches = np.empty((7, 54), images.dtype.newbyteorder("="))
+    _windows.gather_patches(images, AXES, 5, patches)
+    return patches
+
+
+def scatter_patches(patches):
+    images = np.zeros(IMAGES, patches.dtype.newbyteorder("="))
+    _windows.scatter_patches(patches, AXES, 5, images)
+    return images
+
+
+def product(a, rows, columns, b):
+    out = np.empty((7, 32), np.float32)
+    _indexed.product(a, rows, columns, b, out, False)
+    return out
+
+
+def holder(array):
+    """As much of a variable as an update looks at."""
+    return SimpleNamespace(_array=array, _memory=SimpleNamespace(adopt=np.asarray))
+
+
+def update(gradient, *state):
+    group = tuple(holder(np.abs(x).astype(x.dtype.newbyteorder("="), order="C")) for x in state)
+    _updates.apply((group,), (gradient,), holder(np.array(0)), 0.9, 0.1, 0.5, 0.5, 0.5)
+    return np.array([member._array for member in group])
+
+
+# For each compiled function, calls with the shapes of their arrays. A list stands for indices of that shape.
+CALLS = {
+    _fused.relu: [(_fused.relu, (3, 7))],
+    _fused.relu_grad: [(_fused.relu_grad, (3, 7), (3, 7))],
+    _fused.erf: [(_fused.erf, (3, 7)), (lambda x: _fused.erf(x, True), (3, 7))],
+    _fused.bias_add: [(_fused.bias_add, (2, 3, 11), (11,))],
+    _fused.bias_add_grad: [(_fused.bias_add_grad, (3, 3, 11))],
+    _fused.sparse_cross_entropy: [
+        (_fused.sparse_cross_entropy, (2, 3, 5), [2, 3]),
+        (_fused.sparse_cross_entropy, (2, 3, 5), [2, 3], (2, 3)),
+    ],
+    _updates.apply: [(update, *[(3, 7)] * count) for count in (2, 3, 4)],
+    _windows.gather_patches: [(gather_patches, IMAGES)],
+    _windows.scatter_patches: [(scatter_patches, (7, 54))],
+    _windows.max_pool: [(lambda x: _windows.max_pool(x, AXES), IMAGES)],
+    _windows.max_pool_grad: [(lambda x, g: _windows.max_pool_grad(x, g, AXES), IMAGES, POOLED)],
+    _windows.max_pool_grad_grad: [(lambda x, t: _windows.max_pool_grad_grad(x, t, AXES), IMAGES, IMAGES)],
+    _windows.avg_pool: [(lambda x: _windows.avg_pool(x, AXES), IMAGES)],
+    _windows.avg_pool_grad: [(lambda g: _windows.avg_pool_grad(g, IMAGES, AXES), POOLED)],
+    _indexed.product: [(product, (9,), [7], [300], (300, 32))] if _indexed.AVAILABLE else [],
+}
+CASES = [
+    pytest.param(call, shapes, dtype, id=f"{kernel.__name__}-{len(shapes)}-{dtype}")
+    for kernel, calls in CALLS.items()
+    for call, *shapes in calls
+    for dtype in (["float32"] if kernel is _indexed.product else ["float32", "float64"])
+]
+each_case = pytest.mark.parametrize(("call", "shapes", "dtype"), CASES)
+
+
+def arrays_of(shapes, dtype):
+    random = np.random.default_rng(0)
+    return [
+        random.integers(0, 5, shape)
+        if isinstance(shape, list)
+        else random.standard_normal(shape).astype(dtype)
+        for shape in shapes
+    ]
+
+
+def layouts(array):
+    """The same values, laid out in memory in every awkward way."""
+    yield np.repeat(array, 2, -1)[..., ::2]
+    yield np.flip(np.flip(array).copy())
+    yield np.asfortranarray(array)
+    yield array.astype(array.dtype.newbyteorder())
+    yield np.frombuffer(array.tobytes(), array.dtype).reshape(array.shape)  # Read-only.
+    yield np.frombuffer(bytearray(b"\0" + array.tobytes()), array.dtype, offset=1).reshape(array.shape)
+
+
+def replaced(arrays, index, value):
+    return [*arrays[:index], value, *arrays[index + 1 :]]
+
+
+def test_every_compiled_kernel_has_a_case():
+    modules = [
+        importlib.import_module(f"{ops.__name__}.{m.name}") for m in pkgutil.iter_modules(ops.__path__)
+    ]
+    compiled = [m for m in modules if isinstance(m.__loader__, importlib.machinery.ExtensionFileLoader)]
+    functions = {f for m in compiled for f in vars(m).values() if getattr(f, "__module__", "") == m.__name__}
+    assert functions == set(CALLS)
+
+
+@each_case
+def test_the_layout_of_an_input_changes_nothing_and_no_input_is_written(call, shapes, dtype):
+    arrays = arrays_of(shapes, dtype)
+    expected = call(*arrays)
+    for index, array in enumerate(arrays):
+        for variant in layouts(array):
+            np.testing.assert_array_equal(call(*replaced(arrays, index, variant)), expected, strict=True)
+        repeated = np.broadcast_to(array.flat[0], array.shape)
+        np.testing.assert_array_equal(
+            *(call(*replaced(arrays, index, x)) for x in (repeated, repeated.copy()))
+        )
+    for array, original in zip(arrays, arrays_of(shapes, dtype), strict=True):
+        np.testing.assert_array_equal(array, original)
+
+
+@each_case
+def test_an_input_of_another_shape_is_refused_unless_it_is_the_only_one(call, shapes, dtype):
+    arrays = arrays_of(shapes, dtype)
+    for index, array in enumerate(arrays):
+        for shape in [(), (0,), (1,), (0,) * array.ndim, (*array.shape, 0), (*array.shape[:-1], 2)]:
+            with pytest.raises(REFUSALS) if len(arrays) > 1 else contextlib.suppress(*REFUSALS):
+                call(*replaced(arrays, index, np.ones(shape, array.dtype)))
+
+
+@each_case
+def test_an_input_of_another_kind_is_refused(call, shapes, dtype):
+    arrays = arrays_of(shapes, dtype)
+    for index, array in enumerate(arrays):
+        for wrong in (array.astype(np.complex128), array.astype(object), "text"):
+            with pytest.raises((*REFUSALS, AttributeError)):
+                call(*replaced(arrays, index, wrong))
+        for narrow in (np.int8, np.float16, np.float32):  # These may be widened, but never read as they are.
+            with contextlib.suppress(*REFUSALS):
+                call(*replaced(arrays, index, array.astype(narrow)))
+
+
+@pytest.mark.parametrize("shape", [(0, 3), (3, 0), (0, 0), (2**40, 0), (0, 2**20)])
+def test_empty_inputs_give_empty_or_zero_results(shape):
+    x = np.empty(shape, np.float32)
+    results = _fused.relu(x), _fused.relu_grad(x, x), _fused.erf(x), update(x, x, x, x)[0]
+    assert {y.shape for y in (*results, _fused.bias_add(x, np.ones(shape[1], np.float32)))} == {shape}
+    np.testing.assert_array_equal(_fused.bias_add_grad(x), np.zeros(shape[1], np.float32), strict=True)
+    assert _fused.sparse_cross_entropy(x[:0], np.empty(0, int)).shape == (0,)
+
+
+@pytest.mark.parametrize("index", [-1, 5, 2**31, 2**62, 2**63 - 1, -(2**63)])
+def test_indices_outside_their_array_are_refused(index):
+    with pytest.raises(IndexError, match=f"label {index} of example 1"):
+        _fused.sparse_cross_entropy(np.ones((2, 5)), np.array([0, index]))
+    a, rows, b = arrays_of([(9,), [7], (3, 32)], np.float32)
+    for offsets in ([*rows[:6], index], [0, 4, 0]), ([4] * 7, [0, 0, index]):
+        with pytest.raises(ValueError if _indexed.AVAILABLE else NotImplementedError):
+            product(a, *offsets, b)
+
+
+@pytest.mark.parametrize(
+    ("call", "shape"),
+    [
+        (lambda out: _windows.gather_patches(np.ones(IMAGES, np.float32), AXES, 0, out), (7, 54)),
+        (lambda out: _windows.scatter_patches(np.ones((7, 54), np.float32), AXES, 0, out), IMAGES),
+        (
+            lambda out: _indexed.product(np.float32([1]), [0] * 7, [0], np.ones((1, 16), "f"), out, True),
+            (7, 16),
+        ),
+    ],
+)
+def test_a_target_that_cannot_be_written_in_place_is_refused(call, shape):
+    target = np.zeros(shape, np.float32)
+    for variant in (
+        *layouts(target),
+        target.astype(np.float16),
+        target[..., 1:].copy(),
+        target.ravel(),
+        None,
+    ):
+        with pytest.raises((*REFUSALS, NotImplementedError)):
+            call(variant)
+
+
+@pytest.mark.parametrize("first", [-1, 6, 2**62, 2**63 - 1, 2**64])
+def test_patches_beyond_the_last_pixel_are_refused(first):
+    with pytest.raises(REFUSALS):
+        _windows.gather_patches(np.ones(IMAGES), AXES, first, np.empty((7, 54)))
+
+
+def test_an_update_with_unfit_state_is_refused_and_writes_nothing():
+    gradient, weight, counter = np.ones((3, 7)), holder(np.zeros((3, 7))), holder(np.array(0))
+    strided, backward, fortran, swapped, _, misaligned = layouts(gradient)
+    unfit = [(holder(x),) for x in (strided, backward, fortran, swapped, misaligned, None, [1.0])]
+    for group in [*unfit, (), (weight,) * 4, None, [weight]]:
+        with pytest.raises(REFUSALS):
+            _updates.apply(((weight,), group), (gradient, gradient), counter, 1, 1)
+    for groups, gradients in [(((weight,),), ()), ((), (gradient,)), (((weight,),), (None,))]:
+        with pytest.raises(REFUSALS):
+            _updates.apply(groups, gradients, counter, 1, 1)
+    assert not weight._array.any()
+    assert counter._array == 0
