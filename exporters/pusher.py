@@ -139,6 +139,7 @@ class Pusher(Handle):
         while True:
             self._sleep(due - time.monotonic())
             requests, self._waiting = self._waiting, []
+            due = time.monotonic() + self._schedule.interval
             if requests:
                 turn = Turn(max(request.deadline for request in requests), _sleep_through)
             else:
@@ -149,8 +150,8 @@ class Pusher(Handle):
                 request.done.set()
             if any(request.final for request in requests):
                 return
-            # Counted from the end, so that slow exports cannot run back to back and starve the job.
-            due = time.monotonic() + self._schedule.interval
+            # Slow exports must not run back to back, which would starve the job.
+            due = max(due, time.monotonic() + self._schedule.interval / 2)
 
     def _sleep(self, duration: float) -> bool:
         """Sleeps until there are requests, and takes them all in. Says whether there are none."""

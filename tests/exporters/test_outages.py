@@ -17,7 +17,7 @@ from support.programs import eventually
 from tapewatch import exporters, monitoring
 
 FAILURES, UNCONFIRMED = "/tapewatch/export/failures", "/tapewatch/export/unconfirmed"
-SHORT = 0.4
+SHORT = 0.6
 
 
 def abort(code, retry_delay=None):
@@ -100,7 +100,7 @@ def test_retries_end_at_the_deadline(request, registry, jobs, watched, fault):
     receiver.behaviour = behaviour
     jobs.increase_by(1)
     with exporters.push_otlp(receiver.url, protocol=receiver.protocol, registry=registry) as pusher:
-        assert not pusher.flush(0.55)
+        assert not pusher.flush(SHORT)
         watched.wait_for(lambda: watched.delta(FAILURES) == 1)
         assert watched.delta(FAILURES, reason=reason) + watched.delta(FAILURES, reason="timeout") == 1
         assert len(receiver.seen) <= 3
@@ -115,7 +115,7 @@ def test_totals_are_whole_after_connections_were_refused(registry, jobs, watched
         exporters.push_otlp(receiver.url, temporality=temporality, registry=registry) as pusher,
     ):
         jobs.increase_by(1)
-        assert not pusher.flush(0.25)
+        assert not pusher.flush(SHORT)
         watched.wait_for(lambda: watched.delta(FAILURES, reason="connection") == 1)
         receiver.listen()
         jobs.increase_by(10)
@@ -160,7 +160,7 @@ def test_grpc_tells_a_refused_connection_from_one_that_broke(rpc, registry, jobs
         exporters.push_otlp(url, protocol="grpc", temporality="delta", registry=registry) as pusher,
     ):
         jobs.increase_by(1)
-        assert not pusher.flush(0.55)
+        assert not pusher.flush(SHORT)
         watched.wait_for(lambda: watched.delta(FAILURES, reason="connection") == 1)
         listen()
         assert pusher.flush()

@@ -54,7 +54,7 @@ def test_a_gateway_gets_retries_headers_and_a_deadline(http, registry, watched):
     http.script = [answer(503), None, trickle(b"HTTP/1.1 200 OK\r\n\r\n")]
     with exporters.push_gateway(http.url, headers={"X-Key": "k"}, registry=registry) as pusher:
         assert pusher.flush()
-        assert not pusher.flush(0.3)
+        assert not pusher.flush(0.6)
     watched.assert_delta(FAILURES, 1, reason="timeout")
     assert [headers["x-key"] for headers in http.headers] == ["k"] * 4
 

@@ -75,7 +75,7 @@ def test_idle_clients_neither_pile_up_threads_nor_lock_out_a_scrape(registry, jo
 
 
 def test_clients_that_never_read_time_out(registry, large_page, watched, connect):
-    with exporters.serve_prometheus(0, registry=registry, timeout=1) as server:
+    with exporters.serve_prometheus(0, registry=registry, timeout=2) as server:
         for _ in range(50):
             connect(server, REQUEST)
         assert "target_info" in fetch(f"{server.url}?name[]=target_info")
