@@ -3,7 +3,22 @@
 import tapewatch.runtime as tw
 """
 
-from . import autodiff, dtypes, errors, initializers, linalg, math, nest, nn, optimizers, random
+from . import (
+    autodiff,
+    debugging,
+    dtypes,
+    errors,
+    faults,
+    graph,
+    initializers,
+    linalg,
+    math,
+    nest,
+    nn,
+    optimizers,
+    random,
+    training,
+)
 from .autodiff import GradientRegistry, GradientTape, UnconnectedGradients, custom_gradient
 from .dtypes import (
     DType,
@@ -30,6 +45,7 @@ from .eager.conversion import constant, convert_to_tensor
 from .eager.executor import Executor, executor_scope
 from .eager.opdef import REQUIRED, OpDef
 from .eager.registry import RegisterGradient, register_kernel, register_op, registered_ops
+from .graph import Graph, cond, function, while_loop
 from .nn import Module
 from .ops.api import *
 from .shapes import TensorShape, TensorSpec

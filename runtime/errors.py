@@ -124,6 +124,10 @@ class ConversionError(InvalidArgumentError, TypeError, ValueError):
     """A value cannot become a tensor. TensorFlow raises TypeError or ValueError here, so this is both."""
 
 
+class OperatorNotAllowedInGraphError(FailedPreconditionError, TypeError):
+    """Python asked for the value of a tensor that is being traced."""
+
+
 def exception_type_from_error_code(code: int) -> type[OpError]:
     return _BY_CODE[Code(code)]
 

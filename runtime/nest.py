@@ -53,13 +53,17 @@ def flatten(structure: Any) -> list[Any]:
     return flatten_with_layout(structure)[0]
 
 
+def children(structure: Any, root: str) -> dict[str, Any]:
+    """What a container holds, by the expression that reaches it from `root`."""
+    step = "[{!r}]" if isinstance(structure, list | tuple | Mapping) else ".{}"
+    return {root + step.format(key): _child(structure, key) for key in _keys(structure) or ()}
+
+
 def leaf_paths(structure: Any, root: str) -> list[str]:
     """For each leaf, the expression that reaches it from `root`."""
-    keys = _keys(structure)
-    if keys is None:
+    if not is_nested(structure):
         return [root]
-    step = "[{!r}]" if isinstance(structure, list | tuple | Mapping) else ".{}"
-    return [path for key in keys for path in leaf_paths(_child(structure, key), root + step.format(key))]
+    return [path for inner, child in children(structure, root).items() for path in leaf_paths(child, inner)]
 
 
 def pack_sequence_as(structure: Any, flat_sequence: Sequence[Any]) -> Any:

@@ -136,7 +136,7 @@ def _push(scope: Scope, record: Record, tangents: list[Tangent]) -> Sequence[Ten
             raise errors.InvalidArgumentError(
                 f"the forward rule of {record.type} gave {len(results)} value(s) for {len(record.outputs)} output(s)"
             )
-    site = gradient_site(scope)
+    site = None if record.op.structural else gradient_site(scope)
     return [_conform(record, at, t) for at, t in enumerate(site(record.type, results) if site else results)]
 
 
@@ -157,7 +157,7 @@ def _conform(record: Record, index: int, value: Any) -> Tensor | None:
 def _by_transposing(record: Record, tangents: list[Tangent]) -> list[Tensor | None]:
     """The reverse rule is linear in its gradients, so differentiating it by them gives the forward rule."""
     try:
-        rule = GradientRegistry.default().lookup(record.type)
+        rule = record.op.definition.vjp or GradientRegistry.default().lookup(record.type)
     except errors.NotFoundError as error:
         raise _Unknown(_MissingRule(record.type, error.message)) from None
     record.needs = tuple(t is not None for t in tangents)

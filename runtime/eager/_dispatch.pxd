@@ -1,6 +1,7 @@
 cimport cython
 from libc.stdint cimport uint32_t
 
+from ._loops cimport InnerLoops
 from ._tensor cimport Memory
 
 
@@ -8,7 +9,7 @@ from ._tensor cimport Memory
 cdef class Op:
     cdef readonly object definition
     cdef readonly str name
-    cdef readonly bint multiple, reads_variable, broadcasts, differentiable
+    cdef readonly bint multiple, reads_variable, broadcasts, differentiable, structural
     cdef readonly object saved
     cdef Py_ssize_t fixed, attr_count
     cdef bint variadic
@@ -24,6 +25,7 @@ cdef class Entry:
     cdef readonly object kernel, arm
     cdef readonly Memory memory
     cdef object count, time, fail
+    cdef InnerLoops loops
 
     cpdef object run(self, kernel, tuple arrays, dict attrs)
 

@@ -17,6 +17,7 @@ class Op:
     reads_variable: bool
     broadcasts: bool
     differentiable: bool
+    structural: bool
     def __init__(self, definition: OpDef) -> None: ...
     def __call__(self, *inputs: Any, name: str | None = None, **attrs: Any) -> Any: ...
 
@@ -39,6 +40,7 @@ class Entry:
     def reject(self, error: Exception) -> NoReturn: ...
 
 class Interceptor:
+    only_looks: bool
     def intercept(
         self, scope: Scope, below: Link | None, op: Op, inputs: tuple[Tensor, ...], attrs: dict[str, Any]
     ) -> Any: ...

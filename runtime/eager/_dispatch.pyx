@@ -10,6 +10,7 @@ from cpython.time cimport PyTime_PerfCounterRaw, PyTime_t
 from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
 from libc.stdint cimport uint32_t
 
+from ._loops cimport InnerLoops
 from ._tensor cimport Memory, Operand, Tensor, bits_of, wrap
 
 import contextvars
@@ -86,6 +87,8 @@ cdef class Scope:
 cdef class Interceptor:
     """Changes what ops mean: a tape, a forward accumulator, the tracer or the numerics watch."""
 
+    only_looks = False
+
     cpdef object intercept(self, Scope scope, Link below, Op op, tuple inputs, dict attrs):
         raise NotImplementedError
 
@@ -100,6 +103,15 @@ cdef class Link:
         self.active = True
 
 
+cdef object call_quietly(kernel, tuple arrays, dict attrs):
+    context = PyContext_Copy(quiet)
+    PyContext_Enter(context)
+    try:
+        return PyObject_Call(kernel, arrays, attrs) if attrs else PyObject_CallObject(kernel, arrays)
+    finally:
+        PyContext_Exit(context)
+
+
 @cython.final
 cdef class Entry:
     """One op on one device, with its metric cells. `arm`, if faults are set, picks each execution's kernel."""
@@ -111,19 +123,18 @@ cdef class Entry:
         self.count = executions.increase_by
         self.time = duration.add
         self.fail = fail
+        self.loops = InnerLoops(kernel) if isinstance(kernel, np.ufunc) else None
 
     cpdef object run(self, kernel, tuple arrays, dict attrs):
         """Runs and measures a kernel. Gives an array, or a tuple of them."""
-        cdef PyTime_t start
-        context = PyContext_Copy(quiet)
+        cdef PyTime_t start = PyTime_PerfCounterRaw()
         try:
-            PyContext_Enter(context)
-            start = PyTime_PerfCounterRaw()
             try:
-                result = PyObject_Call(kernel, arrays, attrs) if attrs else PyObject_CallObject(kernel, arrays)
+                result = self.loops.run(arrays) if self.loops is not None and kernel is self.kernel else None
+                if result is None:
+                    result = call_quietly(kernel, arrays, attrs)
             finally:
                 start = PyTime_PerfCounterRaw() - start
-                PyContext_Exit(context)
                 self.count(1)
                 self.time(start * 1e-9)
             if type(result) is tuple or type(result) is list:
@@ -145,6 +156,8 @@ cpdef object proceed(Scope scope, Link link, Op op, tuple inputs, dict attrs):
         link = link.below
     if link is not None:
         return link.interceptor.intercept(scope, link.below, op, inputs, attrs)
+    if op.structural:
+        return op.definition.kernel(*inputs, **attrs)
     cdef Entry entry = scope.entry(op)
     if scope.executor is not None:
         return scope.executor._submit(scope, entry, op, inputs, attrs)
@@ -179,7 +192,8 @@ cdef class Op:
         self.multiple = definition.multiple
         self.broadcasts = definition.broadcasts
         self.differentiable = definition.differentiable
-        self.reads_variable = definition.name == "ReadVariableOp"
+        self.structural = definition.structural
+        self.reads_variable = definition.name in ("ReadVariableOp", "VarHandleOp")
         self.saved = definition.saved_positions
         self.variadic = definition.variadic
         self.fixed = len(definition.inputs) - self.variadic
@@ -234,7 +248,7 @@ cdef class Op:
                     raise TypeError(f"{self.name}: {tensor!r} is not a tensor")
         outputs = proceed(scope, scope.link, self, tensors, attrs)
         if name is not None and scope.tracer is not None:
-            scope.tracer.rename_last(name)
+            scope.tracer.name_result(outputs, name)
         return outputs
 
     def __reduce__(self):

@@ -9,6 +9,7 @@ class Record:
     op: Op
     attrs: dict[str, Any]
     saved: tuple[Tensor, ...]
+    lookup: Callable[[str], Any] | None
     needs: tuple[bool, ...]
     output_marks: tuple[Mark, ...]
     def __init__(

@@ -29,6 +29,7 @@ cdef class Record:
     cdef readonly dict attrs
     cdef readonly tuple saved, output_marks
     cdef public tuple needs
+    cdef readonly object lookup
     cdef tuple input_marks, all_inputs, all_outputs
 
     def __init__(self, Op op not None, tuple inputs not None, tuple outputs not None, dict attrs not None):
@@ -224,7 +225,11 @@ cdef propagate(Record record, list incoming, dict gradients, lookup, hook):
         for index, mark in enumerate(record.output_marks):
             if incoming[index] is None and mark.dtype in dtypes.DIFFERENTIABLE:
                 incoming[index] = methods["zeros"](record.output_shape(index), mark.dtype)
-    results = lookup(record.op.name)(record, *incoming)
+    if record.op.structural:  # Its rule runs those of other ops, which must come from the same registry.
+        record.lookup, rule, hook = lookup, record.op.definition.vjp, None
+    else:
+        rule = lookup(record.op.name)
+    results = rule(record, *incoming)
     if not isinstance(results, (tuple, list)):
         results = (results,)
     if len(results) != len(record.input_marks):

@@ -216,6 +216,13 @@ cdef class Tensor(Operand):
     def device(self):
         return self._memory.device if self._memory is not None else ""
 
+    @property
+    def op(self):
+        """The node that gives this tensor, if it belongs to a graph."""
+        if not getattr(self._source, "symbolic", False):
+            raise AttributeError("only a tensor of a graph has an op")
+        return self._source.output.node
+
     def __repr__(self):
         return methods["repr"](self)
 

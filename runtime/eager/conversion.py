@@ -160,7 +160,7 @@ def static(value: Any) -> Any:
 def static_ints(value: Any) -> Any:
     """Like `static`, for a shape or another list of ints. A single int is a list of one."""
     result = static(value)
-    return (result,) if type(result) is int else result
+    return (result,) if type(result) is int or (type(result) is Tensor and result._dims == ()) else result
 
 
 def is_symbolic(tensor: Tensor) -> bool:

@@ -89,6 +89,10 @@ def explain(
             return definition.named(reason.with_traceback(None))
         if isinstance(error, MemoryError) or _is_too_big(error):
             failure = errors.ResourceExhaustedError(f"out of memory: {error}")
+        elif isinstance(error, TypeError) and (name := _holding_none(definition, attrs)):
+            failure = errors.InvalidArgumentError(
+                f"{name} needs numbers, got {attrs[name]}. For a size that tracing does not know, use tw.shape."
+            )
         else:
             inputs = ", ".join(map(str, specs))
             failure = errors.InternalError(
@@ -96,6 +100,15 @@ def explain(
             )
     failure.__cause__ = error
     return definition.named(failure)
+
+
+def _holding_none(definition: OpDef, attrs: dict[str, Any]) -> str | None:
+    """A fed attribute with None in it, which `infer` took for a number that is not known yet."""
+    for name in definition.fed_attrs:
+        value = attrs.get(name, ())
+        if value is None or (isinstance(value, tuple) and None in value):
+            return name
+    return None
 
 
 def _is_too_big(error: Exception) -> bool:

@@ -58,6 +58,9 @@ class OpDef:
     """Whether UNAVAILABLE from its kernel means that a peer is gone. From any other op it becomes INTERNAL."""
     parts: Callable[[Mapping[str, Any]], Sequence[str]] | None = None
     """For a fused op, `parts(attrs)` names the ops that it stands for, by which faults match it."""
+    structural: bool = False
+    """Whether it only gives a graph its form. Such an op is in no registry and is not measured; its kernel, if it
+    has one, takes tensors and runs other ops."""
     kernel_checks_shapes: bool = False
     """Whether the kernel raises on everything that `infer` refuses, so that eager calls can skip `infer`."""
 

@@ -1,0 +1,11 @@
+"""A ready-made training loop for classifiers, with its data and models."""
+
+from .dataset import Dataset, Examples
+from .loading import load_data, load_digits
+from .models import cnn, mlp
+from .profile import OpTime, op_times
+from .trainer import Evaluation, Trainer
+
+__all__ = [
+    "Dataset", "Evaluation", "Examples", "OpTime", "Trainer", "cnn", "load_data", "load_digits", "mlp", "op_times",
+]  # fmt: skip

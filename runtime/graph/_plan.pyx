@@ -1,0 +1,125 @@
+# cython: boundscheck=False, wraparound=False
+"""Runs an optimized graph on bare arrays, through the same measured entries as eager ops."""
+
+cimport cython
+cimport numpy as cnp
+from cpython.object cimport PyObject
+from cpython.ref cimport Py_INCREF
+from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_New, PyTuple_SET_ITEM
+
+from ..eager._dispatch cimport Entry, Op, Scope
+from ..eager._tensor cimport Tensor, wrap
+
+import numpy as np
+
+from ..eager.scopes import using
+
+cnp.import_array()
+
+cdef extern from "Python.h":
+    Py_ssize_t references "Py_REFCNT" (PyObject*)
+
+cdef object ufunc = np.ufunc
+
+
+@cython.final
+cdef class Step:
+    cdef object node, expand
+    cdef Op op
+    cdef dict attrs
+    cdef str device
+    cdef tuple inputs, outputs, last_reads, unread
+    cdef Py_ssize_t arity, reuses
+
+    def __init__(self, step, expansions):
+        self.node, self.inputs, self.outputs, self.last_reads, self.unread = step
+        self.op, self.attrs, self.arity = self.node.op, self.node.attrs, self.node.arity
+        self.device = self.node.assigned_device or self.node.device
+        self.reuses = -1 if self.node.reuses is None else self.node.reuses
+        self.expand = expansions.get(self.op, self.op) if self.op.structural else None
+
+    cdef run(self, Scope scope, list slots):
+        cdef Py_ssize_t index
+        cdef tuple arrays = PyTuple_New(len(self.inputs))
+        for index in range(len(self.inputs)):
+            value = slots[<Py_ssize_t>self.inputs[index]]
+            Py_INCREF(value)
+            PyTuple_SET_ITEM(arrays, index, value)
+        value = None
+        for index in self.last_reads:
+            slots[index] = None
+        cdef dict attrs = self.attrs
+        if self.arity < len(arrays):
+            attrs, arrays = self.node.filled_attrs(arrays), arrays[:self.arity]
+        result = self.call(scope, arrays, attrs) if self.expand is None else self.call_ops(scope, arrays, attrs)
+        if self.op.multiple:
+            for index, value in zip(self.outputs, result, strict=True):
+                slots[index] = value
+        else:
+            slots[<Py_ssize_t>self.outputs[0]] = result
+        for index in self.unread:
+            slots[index] = None
+
+    cdef call(self, Scope scope, tuple arrays, dict attrs):
+        cdef Entry entry = scope.entry(self.op)
+        if entry.arm is not None:
+            return entry.run(entry.arm(attrs), arrays, attrs)
+        if 0 <= self.reuses < len(arrays) and type(entry.kernel) is ufunc and can_take_result(arrays, self.reuses):
+            cnp.PyArray_ENABLEFLAGS(<cnp.ndarray>arrays[self.reuses], cnp.NPY_ARRAY_WRITEABLE)
+            arrays += (arrays[self.reuses],)  # A ufunc's `out`.
+        return entry.run(entry.kernel, arrays, attrs)
+
+    cdef call_ops(self, Scope scope, tuple arrays, dict attrs):
+        with using(scope):
+            result = self.expand(*[wrap(array, scope.memory) for array in arrays], **attrs)
+        return [(<Tensor?>y).data() for y in result] if self.op.multiple else (<Tensor?>result).data()
+
+
+cdef bint can_take_result(tuple arrays, Py_ssize_t at) except -1:
+    """Whether nothing else can see that array, and the result will have its shape."""
+    if references(PyTuple_GET_ITEM(arrays, at)) != 1:
+        return False
+    cdef cnp.ndarray other, donor = <cnp.ndarray?>arrays[at]
+    for other in arrays:
+        if cnp.PyArray_NDIM(other) and not cnp.PyArray_SAMESHAPE(other, donor):
+            return False
+    return cnp.PyArray_CHKFLAGS(donor, cnp.NPY_ARRAY_OWNDATA)
+
+
+cdef inline Scope placed(Scope scope, str device, dict known):
+    if not device:
+        return scope
+    if device not in known:
+        known[device] = scope.replace(device=scope.context.find_device(device), pinned=True)
+    return known[device]
+
+
+@cython.final
+cdef class Plan:
+    """For a scope with no interceptor and no executor. It keeps nothing of a run, so threads can share it."""
+
+    cdef list steps, constants, outputs
+    cdef Py_ssize_t arity
+
+    def __init__(self, graph, schedule, expansions):
+        self.steps = [Step(step, expansions) for step in schedule.steps]
+        self.arity = len(graph.inputs)
+        self.constants = [None if tensor is None else (<Tensor?>tensor).data() for tensor in schedule.constants]
+        self.outputs = [
+            (slot, y.node.assigned_device or y.node.device) for slot, y in zip(schedule.outputs, graph.outputs)
+        ]
+
+    def run(self, Scope scope not None, inputs):
+        cdef list slots = [(<Tensor?>tensor).data() for tensor in inputs]
+        cdef dict scopes = {}
+        cdef Step step
+        if len(slots) != self.arity:
+            raise ValueError(f"the graph takes {self.arity} inputs, got {len(slots)}")
+        slots += self.constants
+        for step in self.steps:
+            try:
+                step.run(placed(scope, step.device, scopes), slots)
+            except Exception as error:
+                error.add_note(step.node.describe())
+                raise
+        return [wrap(<cnp.ndarray?>slots[slot], placed(scope, device, scopes).memory) for slot, device in self.outputs]

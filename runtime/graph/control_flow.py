@@ -1,0 +1,171 @@
+"""Branches and loops that depend on a tensor's value. Eagerly they are Python's; traced, they are nodes."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from .. import dtypes as dt
+from .. import nest, shapes
+from ..eager._dispatch import Op, current_scope
+from ..eager._tensor import Tensor
+from ..eager.conversion import TensorLike, convert_to_tensor, is_symbolic
+from ..eager.opdef import REQUIRED
+from ..errors import InvalidArgumentError
+from ..shapes import TensorSpec
+from .execution import EXPANSIONS, is_recording, run
+from .graph import Graph
+from .node import structural
+from .recorded import recorded
+from .tracer import Trace, trace
+
+_UNLIMITED = 2**63 - 1
+
+
+def cond(
+    pred: TensorLike, true_fn: Callable[[], Any], false_fn: Callable[[], Any], name: str | None = None
+) -> Any:
+    """`true_fn()` if `pred`, else `false_fn()`. Traced, both must give the same structure and dtypes."""
+    pred = _predicate("cond", pred)
+    if not is_symbolic(pred):
+        return true_fn() if pred else false_fn()
+    yes, no = trace("true_fn", true_fn), trace("false_fn", false_fn)
+    if _outline(yes) != _outline(no):
+        raise InvalidArgumentError(
+            f"cond: the branches must give the same structure and dtypes, got {yes.result!r} and {no.result!r}"
+        )
+    return yes.pack(_if(pred, *yes.captures, *no.captures, then_branch=yes.graph, else_branch=no.graph))
+
+
+def _outline(traced: Trace) -> Any:
+    leaves, layout = nest.flatten_with_layout(traced.result)
+    return layout, [(x.dtype,) if isinstance(x, TensorSpec) else x for x in leaves]
+
+
+def _predicate(what: str, value: TensorLike) -> Tensor:
+    tensor = convert_to_tensor(value)
+    if tensor.dtype is not dt.bool or shapes.num_elements(tensor._dims) not in (1, None):
+        raise InvalidArgumentError(f"{what}: the condition must be one bool, got {tensor._spec}")
+    return tensor
+
+
+def _if(pred: Tensor, *captures: Tensor, then_branch: Graph, else_branch: Graph) -> Sequence[Tensor]:
+    if current_scope().tracer is not None:
+        return _add_node(IF, [pred, *captures], then_branch=then_branch, else_branch=else_branch)
+    split = len(then_branch.inputs)
+    return (
+        run(then_branch, captures[:split]) if _predicate("cond", pred) else run(else_branch, captures[split:])
+    )
+
+
+def while_loop(
+    cond: Callable[..., TensorLike],
+    body: Callable[..., Any],
+    loop_vars: Sequence[Any],
+    shape_invariants: Any = None,
+    *,
+    maximum_iterations: TensorLike = None,
+    name: str | None = None,
+) -> Any:
+    """Replaces `loop_vars` by `body(*loop_vars)` while `cond(*loop_vars)`, and returns them.
+
+    Each keeps its dtype. A size that the body changes is unknown in the trace, so `shape_invariants` is not needed.
+    """
+    if not isinstance(loop_vars, list | tuple):
+        raise InvalidArgumentError(
+            f"while_loop: loop_vars must be a list or tuple, got {type(loop_vars).__name__}"
+        )
+    limit = convert_to_tensor(_UNLIMITED if maximum_iterations is None else maximum_iterations)
+    if not limit.dtype.is_integer or limit._dims not in ((), None):
+        raise InvalidArgumentError(f"while_loop: maximum_iterations must be one integer, got {limit._spec}")
+
+    def test(*values: Tensor) -> Tensor:
+        return _predicate("while_loop", cond(*nest.rebuild(loop_vars, iter(values))))
+
+    def advance(*values: Tensor) -> list[Tensor]:
+        return _next_values(values, body(*nest.rebuild(loop_vars, iter(values))))
+
+    start = [convert_to_tensor(x) for x in nest.flatten(loop_vars)]
+    if current_scope().tracer is None:
+        return nest.rebuild(loop_vars, iter(_loop(test, advance, start, limit)))
+    step, specs = _trace_until_stable(advance, [x._spec for x in start])
+    check = trace("cond", test, specs)
+    inputs = [limit, *start, *check.captures, *step.captures]
+    return nest.rebuild(loop_vars, iter(_while(*inputs, cond=check.graph, body=step.graph)))
+
+
+def _next_values(values: Sequence[Tensor], returned: Any) -> list[Tensor]:
+    leaves = nest.flatten(returned)
+    if len(leaves) != len(values):
+        raise InvalidArgumentError(
+            f"while_loop: the body gave {len(leaves)} values for {len(values)} loop variables"
+        )
+    results = [convert_to_tensor(y, dtype_hint=x.dtype) for x, y in zip(values, leaves, strict=True)]
+    for at, (x, y) in enumerate(zip(values, results, strict=True)):
+        if x.dtype is not y.dtype:
+            raise InvalidArgumentError(
+                f"while_loop: the body turns loop variable {at} from {x.dtype.name} to {y.dtype.name}"
+            )
+    return results
+
+
+def _trace_until_stable(
+    advance: Callable[..., Any], specs: list[TensorSpec]
+) -> tuple[Trace, list[TensorSpec]]:
+    """Each round forgets a size or a rank, so there are few."""
+    while True:
+        step = trace("body", advance, specs)
+        wider = [_either(x, y.spec) for x, y in zip(specs, step.graph.outputs, strict=True)]
+        if wider == specs:
+            return step, specs
+        specs = wider
+
+
+def _either(a: TensorSpec, b: TensorSpec) -> TensorSpec:
+    if a.dims is None or b.dims is None or len(a.dims) != len(b.dims):
+        return a.with_dims(None)
+    return a.with_dims(m if m == n else None for m, n in zip(a.dims, b.dims, strict=True))
+
+
+def _loop(
+    test: Callable[..., Tensor], advance: Callable[..., list[Tensor]], values: Sequence[Tensor], limit: Tensor
+) -> Sequence[Tensor]:
+    for _ in itertools.repeat(None, int(limit)):
+        if not test(*values):
+            break
+        values = advance(*values)
+    return values
+
+
+def _while(limit: Tensor, *inputs: Tensor, cond: Graph, body: Graph) -> Sequence[Tensor]:
+    if current_scope().tracer is not None:
+        return _add_node(WHILE, [limit, *inputs], cond=cond, body=body)
+    count, split = len(body.outputs), len(cond.inputs)
+    return _loop(
+        lambda *values: _predicate("while_loop", run(cond, [*values, *inputs[count:split]])[0]),
+        lambda *values: run(body, [*values, *inputs[split:]]),
+        inputs[:count],
+        limit,
+    )
+
+
+def _add_node(op: Op, inputs: Sequence[Tensor], **attrs: Any) -> Sequence[Tensor]:
+    return recorded(op, inputs, attrs) if is_recording(current_scope()) else op(*inputs, **attrs)
+
+
+IF: Op = structural(
+    "If",
+    inputs={"*values": dt.ALL},
+    attrs={"then_branch": REQUIRED, "else_branch": REQUIRED},
+    multiple=True,
+    infer=lambda *values, then_branch, else_branch: [
+        _either(x.spec, y.spec) for x, y in zip(then_branch.outputs, else_branch.outputs, strict=True)
+    ],
+)
+WHILE: Op = structural(
+    "While",
+    inputs={"*values": dt.ALL},
+    attrs={"cond": REQUIRED, "body": REQUIRED},
+    multiple=True,
+    infer=lambda *values, cond, body: [x.spec for x in body.inputs[: len(body.outputs)]],
+)
+EXPANSIONS.update({IF: _if, WHILE: _while})

@@ -1,0 +1,268 @@
+"""`tw.function`."""
+
+import copy
+import functools
+import inspect
+import re
+import time
+import weakref
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Self, overload
+
+from ...monitoring import catalogue
+from .. import nest
+from ..eager._dispatch import current_scope
+from ..eager._tensor import Tensor
+from ..errors import ConversionError, FailedPreconditionError, InvalidArgumentError
+from ..shapes import TensorSpec, compatible
+from .callee import Callee, Pack, Program
+from .graph import Graph
+from .passes import disabled_names
+from .signatures import Call, Key, conform
+from .trace_cache import TraceCache
+from .tracer import Trace, trace
+
+DEFAULT_MAX_TRACES = 128
+
+
+class ConcreteFunction(Callee):
+    """One trace of a function. It takes the same arguments, of which the Python values may be left out."""
+
+    def __init__(self, name: str, traced: Trace, arguments: inspect.BoundArguments, program: Program) -> None:
+        self.name = name
+        self.structured_input_signature = arguments.args, arguments.kwargs
+        self.structured_outputs = traced.result
+        self._traced, self._arguments, self._program = traced, arguments, program
+
+    @functools.cached_property
+    def graph(self) -> Graph:
+        """The ops as they were traced."""
+        return self._program.as_traced()
+
+    @property
+    def optimized_graph(self) -> Graph:
+        """The ops that a call runs. Runs the passes if no call has yet."""
+        return self._program.optimized().copy()
+
+    def _resolve(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[Program, Sequence[Tensor], Pack]:
+        given = self._arguments.signature.bind_partial(*args, **kwargs).arguments
+        inputs: list[Tensor] = []
+        for name, expected in self._arguments.arguments.items():
+            if name in given:
+                conform(expected, given[name], name, inputs)
+            elif any(isinstance(x, TensorSpec) for x in nest.flatten(expected)):
+                default = self._arguments.signature.parameters[name].default
+                if default is inspect.Parameter.empty:
+                    raise ConversionError(f"{self.name} needs the argument {name}")
+                conform(expected, default, name, inputs)
+        return self._with(inputs)
+
+    def _with(self, inputs: Sequence[Tensor]) -> tuple[Program, Sequence[Tensor], Pack]:
+        return self._program, [*inputs, *self._traced.captures], self._traced.pack
+
+    def __repr__(self) -> str:
+        inputs = ", ".join(f"{name}={value!r}" for name, value in self._arguments.arguments.items())
+        return f"<ConcreteFunction {self.name}({inputs}) -> {self.structured_outputs!r}>"
+
+
+class Function(Callee):
+    """A Python function that is traced once for each kind of arguments, and from then on runs as a graph."""
+
+    def __init__(
+        self,
+        python_function: Callable[..., Any],
+        input_signature: Sequence[Any] | None,
+        max_traces: int,
+        disable_passes: bool | Iterable[str],
+    ) -> None:
+        if not callable(python_function):
+            raise InvalidArgumentError(f"tw.function takes a function, got {python_function!r}")
+        if not isinstance(max_traces, int) or max_traces < 1:
+            raise InvalidArgumentError(f"max_traces must be 1 or more, got {max_traces!r}")
+        if input_signature is not None and not (
+            isinstance(input_signature, list | tuple)
+            and all(isinstance(x, TensorSpec) for x in nest.flatten(input_signature))
+        ):
+            raise ConversionError(f"input_signature must be a list of TensorSpecs, got {input_signature!r}")
+        functools.update_wrapper(self, python_function, updated=())
+        self.name = _qualified_name(python_function)
+        self.input_signature = input_signature
+        self._max_traces, self._disabled = max_traces, disabled_names(disable_passes)
+        self._bind_to(python_function, TraceCache(self.name, max_traces))
+        self._methods: dict[int, Function] = {}
+
+    def _bind_to(self, python_function: Callable[..., Any], cache: TraceCache[ConcreteFunction]) -> None:
+        self.python_function, self._cache = python_function, cache
+        self._signature = inspect.signature(python_function)
+        kinds = [parameter.kind for parameter in self._signature.parameters.values()]
+        # Calls that pass a tensor for every parameter, by position, skip the binding.
+        plain = all(kind < inspect.Parameter.VAR_POSITIONAL for kind in kinds)
+        self._plain_arity = len(kinds) if plain else -1
+        self._plain_layout = nest.flatten_with_layout((None,) * len(kinds))[1]
+
+    def __get__(self, instance: object, owner: type | None = None) -> "Function":
+        """As a method, it has traces for each instance, which go when the instance does."""
+        if instance is None:
+            return self
+        method = self.python_function.__get__(instance)
+        if id(instance) not in self._methods:
+            template = copy.copy(self)
+            template._bind_to(method, TraceCache(self.name, self._max_traces))
+            template.python_function = self.python_function
+            weakref.finalize(instance, self._methods.pop, id(instance), None)
+            self._methods.setdefault(id(instance), template)
+        bound = copy.copy(self._methods[id(instance)])
+        bound.python_function = method
+        return bound
+
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Function":
+        """Traces hold the original's variables, so a copy starts with none."""
+        function = copy.deepcopy(self.python_function, memo)
+        return Function(function, self.input_signature, self._max_traces, self._disabled)
+
+    def experimental_get_tracing_count(self) -> int:
+        return self._cache.traces_made
+
+    def get_concrete_function(self, /, *args: Any, **kwargs: Any) -> ConcreteFunction:
+        """The trace for these arguments, in which a TensorSpec may stand for a tensor."""
+        if self.input_signature is not None and not args and not kwargs:
+            args = tuple(self.input_signature)
+        return self._concrete(self._call(args, kwargs)[0])
+
+    def _resolve(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[Program, Sequence[Tensor], Pack]:
+        self._cache.count_call()
+        if len(args) == self._plain_arity and not kwargs:
+            leaves = [(x._dims, x.dtype.name) if type(x) is Tensor else None for x in args]
+            for at, (spec, leaf) in enumerate(zip(self.input_signature or (), leaves, strict=False)):
+                if leaf and type(spec) is TensorSpec and compatible(spec.dims, leaf[0]):
+                    leaves[at] = spec.dims, leaf[1]
+            if (concrete := self._cache.get(Key(self._plain_layout, tuple(leaves)))) is not None:
+                return concrete._with(args)
+        call, inputs = self._call(args, kwargs)
+        if not all(isinstance(x, Tensor) for x in inputs):
+            raise ConversionError(
+                f"{self.name} was called with a TensorSpec; give that to get_concrete_function"
+            )
+        return self._concrete(call)._with(inputs)
+
+    def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Call, list[Tensor]]:
+        """The call as it is traced, and its tensors."""
+        bound = self._signature.bind(*args, **kwargs)
+        if self.input_signature is None:
+            call = Call(bound)
+            return call, call.tensors
+        try:
+            declared = self._signature.bind_partial(*self.input_signature).arguments
+        except TypeError:
+            raise ConversionError(f"input_signature is longer than the parameters of {self.name}") from None
+        bound.apply_defaults()
+        inputs: list[Tensor] = []
+        for name, specs in declared.items():
+            conform(specs, bound.arguments[name], name, inputs)
+        bound.arguments.update(declared)
+        call = Call(bound)
+        return call, inputs + call.tensors[len(inputs) :]
+
+    def _concrete(self, call: Call) -> ConcreteFunction:
+        cache = self._cache
+        with cache.lock:
+            if (concrete := cache.get(call.key)) is not None:
+                return concrete
+            if call.key in cache.in_progress:
+                raise FailedPreconditionError(
+                    f"{self.name} calls itself with the same kind of arguments, so its trace would never end; "
+                    "use tw.while_loop"
+                )
+            registry = current_scope().context.registry
+            catalogue.FUNCTION_TRACES.on(registry).get_cell(self.name, cache.reason_for(call)).increase_by(1)
+            cache.in_progress.add(call.key)
+            start = time.perf_counter()
+            try:
+                concrete = self._trace(call)
+            finally:
+                cache.in_progress.discard(call.key)
+                catalogue.FUNCTION_TRACE_DURATION.on(registry).get_cell(self.name).add(
+                    time.perf_counter() - start
+                )
+            if not concrete._traced.captures:  # Those are tensors of an enclosing trace, and end with it.
+                cache.put(call.key, concrete)
+            return concrete
+
+    def _trace(self, call: Call) -> ConcreteFunction:
+        def body(*tensors: Tensor) -> Any:
+            arguments = call.with_tensors(tensors)
+            return self.python_function(*arguments.args, **arguments.kwargs)
+
+        specs = [x if isinstance(x, TensorSpec) else x._spec for x in call.tensors]
+        paths = [
+            p for p, x in zip(call.paths(), call.leaves, strict=True) if isinstance(x, Tensor | TensorSpec)
+        ]
+        names = [
+            x.name or re.sub(r"\W+", "_", p)[:200].rstrip("_") for x, p in zip(specs, paths, strict=True)
+        ]
+        traced = trace(self.name, body, specs, names)
+        if (
+            traced.variables_made
+        ):  # The first trace built something. The second shows what later calls would do.
+            traced = trace(self.name, body, specs, names)
+            if traced.variables_made:
+                raise FailedPreconditionError(
+                    f"{self.name} makes a new variable at every call, which a graph cannot do; "
+                    "make it outside, or only on the first call"
+                )
+        return ConcreteFunction(
+            self.name, traced, call.with_tensors(specs), Program(traced.graph, self._disabled)
+        )
+
+    def __repr__(self) -> str:
+        return f"<Function {self.name} with {len(self._cache)} trace(s)>"
+
+
+def _qualified_name(function: Any) -> str:
+    while isinstance(function, functools.partial):
+        function = function.func
+    named = function if hasattr(function, "__qualname__") else type(function)
+    return ".".join(filter(None, (getattr(named, "__module__", None), named.__qualname__)))
+
+
+@overload
+def function(
+    func: Callable[..., Any],
+    input_signature: Sequence[Any] | None = None,
+    *,
+    max_traces: int = ...,
+    disable_passes: bool | Iterable[str] = False,
+) -> Function: ...
+@overload
+def function(
+    func: None = None,
+    input_signature: Sequence[Any] | None = None,
+    *,
+    max_traces: int = ...,
+    disable_passes: bool | Iterable[str] = False,
+) -> Callable[[Callable[..., Any]], Function]: ...
+def function(
+    func: Callable[..., Any] | None = None,
+    input_signature: Sequence[Any] | None = None,
+    *,
+    max_traces: int = DEFAULT_MAX_TRACES,
+    disable_passes: bool | Iterable[str] = False,
+) -> Any:
+    """Makes a function run as an optimized graph. Use it as a decorator, with or without arguments.
+
+    `input_signature` has a TensorSpec, or a structure of them, for each leading parameter; one trace then serves
+    every tensor that fits. `disable_passes` names passes to leave out, or is True for all.
+    """
+    make = functools.partial(
+        Function, input_signature=input_signature, max_traces=max_traces, disable_passes=disable_passes
+    )
+    return make if func is None else make(func)

@@ -1,0 +1,134 @@
+"""The nodes of a graph."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from ..eager._dispatch import Op
+from ..eager._tensor import Tensor
+from ..eager.conversion import static
+from ..eager.opdef import REQUIRED, OpDef
+from ..eager.sites import Site
+from ..errors import InvalidArgumentError, NotFoundError
+from ..shapes import TensorSpec, is_known
+
+
+def structural(name: str, **fields: Any) -> Op:
+    """An op that only gives a graph its form. It is in no registry, and is not measured."""
+    return Op(OpDef(name=name, structural=True, **fields))
+
+
+PLACEHOLDER = structural("Placeholder", inputs={}, attrs={"spec": REQUIRED}, infer=lambda spec: spec)
+CONST = structural("Const", inputs={}, attrs={"value": REQUIRED}, infer=lambda value: value._spec)
+
+
+@dataclass(frozen=True)
+class Fed:
+    """In an attribute, the place of a value that comes from this input of the node when it runs."""
+
+    input: int
+
+
+class Output(NamedTuple):
+    node: "Node"
+    value_index: int = 0
+
+    @property
+    def spec(self) -> TensorSpec:
+        return self.node.specs[self.value_index]
+
+    @property
+    def name(self) -> str:
+        return f"{self.node.name}:{self.value_index}"
+
+    @property
+    def constant(self) -> Tensor | None:
+        return self.node.attrs["value"] if self.node.op is CONST else None
+
+
+@dataclass(eq=False, repr=False, slots=True)
+class Node:
+    """One op of a graph. Nodes refer only to earlier ones, so a dropped graph frees its constants at once."""
+
+    name: str
+    op: Op
+    inputs: tuple[Output, ...]
+    """The op's own inputs, then those that feed its attributes."""
+    attrs: dict[str, Any]
+    specs: Sequence[TensorSpec]
+    arity: int
+    """How many of `inputs` are the op's own."""
+    is_stateful: bool
+    site: Site
+    device: str = ""
+    """As requested. With none, the node runs on the caller's device."""
+    colocation: tuple["Node", ...] = ()
+    assigned_device: str = ""
+    reuses: int | None = None
+    """An input whose buffer may take the output."""
+    key: object = field(default_factory=object)
+    """The same in every copy of the node."""
+
+    @property
+    def type(self) -> str:
+        return self.op.name
+
+    @property
+    def outputs(self) -> tuple[Output, ...]:
+        return tuple([Output(self, index) for index in range(len(self.specs))])
+
+    def get_attr(self, name: str) -> Any:
+        if name == "_class":
+            return self.colocation_groups()
+        if name not in self.attrs:
+            raise NotFoundError(f"node {self.name!r} has no attribute {name!r}, only {list(self.attrs)}")
+        return self.attrs[name]
+
+    def colocation_groups(self) -> list[str]:
+        return sorted({f"loc:@{node.name}" for node in self.colocation})
+
+    def filled_attrs(self, values: Sequence[Any]) -> dict[str, Any]:
+        """The attributes, given the value of each input."""
+        return fill(self.attrs, lambda at: static(values[at]))
+
+    def describe(self) -> str:
+        return f"In node {self.name!r}, from the {self.site.phase} pass of {self.site}"
+
+    def __repr__(self) -> str:
+        return f"<Node {self.name!r} {self.type}>"
+
+
+def map_attr(value: Any, function: Callable[[Any], Any]) -> Any:
+    """Applies a function to an attribute or, through nested tuples, to its items."""
+    if not isinstance(value, tuple):
+        return function(value)
+    items = [map_attr(item, function) for item in value]
+    if all(new is old for new, old in zip(items, value, strict=True)):
+        return value
+    return value._make(items) if hasattr(value, "_make") else tuple(items)
+
+
+def fill(attrs: Mapping[str, Any], value_of: Callable[[int], Any]) -> dict[str, Any]:
+    return {
+        name: map_attr(value, lambda item: value_of(item.input) if type(item) is Fed else item)
+        for name, value in attrs.items()
+    }
+
+
+def known_value(output: Output) -> Any:
+    """As much as shape inference can be told of the ints that a tensor will hold: None for each unknown."""
+    node, spec = output.node, output.spec
+    if not spec.dtype.is_integer:
+        raise InvalidArgumentError(f"a size or index must be an integer, but {output.name!r} is {spec}")
+    if node.op is CONST:
+        return static(output.constant)
+    if node.type == "Shape":
+        return node.inputs[0].spec.dims
+    return _unknowns(spec.shape) if is_known(spec.dims) else None
+
+
+def _unknowns(sizes: Iterable[int]) -> Any:
+    result: Any = None
+    for size in reversed(list(sizes)):
+        result = (result,) * size
+    return result

@@ -1,0 +1,20 @@
+"""The passes that optimize a traced function, and the registry that orders them."""
+
+from . import builtin as _builtin  # noqa: F401
+from .injection import FunctionErrorInjectionPass, GraphErrorInjectionPass
+from .pipeline import optimize
+from .placement import place
+from .registry import (
+    OptimizationPass,
+    PassGroup,
+    Registration,
+    disabled_names,
+    register,
+    registered,
+    unregister,
+)
+
+__all__ = [
+    "FunctionErrorInjectionPass", "GraphErrorInjectionPass", "OptimizationPass", "PassGroup", "Registration",
+    "disabled_names", "optimize", "place", "register", "registered", "unregister",
+]  # fmt: skip

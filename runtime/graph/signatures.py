@@ -1,0 +1,122 @@
+"""What of a call's arguments decides which trace serves it."""
+
+import inspect
+import reprlib
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .. import nest
+from ..eager._tensor import Tensor
+from ..eager.conversion import convert_to_tensor
+from ..errors import ConversionError
+from ..shapes import TensorSpec
+
+REASONS = ("structure", "dtype", "shape", "python_value")
+
+
+class Key(NamedTuple):
+    layout: Hashable
+    leaves: tuple[Any, ...]
+    """`(dims, dtype name)` for a tensor, and a `_Value` for anything else."""
+
+
+@dataclass(frozen=True, eq=False)
+class _Value:
+    """A Python argument. It is kept alive, so that no later object can take its identity."""
+
+    token: Any
+    value: Any
+
+    def __hash__(self) -> int:
+        return hash(self.token)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Value) and self.token == other.token
+
+
+def _leaf_key(value: Any) -> Any:
+    if isinstance(value, Tensor | TensorSpec):
+        return value._dims if isinstance(value, Tensor) else value.dims, value.dtype.name
+    if isinstance(value, float | complex):  # NaN equals itself here, and -0.0 is not 0.0.
+        return _Value((type(value), repr(value)), value)
+    if isinstance(value, set):
+        return _Value((set, frozenset(value)), value)
+    # Variables compare element by element, and so go by identity, as objects without a hash do.
+    by_value = isinstance(value, Hashable) and not hasattr(value, "__array__")
+    return _Value((type(value), value if by_value else id(value)), value)
+
+
+class Call:
+    """Arguments bound to their parameters, with arrays made tensors."""
+
+    def __init__(self, bound: inspect.BoundArguments) -> None:
+        bound.apply_defaults()
+        self._bound = bound
+        self._values = tuple(bound.arguments.values())
+        leaves, layout = nest.flatten_with_layout(self._values)
+        self.leaves = [convert_to_tensor(x) if isinstance(x, np.ndarray | np.generic) else x for x in leaves]
+        self.key = Key(layout, tuple(map(_leaf_key, self.leaves)))
+
+    @property
+    def tensors(self) -> list[Any]:
+        """The leaves that are tensors, or specs that stand for them."""
+        return [x for x in self.leaves if isinstance(x, Tensor | TensorSpec)]
+
+    def paths(self) -> list[str]:
+        return [path for name, x in self._bound.arguments.items() for path in nest.leaf_paths(x, name)]
+
+    def with_tensors(self, tensors: Sequence[Any]) -> inspect.BoundArguments:
+        rest = iter(tensors)
+        leaves = [next(rest) if isinstance(x, Tensor | TensorSpec) else x for x in self.leaves]
+        values = zip(self._bound.arguments, nest.rebuild(self._values, iter(leaves)), strict=True)
+        return inspect.BoundArguments(self._bound.signature, dict(values))
+
+
+def differences(old: Key, new: Key, paths: Callable[[], list[str]]) -> list[tuple[str, str]]:
+    """Each way in which two calls differ, as a reason and a phrase, the weightiest first."""
+    if old.layout != new.layout:
+        return [("structure", "the lengths, keys or types of its containers changed")]
+    changed = [at for at, (a, b) in enumerate(zip(old.leaves, new.leaves, strict=True)) if a != b]
+    names = paths() if changed else []
+    found = []
+    for at in changed:
+        a, b = old.leaves[at], new.leaves[at]
+        if isinstance(a, _Value) or isinstance(b, _Value):
+            reason = "python_value"
+        else:
+            reason = "shape" if a[1] == b[1] else "dtype"
+        found.append((reason, f"argument {names[at]} changed from {_show(a)} to {_show(b)}"))
+    return sorted(found, key=lambda pair: REASONS.index(pair[0]))
+
+
+def _show(leaf: Any) -> str:
+    return reprlib.repr(leaf.value) if isinstance(leaf, _Value) else str(TensorSpec(*leaf))
+
+
+def conform(expected: Any, value: Any, path: str, leaves: list[Tensor]) -> None:
+    """Checks a value against a structure of specs and Python values, and appends its tensors to `leaves`."""
+    if isinstance(expected, TensorSpec):
+        if isinstance(value, TensorSpec):
+            tensor: Any = value
+        else:
+            try:
+                tensor = convert_to_tensor(value, dtype_hint=expected.dtype)
+            except ConversionError as error:
+                raise ConversionError(f"argument {path} must be {expected}: {error}") from None
+        if not expected.is_compatible_with(tensor):
+            raise ConversionError(f"argument {path} must be {expected}, got {TensorSpec.from_tensor(tensor)}")
+        leaves.append(tensor)
+    elif not nest.is_nested(expected):
+        if _leaf_key(expected) != _leaf_key(value):
+            raise ConversionError(
+                f"argument {path} was traced as {reprlib.repr(expected)}, got {reprlib.repr(value)}"
+            )
+    else:
+        wanted, given = nest.children(expected, path), nest.children(value, path)
+        if wanted.keys() != given.keys() or not nest.is_nested(value):
+            raise ConversionError(f"argument {path} must hold {list(wanted)}, got {reprlib.repr(value)}")
+        for inner, child in wanted.items():
+            conform(child, given[inner], inner, leaves)

@@ -1,0 +1,91 @@
+"""A function's traces, and the account of why each was made."""
+
+import logging
+import threading
+from collections import OrderedDict, deque
+from typing import Generic, TypeVar
+
+from .signatures import Call, Key, differences
+
+T = TypeVar("T")
+
+_STORM_TRACES, _STORM_CALLS = 5, 10
+_REMEMBERED_EVICTIONS = 10_000
+_ADVICE = {
+    "shape": "Give input_signature with None for the sizes that vary.",
+    "python_value": "Pass it as a tensor, since a Python value is part of the trace.",
+    "evicted": "Raise max_traces, or give input_signature.",
+}
+
+_log = logging.getLogger("tapewatch")
+
+
+class TraceCache(Generic[T]):
+    """Drops the trace that has gone unused for longest."""
+
+    def __init__(self, name: str, capacity: int) -> None:
+        self.lock = threading.RLock()
+        self.in_progress: set[Key] = set()
+        self.traces_made = 0
+        self._name, self._capacity = name, capacity
+        self._entries: OrderedDict[Key, T] = OrderedDict()
+        self._evicted: OrderedDict[int, None] = OrderedDict()  # Hashes, which keep no argument alive.
+        self._lookups = 0
+        self._recent_retraces: deque[int] = deque(maxlen=_STORM_TRACES)
+        self._warned = False
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def count_call(self) -> None:
+        self._lookups += 1
+
+    def get(self, key: Key) -> T | None:
+        try:
+            self._entries.move_to_end(key)
+            return self._entries[key]
+        except KeyError:
+            return None
+
+    def put(self, key: Key, entry: T) -> None:
+        self._entries[key] = entry
+        self._evicted.pop(hash(key), None)
+        if len(self._entries) > self._capacity:
+            self._evicted[hash(self._entries.popitem(last=False)[0])] = None
+            if len(self._evicted) > _REMEMBERED_EVICTIONS:
+                self._evicted.popitem(last=False)
+
+    def reason_for(self, call: Call) -> str:
+        """Why this call needs a trace: how it differs from the nearest one in the cache."""
+        self.traces_made += 1
+        if not self._entries:
+            return "first_call"
+        if hash(call.key) in self._evicted:
+            reason, phrase = (
+                "evicted",
+                f"its cache of {self._capacity} traces is too small for the calls it gets",
+            )
+        else:
+            nearest = min(reversed(list(self._entries)), key=lambda key: _distance(key, call.key))
+            reason, phrase = differences(nearest, call.key, call.paths)[0]
+        self._recent_retraces.append(self._lookups)
+        storm = len(self._recent_retraces) == _STORM_TRACES
+        if storm and self._lookups - self._recent_retraces[0] < _STORM_CALLS and not self._warned:
+            self._warned = True
+            _log.warning(
+                "%s was traced again in %d of its last %d calls: %s. %s",
+                *(
+                    self._name,
+                    _STORM_TRACES,
+                    min(self._lookups, _STORM_CALLS),
+                    phrase,
+                    _ADVICE.get(reason, ""),
+                ),
+            )
+        return reason
+
+
+def _distance(old: Key, new: Key) -> float:
+    if old.layout != new.layout:
+        return float("inf")
+    return sum(a != b for a, b in zip(old.leaves, new.leaves, strict=True))

@@ -1,0 +1,209 @@
+"""Turning the ops that Python code calls into nodes."""
+
+import functools
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import numpy as np
+
+from .. import dtypes as dt
+from .. import nest
+from ..eager import scopes
+from ..eager._dispatch import Interceptor, Link, Op, Scope, current_scope
+from ..eager._tensor import Operand, Tensor, deferred
+from ..eager.context import init_scope
+from ..eager.conversion import convert_to_tensor, is_symbolic
+from ..eager.opdef import REQUIRED
+from ..eager.sites import current_site
+from ..errors import InvalidArgumentError, OperatorNotAllowedInGraphError
+from ..shapes import Dims, TensorSpec
+from .graph import Graph, ancestors
+from .node import CONST, PLACEHOLDER, Fed, Node, Output, map_attr, structural
+
+# Marks where a derivative rule gave its results, so that a fault can strike there in a function already traced.
+GRADIENT_SITE = structural(
+    "GradientSite",
+    inputs={"*gradients": dt.ALL},
+    attrs={"op_type": REQUIRED},
+    multiple=True,
+    infer=lambda *gradients, op_type: gradients,
+    vjp=lambda op, *gradients: gradients,
+    jvp=lambda op, *tangents: tangents,
+    saves=(),
+)
+
+
+class Symbol:
+    """The source of a tensor that stands for a node's output."""
+
+    symbolic = True
+
+    def __init__(self, output: Output) -> None:
+        self.output = output
+
+    @property
+    def name(self) -> str:
+        return self.output.name
+
+    def final_dims(self, dims: Dims) -> Dims:
+        return dims
+
+    def array(self) -> NoReturn:
+        made = f"{self.name!r} ({self.output.node.site})"
+        if current_scope().tracer is None:
+            raise OperatorNotAllowedInGraphError(
+                f"{made} belongs to a traced graph, and has no value outside it; return it from the function"
+            )
+        raise OperatorNotAllowedInGraphError(
+            f"{made} has no value while it is traced, so Python's `if`, `while`, float() and .numpy() cannot "
+            "use it; use tw.cond or tw.while_loop"
+        )
+
+
+def symbolic(output: Output) -> Tensor:
+    return deferred(Symbol(output), output.spec, None)
+
+
+class Tracer(Interceptor):
+    """The last link of its chain: ops that reach it become nodes, and do not run."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.captures: list[Tensor] = []
+        """Tensors of enclosing graphs. Each has become one more input of this one."""
+        self.variables_made = 0
+        self._adopted: dict[int, Output] = {}
+
+    def active(self) -> AbstractContextManager[None]:
+        scope = current_scope()
+        return scopes.using(
+            scope.replace(
+                link=Link(self, None),
+                tracer=self,
+                executor=None,
+                cancellation=None,
+                backward=None,
+                pinned=scope.pinned and scope.tracer is not None,  # A caller's device is no part of a trace.
+            )
+        )
+
+    def placeholder(self, spec: TensorSpec, name: str | None = None) -> Tensor:
+        output = Output(self.graph.add_node(PLACEHOLDER, (), {"spec": spec}, name=name))
+        self.graph.inputs.append(output)
+        return symbolic(output)
+
+    def output_of(self, tensor: Tensor) -> Output:
+        if is_symbolic(tensor) and tensor._source.output.node in self.graph:
+            return tensor._source.output
+        if id(tensor) not in self._adopted:
+            if is_symbolic(tensor):
+                self.captures.append(tensor)
+                output = self.placeholder(tensor._spec, tensor._source.output.node.name)._source.output
+            else:
+                output = self.graph.add_constant(tensor)
+            self._adopted[id(tensor)] = output
+        return self._adopted[id(tensor)]
+
+    def intercept(
+        self, scope: Scope, below: Link | None, op: Op, inputs: tuple[Tensor, ...], attrs: dict[str, Any]
+    ) -> Any:
+        sources = [self.output_of(x) for x in inputs]
+        attrs = {
+            name: map_attr(x, functools.partial(self._feed, op, name, sources)) for name, x in attrs.items()
+        }
+        site = current_site(scope)
+        device = scope.device.label if scope.pinned else ""
+        node = self.graph.add_node(op, sources, attrs, device=device, site=site, arity=len(inputs))
+        outputs = tuple([symbolic(output) for output in node.outputs])
+        for y in outputs:
+            y._mark().origin = site
+        return outputs if op.multiple else outputs[0]
+
+    def _feed(self, op: Op, name: str, sources: list[Output], value: Any) -> Any:
+        if type(value) is not Tensor or not is_symbolic(value):
+            return value
+        if name not in op.definition.fed_attrs:
+            raise InvalidArgumentError(f"{op.name}: {name} must be known when tracing, but is {value!r}")
+        sources.append(self.output_of(value))
+        return Fed(len(sources) - 1)
+
+    def name_result(self, result: Any, name: str) -> None:
+        first = next(iter(result), None) if isinstance(result, tuple) else result
+        self.graph.rename(self.graph.nodes[-1] if first is None else first._source.output.node, name)
+
+    def gradient_site(self, op_type: str, gradients: Sequence[Any]) -> Sequence[Any]:
+        marked = iter(GRADIENT_SITE(*[g for g in gradients if type(g) is Tensor], op_type=op_type))
+        return [next(marked) if type(g) is Tensor else g for g in gradients]
+
+    def initial_value(self, tensor: Tensor) -> Tensor:
+        """Computes a new variable's first value now, as the variable outlives the graph."""
+        self.variables_made += 1
+        if not is_symbolic(tensor):
+            return tensor
+        needed = ancestors([self.output_of(tensor).node])
+        values: dict[Output, Tensor] = {}
+        with init_scope():
+            for node in filter(needed.__contains__, self.graph.nodes):
+                values.update(
+                    zip(node.outputs, _evaluate(node, [values[x] for x in node.inputs]), strict=True)
+                )
+        return values[self.output_of(tensor)]
+
+
+def _evaluate(node: Node, inputs: list[Tensor]) -> Sequence[Tensor]:
+    if node.op is CONST:
+        return [node.attrs["value"]]
+    if node.op.structural:
+        raise InvalidArgumentError(
+            f"a variable's first value depends on {node.name!r}, which is not known while tracing; "
+            "make the variable outside the function"
+        )
+    result = node.op(*inputs[: node.arity], **node.filled_attrs(inputs))
+    return result if node.op.multiple else [result]
+
+
+@dataclass(frozen=True)
+class Trace:
+    graph: Graph
+    captures: list[Tensor]
+    """What to pass after the arguments."""
+    result: Any
+    """What the function returned, with a TensorSpec for each tensor."""
+    variables_made: int
+
+    def pack(self, outputs: Sequence[Tensor]) -> Any:
+        """The result, given the graph's outputs."""
+        if type(self.result) is TensorSpec:
+            return outputs[0]
+        tensors = iter(outputs)
+        leaves = [next(tensors) if type(x) is TensorSpec else x for x in nest.flatten(self.result)]
+        return nest.rebuild(self.result, iter(leaves))
+
+
+def trace(
+    name: str, function: Callable[..., Any], specs: Sequence[TensorSpec] = (), names: Sequence[str] = ()
+) -> Trace:
+    """Calls `function` on a placeholder for each spec."""
+    tracer, outer = Tracer(Graph(name)), current_scope().tracer
+    with tracer.active():
+        arguments = [tracer.placeholder(spec, names[at] if names else "arg") for at, spec in enumerate(specs)]
+        returned = function(*arguments)
+        leaves = [_as_result(name, leaf) for leaf in nest.flatten(returned)]
+        tracer.graph.outputs = [tracer.output_of(leaf) for leaf in leaves if type(leaf) is Tensor]
+    if outer is not None:
+        outer.variables_made += tracer.variables_made
+    result = nest.rebuild(returned, iter([x._spec if type(x) is Tensor else x for x in leaves]))
+    return Trace(tracer.graph, tracer.captures, result, tracer.variables_made)
+
+
+def _as_result(name: str, value: Any) -> Any:
+    if value is None or isinstance(value, str):
+        return value
+    if not isinstance(value, Operand | int | float | complex | np.ndarray | np.generic | tuple):
+        raise InvalidArgumentError(
+            f"{name} returned a {type(value).__name__}, but traced code can return only tensors, numbers, text "
+            "and None, in lists, tuples, dicts and dataclasses"
+        )
+    return convert_to_tensor(value)

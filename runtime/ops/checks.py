@@ -1,0 +1,41 @@
+"""The op that stops at NaN."""
+
+import numpy as np
+
+from .. import dtypes as dt
+from ..eager._dispatch import Op
+from ..eager._tensor import Tensor
+from ..eager._watch import all_finite
+from ..eager.conversion import TensorLike
+from ..eager.opdef import REQUIRED, Array
+from ..errors import InvalidArgumentError
+from .families import linear, unchanged
+
+
+def what_is_not_finite(*arrays: Array) -> str:
+    """`Inf`, `NaN` or `Inf and NaN`, in TensorFlow's words."""
+    tests = {"Inf": np.isinf, "NaN": np.isnan}
+    return " and ".join(word for word, test in tests.items() if any(test(x).any() for x in arrays))
+
+
+def _check(x: Array, message: str) -> Array:
+    if not all_finite(x):
+        raise InvalidArgumentError(f"{message} : Tensor had {what_is_not_finite(x)} values")
+    return x
+
+
+CHECK_NUMERICS: Op = linear(
+    "CheckNumerics",
+    dtypes=dt.FLOATS | {dt.float16},
+    attrs={"message": REQUIRED},
+    kernel=_check,
+    infer=unchanged,
+    transpose=lambda op, g: CHECK_NUMERICS(g, message=f"the gradient of {op.attrs['message']}"),
+    stateful=True,
+    kernel_checks_shapes=True,
+)
+
+
+def check_numerics(tensor: TensorLike, message: str, name: str | None = None) -> Tensor:
+    """The tensor, unless it or, later, its gradient holds NaN or infinity. No pass removes the check."""
+    return CHECK_NUMERICS(tensor, message=str(message), name=name)

@@ -1,0 +1,188 @@
+"""The training loop."""
+
+import logging
+from collections.abc import Callable
+from contextlib import nullcontext
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from ...monitoring import TrainingMonitor
+from ..autodiff import GradientTape
+from ..eager._tensor import Tensor
+from ..eager.context import context
+from ..eager.conversion import TensorLike, convert_to_tensor
+from ..eager.executor import Executor
+from ..errors import InvalidArgumentError, OpError
+from ..graph import cond, function
+from ..nn import Layer, sparse_softmax_cross_entropy_with_logits
+from ..ops.comparison import is_finite
+from ..ops.norms import global_norm
+from ..ops.reduction import reduce_mean
+from ..optimizers import Optimizer
+from ..shapes import TensorSpec
+from ..variables import Variable
+from .dataset import Dataset, Examples
+from .diagnosis import Moment, diagnose
+
+_log = logging.getLogger("tapewatch")
+
+
+class Evaluation(NamedTuple):
+    loss: float
+    accuracy: float
+
+
+class _Outcome(NamedTuple):
+    logits: Tensor
+    loss: Tensor
+    gradient_norm: Tensor
+    applied: Tensor
+
+
+class Trainer:
+    """Trains a model that gives logits, on cross-entropy, and records the run under `/tapewatch/train/`.
+
+    A step that fails changes no weight, optimizer slot or layer state. One whose loss or gradient is not finite
+    fails with a NumericsError that names the op where it began. `fit` then raises or, with `on_error="skip"`,
+    goes on to the next batch.
+    """
+
+    def __init__(
+        self,
+        model: Layer,
+        optimizer: Optimizer,
+        *,
+        traced: bool = False,
+        on_error: Literal["stop", "skip"] = "stop",
+        executor: Executor | None = None,
+        monitor: TrainingMonitor | None = None,
+    ) -> None:
+        if on_error not in ("stop", "skip"):
+            raise InvalidArgumentError(f"on_error must be 'stop' or 'skip', got {on_error!r}")
+        self.model, self.optimizer = model, optimizer
+        self.monitor = monitor or TrainingMonitor(registry=context().registry)
+        self.steps = self.failed_steps = 0
+        self._traced, self._skips, self._executor = traced, on_error == "skip", executor
+        self._run: Callable[[Tensor, Tensor], _Outcome] | None = None
+        self._stopping = False
+        self._is_built = model.built
+        self._find_variables()
+
+    def fit(
+        self,
+        data: Dataset,
+        epochs: int = 10,
+        batch_size: int = 128,
+        seed: int = 0,
+        on_step: Callable[[float | None], object] | None = None,
+    ) -> None:
+        """`seed` orders the batches. `on_step` gets each step's loss, or None if the step was skipped."""
+        try:
+            with self.monitor:
+                for epoch in range(epochs):
+                    for x, y in self.monitor.batches(data.train.batches(batch_size, (seed % 2**64, epoch))):
+                        if self._stopping:
+                            return
+                        loss = self._step_or_skip(x, y)
+                        if on_step is not None:
+                            on_step(loss)
+                    self.monitor.record_epoch()
+        finally:
+            self._stopping = False
+
+    def stop(self) -> None:
+        """Makes `fit` return before its next step. For a signal handler, another thread or `on_step`."""
+        self._stopping = True
+
+    def step(self, features: TensorLike, labels: TensorLike) -> float:
+        """Trains on one batch, and returns its loss."""
+        x, y = convert_to_tensor(features), convert_to_tensor(labels)
+        if not self._is_built:
+            self.model(x, training=False)
+            self._find_variables()
+            self._is_built = True
+        before = Moment(self._layer_state)
+        try:
+            with self.monitor.step(examples=len(x)):
+                loss = self._checked_step(x, y, before)
+        except BaseException as error:
+            before.restore_variables()
+            self.failed_steps += isinstance(error, Exception)
+            raise
+        self.steps += 1
+        return loss
+
+    def evaluate(self, examples: Examples, batch_size: int = 256, split: str = "test") -> Evaluation:
+        loss = correct = 0.0
+        for x, y in examples.batches(batch_size):
+            logits = self.model(x, training=False)
+            losses = sparse_softmax_cross_entropy_with_logits(y, logits)
+            loss += sum(losses._value().tolist())
+            correct += _correct(logits, y)
+        self.monitor.record_accuracy(correct / len(examples), split)
+        return Evaluation(loss / len(examples), correct / len(examples))
+
+    def _step_or_skip(self, x: Tensor, y: Tensor) -> float | None:
+        try:
+            return self.step(x, y)
+        except OpError as error:
+            if not self._skips:
+                raise
+            if self.failed_steps == 1:
+                _log.warning("Skipping a failed step, and any later ones: %s", error)
+            return None
+
+    def _checked_step(self, x: Tensor, y: Tensor, before: Moment) -> float:
+        rate = float(self.optimizer.learning_rate)
+        outcome = self._execute(x, y)
+        loss, norm = float(outcome.loss), float(outcome.gradient_norm)
+        self.monitor.record_loss(loss)
+        self.monitor.record_gradient_norm(norm)
+        if not outcome.applied:
+            before.restore_variables()
+            symptom = f"the gradient norm is {norm}" if np.isfinite(loss) else f"the loss is {loss}"
+            variables = [*self.model.variables, *self.optimizer.variables]
+            raise diagnose(
+                lambda: self._execute(x, y), before, variables, self.steps + self.failed_steps + 1, symptom
+            )
+        self.monitor.record_learning_rate(rate)
+        self.monitor.record_accuracy(_correct(outcome.logits, y) / max(y._value().size, 1))
+        return loss
+
+    def _execute(self, x: Tensor, y: Tensor) -> _Outcome:
+        if self._run is None and self._traced:
+            self._run = function(
+                self._train_step, [TensorSpec((None, *t.shape[1:]), t.dtype) for t in (x, y)]
+            )
+        try:
+            with self._executor or nullcontext():
+                return (self._run or self._train_step)(x, y)
+        finally:
+            if self._executor is not None:
+                self._executor.clear_error()
+
+    def _train_step(self, x: Tensor, y: Tensor) -> _Outcome:
+        with GradientTape() as tape:
+            logits = self.model(x, training=True)
+            loss = reduce_mean(sparse_softmax_cross_entropy_with_logits(y, logits))
+        gradients = tape.gradient(loss, self._weights)
+        norm = global_norm(gradients)
+        finite = is_finite(loss + norm)
+        # The update is the last op, so whatever else fails, the weights have not been touched.
+        cond(
+            finite,
+            lambda: self.optimizer.apply_gradients(zip(gradients, self._weights, strict=True)),
+            lambda: None,
+        )
+        return _Outcome(logits, loss, norm, finite)
+
+    def _find_variables(self) -> None:
+        self._weights: list[Variable] = self.model.trainable_variables
+        self._layer_state: list[Variable] = self.model.non_trainable_variables
+        self.optimizer.build(self._weights)
+
+
+def _correct(logits: Tensor, labels: Tensor) -> int:
+    """In NumPy, so that no op of ours can fail after the update."""
+    return int(np.count_nonzero(logits._value().argmax(-1) == labels._value()))
