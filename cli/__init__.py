@@ -1,1 +1,20 @@
 """The `tapewatch` command."""
+
+import typer
+
+from .metrics import metrics
+from .train import train
+
+app = typer.Typer(
+    help="An eager tensor runtime in which every op is always measured.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.command()(train)
+app.command()(metrics)
+
+
+def main() -> None:
+    app(prog_name="tapewatch")

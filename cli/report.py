@@ -1,0 +1,89 @@
+"""What `tapewatch train` shows during a run and after it."""
+
+import json
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+from rich.table import Column, Table
+
+from .terminal import console
+
+if TYPE_CHECKING:
+    from ..runtime.training import OpTime
+
+_TABLE_ROWS = 12
+
+
+@dataclass
+class Summary:
+    steps: int
+    failed_steps: int
+    test_accuracy: float
+    loss: float
+    seconds: float
+    interrupted: bool
+    error: str | None
+    metrics_url: str
+    ops: Sequence["OpTime"]
+
+    def as_json(self) -> str:
+        """JSON has no NaN, so a number that is not finite is null."""
+        fields = {**asdict(self), "ops": [row._asdict() for row in self.ops]}
+        return json.dumps(
+            {k: None if isinstance(v, float) and not math.isfinite(v) else v for k, v in fields.items()}
+        )
+
+    def show(self, out: Console) -> None:
+        total = sum(row.seconds for row in self.ops) or 1
+        numbers = [
+            Column(name, justify="right", no_wrap=True) for name in ("runs", "total ms", "each µs", "share")
+        ]
+        table = Table(Column("op", overflow="fold"), *numbers, box=None, pad_edge=False)
+        rows: list[tuple[str, int, float]] = list(self.ops[:_TABLE_ROWS])
+        rest = self.ops[_TABLE_ROWS:]
+        if rest:
+            executions, seconds = sum(row.executions for row in rest), sum(row.seconds for row in rest)
+            rows.append((f"{len(rest)} more" if rest[1:] else rest[0].op, executions, seconds))
+        for op, executions, seconds in rows:
+            table.add_row(
+                op,
+                f"{executions:,}",
+                f"{seconds * 1e3:,.1f}",
+                f"{seconds / executions * 1e6:,.1f}",
+                f"{seconds / total:.1%}",
+            )
+        out.print(table)
+        outcome = (
+            "Interrupted after" if self.interrupted else "Stopped after" if self.error else "Trained for"
+        )
+        failed = f", and {self.failed_steps:,} that failed," if self.failed_steps else ""
+        out.print(f"\n{outcome} {self.steps:,} steps{failed} in {self.seconds:.1f} s.")
+        out.print(f"Test accuracy {self.test_accuracy:.2%}, loss {self.loss:.4g}")
+
+
+@contextmanager
+def progress_bar(epochs: int, steps_per_epoch: int) -> Iterator[Callable[[float | None], None]]:
+    """Gives the function to call after each step. Without a terminal, it prints a line for each tenth of the run."""
+    out, total = console(stderr=True), epochs * steps_per_epoch
+    columns = TextColumn("{task.description}"), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
+    done = 0
+
+    def on_step(loss: float | None) -> None:
+        nonlocal done
+        done += 1
+        text = f"Epoch {-(-done // steps_per_epoch)}/{epochs}  " + (
+            "skipped" if loss is None else f"loss {loss:.4f}"
+        )
+        if out.is_terminal:
+            progress.update(task, completed=done, description=text)
+        elif done * 10 // total > (done - 1) * 10 // total:
+            out.print(f"{text}  {done}/{total}")
+
+    with Progress(*columns, console=out, disable=not out.is_terminal, refresh_per_second=5) as progress:
+        task = progress.add_task("Starting", total=total)
+        yield on_step
