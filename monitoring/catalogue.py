@@ -135,6 +135,31 @@ PASS_NODES_REMOVED = Builtin(
     Counter, "/tapewatch/pass/nodes_removed", "Nodes by which a pass made graphs smaller.", "pass_name")
 PASS_ERRORS = Builtin(Counter, "/tapewatch/pass/errors", "Runs of a pass that failed.", "pass_name", "code")
 
+# Checkpoints and saved functions. `operation` is "save" or "load".
+CHECKPOINT_DURATION = Builtin(
+    Sampler, "/tapewatch/checkpoint/duration", _seconds(-4, 3),
+    "Time to save or load a checkpoint, whether or not it failed.", "operation", unit="s")
+CHECKPOINT_SIZE = Builtin(
+    DoubleGauge, "/tapewatch/checkpoint/size", "Size of the checkpoint last saved or loaded.", "operation", unit="By")
+CHECKPOINT_LAST_SUCCESS = Builtin(
+    DoubleGauge, "/tapewatch/checkpoint/last_success_timestamp",
+    "Unix time at which a checkpoint was last saved or loaded.", "operation", unit="s")
+CHECKPOINT_ERRORS = Builtin(
+    Counter, "/tapewatch/checkpoint/errors", "Saves and loads of a checkpoint that failed.", "operation", "code")
+CHECKPOINT_PASSED_OVER = Builtin(
+    Counter, "/tapewatch/checkpoint/passed_over", "Damaged checkpoints that were passed over for an older one.")
+SAVED_MODEL_DURATION = Builtin(
+    Sampler, "/tapewatch/saved_model/duration", _seconds(-4, 3),
+    "Time to save or load a saved function, whether or not it failed.", "operation", unit="s")
+SAVED_MODEL_SIZE = Builtin(
+    DoubleGauge, "/tapewatch/saved_model/size", "Size of the saved function last saved or loaded.", "operation",
+    unit="By")
+SAVED_MODEL_LAST_SUCCESS = Builtin(
+    DoubleGauge, "/tapewatch/saved_model/last_success_timestamp",
+    "Unix time at which a saved function was last saved or loaded.", "operation", unit="s")
+SAVED_MODEL_ERRORS = Builtin(
+    Counter, "/tapewatch/saved_model/errors", "Saves and loads of a saved function that failed.", "operation", "code")
+
 # Faults
 FAULTS_INJECTED = Builtin(
     Counter, "/tapewatch/faults/injected", "Injected faults that took effect. What they cause is counted apart.",
