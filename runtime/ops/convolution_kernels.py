@@ -4,6 +4,8 @@ Each works on a block of the batch at a time, which stays in the cache. In gener
 for BLAS. With few output channels that copy would cost as much as the product, so they are read where they lie.
 """
 
+import contextlib
+import functools
 import math
 from collections.abc import Iterator
 
@@ -19,6 +21,7 @@ _MAX_DIRECT_CHANNELS = 64
 
 
 def convolve(x: Array, filters: Array, axes: Axes, shape: tuple[int, ...]) -> Array:
+    _keep_freed_memory()
     if not (x.size and filters.size):
         return np.zeros(shape, x.dtype)
     y = np.empty(shape, x.dtype)
@@ -44,7 +47,9 @@ def input_gradient(filters: Array, g: Array, axes: Axes, shape: tuple[int, ...])
         if _is_direct(g, back, shape[3]):
             return convolve(g, filters[::-1, ::-1].swapaxes(2, 3), back, shape)
     dx = np.zeros(shape, g.dtype)
-    matrix = np.ascontiguousarray(filters.reshape(-1, g.shape[3]).T)
+    matrix = np.ascontiguousarray(filters).reshape(-1, g.shape[3]).T
+    if matrix.nbytes <= _BLOCK_BYTES:  # Small products are faster untransposed.
+        matrix = matrix.copy()
     for first, block, patches in _patch_blocks(np.ascontiguousarray(g), matrix.shape[1]):
         np.matmul(block, matrix, out=patches)
         _windows.scatter_patches(patches, axes, first, dx)
@@ -65,6 +70,17 @@ def filter_gradient(x: Array, g: Array, axes: Axes, shape: tuple[int, ...]) -> A
         _windows.gather_patches(x, axes, first, patches)
         matrix += patches.T @ block
     return gradient
+
+
+@functools.cache
+def _keep_freed_memory() -> None:
+    """Spares a CNN the page faults of taking its activations' memory from the system again at every step.
+
+    glibc keeps free memory up to twice the largest block that it has seen freed, of those below 32 MiB. This block is
+    never touched, so it takes no memory, and other allocators are unaffected.
+    """
+    with contextlib.suppress(MemoryError):
+        np.empty(31 << 20, np.uint8)
 
 
 def _patch_blocks(y: Array, depth: int) -> Iterator[tuple[int, Array, Array]]:

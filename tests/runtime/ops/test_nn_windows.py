@@ -134,6 +134,7 @@ def test_a_nan_reaches_exactly_the_outputs_that_see_it(channels):
 @pytest.mark.parametrize("channels", [8, 16])
 def test_convolution_needs_no_temporary_that_grows_with_the_batch(channels):
     x, w = tw.constant(normal(256, 14, 14, channels)), tw.constant(normal(3, 3, channels, channels))
+    tw.nn.conv2d(x[:1], w, 1, "SAME")  # The first convolution reserves a block that it never touches.
     with tw.GradientTape() as tape:
         tape.watch([x, w])
         tracemalloc.start()
