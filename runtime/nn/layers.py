@@ -42,8 +42,10 @@ _ACTIVATIONS: dict[str, Activation] = {
 
 
 def find_activation(activation: str | Activation | None) -> Activation | None:
-    if not isinstance(activation, str):
+    if callable(activation):
         return activation
+    if activation is None or activation == "linear":
+        return None
     if activation not in _ACTIVATIONS:
         raise InvalidArgumentError(
             f"there is no activation {activation!r}.{did_you_mean(activation, _ACTIVATIONS)}"
@@ -121,7 +123,8 @@ class Flatten(Layer):
         dims = x._dims
         if not dims or not is_known(dims[1:]):
             raise InvalidArgumentError(f"Flatten needs a batch of examples of known shape, got {x._spec}")
-        return x if len(dims) == 2 else reshape(x, (-1, math.prod(x.shape[1:])))
+        size = math.prod(x.shape[1:])  # If that is 0, the batch's size cannot be told from what is left.
+        return x if len(dims) == 2 else reshape(x, (-1 if size else size_of(x, 0), size))
 
 
 class Embedding(Layer):

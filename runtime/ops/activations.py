@@ -16,7 +16,7 @@ from ..eager.registry import define
 from ..errors import InvalidArgumentError
 from ..shapes import TensorSpec
 from . import _fused
-from .arithmetic import exp, multiply
+from .arithmetic import cast, exp, multiply
 from .creation import zeros
 from .families import elementwise, linear
 from .reduction import SUM
@@ -156,8 +156,9 @@ erfc = elementwise(
 
 
 def leaky_relu(features: TensorLike, alpha: float = 0.2, name: str | None = None) -> Tensor:
-    """`features` where they are positive, and `alpha` times them elsewhere."""
-    return LEAKY_RELU(features, alpha=float(alpha), name=name)
+    """`features` where they are positive, and `alpha` times them elsewhere. Integers become float32."""
+    x = convert_to_tensor(features)
+    return LEAKY_RELU(cast(x, dt.float32) if x.dtype.is_integer else x, alpha=float(alpha), name=name)
 
 
 def gelu(features: TensorLike, approximate: bool = False, name: str | None = None) -> Tensor:

@@ -24,8 +24,9 @@ ATTENTION = {"num_heads": 2, "key_dim": 4}
     ("name", "settings", "inputs", "options"),
     [
         ("Dense", {"units": 5, "activation": "gelu"}, [QUERY], {}),
-        ("Dense", {"units": 5, "use_bias": False}, [QUERY[0]], {}),
+        ("Dense", {"units": 5, "use_bias": False, "activation": "linear"}, [QUERY[0]], {}),
         ("Flatten", {}, [IMAGES], {}),
+        ("Flatten", {}, [IMAGES[:, :0]], {}),
         ("Conv2D", {"filters": 16, "kernel_size": 3, "padding": "same", "activation": "relu"}, [IMAGES], {}),
         ("Conv2D", {"filters": 2, "kernel_size": (2, 3), "strides": (2, 1), "use_bias": False}, [IMAGES], {}),
         ("Conv2D", {"filters": 2, "kernel_size": 2, "dilation_rate": 2}, [IMAGES], {}),
@@ -188,6 +189,7 @@ def built(layer, x):
     ("call", "message"),
     [
         (lambda: nn.Dense(0), "Dense: units .* got 0"),
+        (lambda: nn.Dense(2, 3), "there is no activation 3"),
         (lambda: nn.Dense(2, "rleu"), "Did you mean 'relu'"),
         (lambda: nn.Dense(2)([[1, 2]]), r"Dense needs a float32 .* got int32\[1,2\]"),
         (lambda: nn.Conv2D(2, (3, 3, 3)), r"Conv2D: kernel_size .* got \(3, 3, 3\)"),

@@ -105,6 +105,10 @@ def test_nan_survives_an_activation(name):
     assert np.isnan(getattr(tw.nn, name)(np.full(19, np.nan, np.float32)).numpy()).all()
 
 
+def test_leaky_relu_makes_integers_floats():
+    np.testing.assert_array_equal(tw.nn.leaky_relu([1, -2], 0.25), np.float32([1, -0.5]), strict=True)
+
+
 def test_variance_does_not_cancel_far_from_zero():
     assert float(tw.nn.moments([1e4 - 1, 1e4 + 1], [0])[1]) == 1
 
