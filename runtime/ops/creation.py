@@ -8,7 +8,7 @@ from .. import dtypes as dt
 from .. import shapes
 from ..eager._tensor import Operand, Tensor
 from ..eager.conversion import TensorLike, convert_to_tensor, from_array, static_ints
-from ..eager.opdef import REQUIRED
+from ..eager.opdef import REQUIRED, Array
 from ..shapes import Dims, TensorSpec
 from .families import linear
 from .shaping import SUM_TO_SHAPE, static_shape
@@ -19,14 +19,21 @@ def _filled(value: TensorSpec, dims: Dims) -> TensorSpec:
     return value.with_dims(shapes.checked_sizes(dims))
 
 
+def _fill(value: Array, dims: tuple[int, ...]) -> Array:
+    if value.ndim or len(dims) > shapes.MAX_RANK:
+        raise ValueError
+    return np.full(dims, value)
+
+
 FILL = linear(
     "Fill",
     inputs={"value": "T"},
     attrs={"dims": REQUIRED},
     fed_attrs=("dims",),
-    kernel=lambda value, dims: np.full(dims, value),
+    kernel=_fill,
     infer=_filled,
     transpose=lambda op, g: SUM_TO_SHAPE(g, shape=()),
+    kernel_checks_shapes=True,
 )
 
 

@@ -14,6 +14,7 @@ from ..eager.opdef import REQUIRED, Array, Kernel
 from ..errors import InvalidArgumentError
 from ..shapes import TensorSpec
 from .families import bilinear, linear, safe_conj
+from .shaping import RESHAPE
 
 
 def _product_spec(a: TensorSpec, b: TensorSpec, transpose_a: bool, transpose_b: bool) -> TensorSpec:
@@ -61,6 +62,12 @@ def _gradient_of_a(op: Record, g: Tensor, b: Tensor) -> Tensor:
 
 
 def _gradient_of_b(op: Record, g: Tensor, a: Tensor) -> Tensor:
+    if op.op is BATCH_MATMUL and not op.attrs["transpose_a"]:
+        dims = op.shape(1)
+        if isinstance(dims, tuple) and len(dims) == 2 and all(dims):
+            # The batch shares one matrix, so one product can sum over it, with no copy of `b` for each item.
+            inner, columns = dims[::-1] if op.attrs["transpose_b"] else dims
+            a, g = RESHAPE(a, shape=(-1, inner)), RESHAPE(g, shape=(-1, columns))
     if op.attrs["transpose_b"]:
         return op.op(g, a, transpose_a=True, transpose_b=op.attrs["transpose_a"])
     return op.op(a, g, transpose_a=not op.attrs["transpose_a"], transpose_b=False)

@@ -13,7 +13,7 @@ from ..eager.opdef import Array
 from ..eager.registry import define
 from ..errors import ConversionError, InvalidArgumentError
 from ..shapes import TensorSpec
-from .arithmetic import cast, divide_no_nan, multiply, sqrt
+from .arithmetic import cast, divide_no_nan, realdiv, sqrt
 from .extremes import reduce_max
 from .families import total
 from .parts import IMAG, REAL, absolute
@@ -60,7 +60,7 @@ def norm(
 
     A matrix has the norms "fro" (or "euclidean"), 1 and infinity.
     """
-    x, axis, keep = _inexact(tensor, "norm"), static(axis), bool(keepdims)
+    x, ord, axis, keep = _inexact(tensor, "norm"), static(ord), static(axis), bool(keepdims)
     matrix = isinstance(axis, tuple) and len(axis) == 2
     if isinstance(axis, tuple) and len(axis) not in (1, 2):
         raise InvalidArgumentError(f"norm takes one axis, two or None, got {axis}")
@@ -69,7 +69,7 @@ def norm(
     elif matrix and ord in (1, math.inf):
         summed = axis[0 if ord == 1 else 1]
         result = reduce_max(reduce_sum(absolute(x), summed, keepdims=True), axis, keep, name)
-    elif matrix or isinstance(ord, str) or not ord > 0:
+    elif matrix or not isinstance(ord, int | float) or not ord > 0:
         allowed = "'fro', 1 or inf for matrices" if matrix else "'euclidean' or a positive number for vectors"
         raise InvalidArgumentError(f"norm takes an ord of {allowed}, got {ord!r}")
     elif ord in (1, math.inf):
@@ -84,8 +84,8 @@ def clip_by_norm(t: TensorLike, clip_norm: TensorLike, axes: Any = None, name: s
     x = convert_to_tensor(t)
     squares = reduce_sum(square(x), axes, keepdims=True)
     nonzero = squares != 0
-    length = SELECT(nonzero, sqrt(SELECT(nonzero, squares, 1)), 0)  # The root has no derivative at 0.
-    return multiply(x, clip_norm / SELECT(length < clip_norm, clip_norm, length), name=name)
+    excess = SELECT(nonzero, sqrt(SELECT(nonzero, squares, 1)), 0) / clip_norm  # The root has no slope at 0.
+    return realdiv(x, SELECT(excess < 1, 1, excess), name=name)
 
 
 def _global_norm(*values: Array) -> Any:
@@ -133,5 +133,6 @@ def clip_by_global_norm(
     """
     tensors = [None if t is None else convert_to_tensor(t) for t in t_list]
     length = global_norm(tensors, name) if use_norm is None else convert_to_tensor(use_norm)
-    scale = clip_norm / SELECT(length <= clip_norm, clip_norm, length) + (length - length)
-    return [None if t is None else t * scale for t in tensors], length
+    excess = length / clip_norm
+    divisor = SELECT(excess <= 1, 1, excess) + (length - length)
+    return [None if t is None else t / divisor for t in tensors], length

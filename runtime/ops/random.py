@@ -26,8 +26,8 @@ def set_seed(seed: int | None) -> None:
 
 
 def _sampler(name: str, draw: Callable[..., Array], dtypes: frozenset[dt.DType], **extra: Any) -> Op:
-    def kernel(shape: Dims, dtype: dt.DType, seed: int | None, state: RandomState, **rest: Any) -> Array:
-        return draw(state.stream(seed), shape, dtype.dtype, **rest)
+    def kernel(shape: Any, dtype: dt.DType, seed: int | None, state: RandomState, **rest: Any) -> Array:
+        return draw(state.stream(seed), tuple(shape), dtype.dtype, **rest)
 
     def infer(
         shape: Dims, dtype: dt.DType, minval: Any = None, maxval: Any = None, **rest: Any

@@ -42,9 +42,10 @@ def _length(start: Any, limit: Any, delta: Any, dtype: dt.DType) -> int | None:
 
 
 def _range(start: Any, limit: Any, delta: Any, dtype: dt.DType) -> Array:
-    result = np.empty(
-        _length(start, limit, delta, dtype) or 0, dtype.dtype
-    )  # np.arange is empty where this fails.
+    length = _length(start, limit, delta, dtype)
+    if length is None:
+        raise TypeError
+    result = np.empty(length, dtype.dtype)  # For some lengths that are too large, np.arange gives nothing.
     np.multiply(np.arange(len(result), dtype=dtype.dtype), delta, result)
     result += start
     return result
@@ -106,4 +107,4 @@ def eye(
     batch = static_ints(batch_shape)
     if isinstance(batch, Tensor):
         return broadcast_to(matrix, concat([batch, shape(matrix, batch.dtype)], 0))
-    return broadcast_to(matrix, (*batch, rows, columns))
+    return broadcast_to(matrix, (*batch, rows, columns) if isinstance(batch, tuple) else batch)

@@ -19,11 +19,16 @@ from ..shapes import Dims, TensorSpec
 from .families import linear, safe_conj, unchanged
 
 identity = linear(
-    "Identity", kernel=lambda x: x, infer=unchanged, transpose=lambda op, g: g, kernel_checks_shapes=True
+    "Identity",
+    inputs={"input": "T"},
+    kernel=lambda x: x,
+    infer=unchanged,
+    transpose=lambda op, g: g,
+    kernel_checks_shapes=True,
 )
 stop_gradient = define(
     "StopGradient",
-    inputs={"x": "T"},
+    inputs={"input": "T"},
     kernel=lambda x: x,
     infer=unchanged,
     differentiable=False,
@@ -46,6 +51,15 @@ def identity_n(input: Sequence[TensorLike], name: str | None = None) -> list[Ten
     return list(IDENTITY_N(*input, name=name))
 
 
+def _counts(numbers: Any, out_type: dt.DType) -> Array:
+    try:
+        return np.array(numbers, out_type.dtype)
+    except OverflowError:
+        raise InvalidArgumentError(
+            f"{numbers} does not fit {out_type.name}; pass out_type=tw.int64"
+        ) from None
+
+
 def _shape_spec(x: TensorSpec, out_type: dt.DType) -> TensorSpec:
     if out_type not in dt.INDICES:
         raise InvalidArgumentError(f"out_type must be int32 or int64, got {out_type.name}")
@@ -56,7 +70,7 @@ SHAPE = define(
     "Shape",
     inputs={"x": "T"},
     attrs={"out_type": dt.int32},
-    kernel=lambda x, out_type: np.array(x.shape, out_type.dtype),
+    kernel=lambda x, out_type: _counts(x.shape, out_type),
     infer=_shape_spec,
     differentiable=False,
 )
@@ -67,17 +81,11 @@ def shape(input: TensorLike, out_type: dt.DTypeLike = dt.int32, name: str | None
     return SHAPE(input, out_type=dt.as_dtype(out_type), name=name)
 
 
-def _size(x: Array, out_type: dt.DType) -> Array:
-    if x.size > out_type.max:
-        raise InvalidArgumentError(f"{x.size} does not fit {out_type.name}; pass out_type=tw.int64")
-    return np.array(x.size, out_type.dtype)
-
-
 SIZE = define(
     "Size",
     inputs={"x": "T"},
     attrs={"out_type": dt.int32},
-    kernel=_size,
+    kernel=lambda x, out_type: _counts(x.size, out_type),
     infer=lambda x, out_type: _shape_spec(x, out_type).with_dims(()),
     differentiable=False,
 )
@@ -162,6 +170,7 @@ TRANSPOSE = linear(
     kernel=lambda x, perm: x.transpose(perm),
     infer=_transposed,
     transpose=_untranspose,
+    kernel_checks_shapes=True,
 )
 
 
@@ -251,8 +260,10 @@ def _sum_to_shape(x: Array, shape: tuple[int, ...]) -> Array:
         return x
     lead = x.ndim - len(shape)
     axes = tuple(axis for axis in range(x.ndim) if axis < lead or shape[axis - lead] == 1)
-    summed: Array = np.add.reduce(x, axes, x.dtype).reshape(shape)
-    return summed
+    summed: Array = np.asarray(np.add.reduce(x, axes, x.dtype, keepdims=True))
+    if summed.shape[lead:] != shape:
+        raise ValueError
+    return summed.reshape(shape)
 
 
 BROADCAST_TO: Op = linear(
@@ -271,6 +282,7 @@ SUM_TO_SHAPE: Op = linear(
     kernel=_sum_to_shape,
     infer=_summed_spec,
     transpose=lambda op, g: BROADCAST_TO(g, shape=op.shape()),
+    kernel_checks_shapes=True,
 )
 
 

@@ -72,6 +72,8 @@ ROWS = [
             case(x(2, 2, 3), x(2, 3, 2)),
             case(x(2, 1, 3, 2), x(3, 1, 3), transpose_a=True, transpose_b=True),
             case(x(2, 2, 3), x(3, 4)),
+            case(x(2, 2, 3), x(4, 3), transpose_b=True),
+            case(x(2, 3, 2), x(3, 4), transpose_a=True),
             case(x(2, 3), x(2, 4, 3), transpose_b=True),
             case(x(0, 2, 3), x(3, 2)),
             case(x(2, 2, 3), x(3, 0)),

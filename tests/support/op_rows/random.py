@@ -70,7 +70,11 @@ def sampler(op, call, check, **scaled):
             case(shape=[]),
             case(ints([MANY])),
         ],
-        [bad(shape=[-1], says="(-1,)"), bad(shape=[2], dtype=tw.complex64, says="got complex64")],
+        [
+            bad(shape=[-1], says="(-1,)"),
+            bad(shape=None, says="got None"),
+            bad(shape=[2], dtype=tw.complex64, says="got complex64"),
+        ],
         dtypes={tw.float32},
         result=asked_dtype,
         check=check,

@@ -256,8 +256,7 @@ NORMS = [
         clip_by_norm,
         [case(x(2, 3), clip_norm=1), case(x(4, 2), clip_norm=1.8, axes=1), case(given([0, 0]), clip_norm=1)],
         dtypes=dt.FLOATS,
-        runs=dict.fromkeys(["Square", "Sum", "NotEqual", "Sqrt", "Less", "RealDiv", "Mul"], 1)
-        | {"SelectV2": 3},
+        runs=dict.fromkeys(["Square", "Sum", "NotEqual", "Sqrt", "Less"], 1) | {"SelectV2": 3, "RealDiv": 2},
         label="clip_by_norm",
     ),
     Row(
@@ -271,8 +270,7 @@ NORMS = [
         clipped_and_norm,
         clip_by_global_norm,
         [case(x(2, 3), x(), clip_norm=1), case(x(2), x(2), clip_norm=100)],
-        runs=dict.fromkeys(["GlobalNorm", "LessEqual", "SelectV2", "RealDiv", "Sub", "AddV2"], 1)
-        | {"Mul": 2},
+        runs=dict.fromkeys(["GlobalNorm", "LessEqual", "SelectV2", "Sub", "AddV2"], 1) | {"RealDiv": 3},
         label="clip",
     ),
 ]

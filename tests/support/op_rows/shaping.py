@@ -102,6 +102,7 @@ RESHAPES = [
             bad(x(2, 3), shape=[4, -1], says="6 values of shape (2, 3) the shape (4, -1)"),
             bad(x(2, 3), shape=[-1, -1], says="only one size may be -1"),
             bad(x(2, 3), shape=[-2, 3], says="(-2, 3)"),
+            bad(x(2, 3), shape=[None, 3], says="shape needs numbers, got (None, 3)"),
             bad(x(2, 3), shape=[2.0, 3], says="(2.0, 3)"),
             bad(x(1), shape=[1] * 33, says="rank 33"),
         ],
@@ -166,7 +167,10 @@ RESHAPES = [
             case(x(), shape=()),
             case(x(0, 2), shape=(1, 2)),
         ],
-        [bad(x(2, 3), shape=(2,), says="shape (2,) cannot be broadcast to (2, 3)")],
+        [
+            bad(x(2, 3), shape=shape, says=f"shape {shape} cannot be broadcast to (2, 3)")
+            for shape in [(2,), (3, 2), (1, 2, 3)]
+        ],
     ),
 ]
 
