@@ -32,6 +32,8 @@ LABEL_VALUES: dict[str, set[str]] = {
     "exporter": {"prometheus", "otlp", "pushgateway", "textfile"},
     "effect": {"error", "nan", "delay"},
     "site": {"op", "gradient", "pass", "function", "executor"},
+    "adapter": {"torch", "jax", "keras"},
+    "part": {"step", "loss", "examples", "gradients", "learning_rate", "accuracy", "ops", "compilations"},
     "phase": {"forward", "backward"},
     "split": {"train", "validation", "test"},
     # The runtime adds these as passes, ops and devices come to exist. An empty set means that nothing is known.
@@ -159,6 +161,27 @@ SAVED_MODEL_LAST_SUCCESS = Builtin(
     "Unix time at which a saved function was last saved or loaded.", "operation", unit="s")
 SAVED_MODEL_ERRORS = Builtin(
     Counter, "/tapewatch/saved_model/errors", "Saves and loads of a saved function that failed.", "operation", "code")
+
+# Adapters. Sampled figures have names of their own, since /tapewatch/op/* promises to count every op.
+TRAIN_GRADIENT_CHECKS = Builtin(
+    Counter, "/tapewatch/train/gradient_checks", "Steps whose gradients an adapter inspected.", "model")
+TRAIN_NONFINITE_GRADIENTS = Builtin(
+    Counter, "/tapewatch/train/nonfinite_gradients",
+    "Inspected steps in which a parameter group's gradients held NaN or infinity.", "model", "group")
+TORCH_SAMPLED_STEPS = Builtin(
+    Counter, "/tapewatch/torch/sampled_steps", "PyTorch steps whose ops were counted and timed.", "model")
+TORCH_SAMPLED_OP_DURATION = Builtin(
+    Sampler, "/tapewatch/torch/sampled_op_duration", _MICROSECOND_TO_10_S,
+    "Host time in a PyTorch op, without the ops that it called, in sampled steps only.", "model", "torch_op",
+    unit="s")
+JAX_COMPILATIONS = Builtin(
+    Counter, "/tapewatch/jax/compilations", "Programs that JAX compiled or took from its cache on disk.", "function")
+JAX_COMPILE_DURATION = Builtin(
+    Sampler, "/tapewatch/jax/compile_duration", _seconds(-3, 3),
+    "Time of a compilation by XLA, without tracing and lowering.", "function", unit="s")
+ADAPTER_ERRORS = Builtin(
+    Counter, "/tapewatch/adapter/errors", "Faults of an adapter, which it kept from the training loop.",
+    "adapter", "part")
 
 # Faults
 FAULTS_INJECTED = Builtin(
