@@ -31,9 +31,10 @@ LABEL_VALUES: dict[str, set[str]] = {
     "code": set(STATUS_CODES[1:]),
     "exporter": {"prometheus", "otlp", "pushgateway", "textfile"},
     "effect": {"error", "nan", "delay"},
-    "site": {"op", "gradient", "pass", "function", "executor"},
+    "site": {"op", "gradient", "pass", "function", "executor", "file"},
     "adapter": {"torch", "jax", "keras"},
     "part": {"step", "loss", "examples", "gradients", "learning_rate", "accuracy", "ops", "compilations"},
+    "direction": {"read", "write"},
     "phase": {"forward", "backward"},
     "split": {"train", "validation", "test"},
     # The runtime adds these as passes, ops and devices come to exist. An empty set means that nothing is known.
@@ -47,6 +48,7 @@ LABEL_VALUES: dict[str, set[str]] = {
 
 REASONS: dict[str, set[str]] = {
     "/tapewatch/function/traces": {"first_call", "structure", "dtype", "shape", "python_value", "evicted"},
+    "/tapewatch/file/cache_evictions": {"capacity", "stale", "changed"},
     "/tapewatch/export/failures": {
         "connection", "timeout", "throttled", "unavailable", "unauthorized", "redirect", "rejected", "partial",
         "too_large", "bad_reply", "file", "internal"},
@@ -136,6 +138,23 @@ PASS_DURATION = Builtin(
 PASS_NODES_REMOVED = Builtin(
     Counter, "/tapewatch/pass/nodes_removed", "Nodes by which a pass made graphs smaller.", "pass_name")
 PASS_ERRORS = Builtin(Counter, "/tapewatch/pass/errors", "Runs of a pass that failed.", "pass_name", "code")
+
+# Files
+FILE_OPERATIONS = Builtin(
+    Counter, "/tapewatch/file/operations", "File operations, failed ones too. Plain paths have the scheme file.",
+    "scheme", "operation")
+FILE_DURATION = Builtin(
+    Sampler, "/tapewatch/file/duration", _10_MICROSECONDS_TO_100_S,
+    "Time of a file operation, whether or not it failed.", "scheme", "operation", unit="s")
+FILE_BYTES = Builtin(
+    Counter, "/tapewatch/file/transferred", "Bytes read from files, cached ones too, or written to them.",
+    "scheme", "direction", unit="By")
+FILE_ERRORS = Builtin(Counter, "/tapewatch/file/errors", "File operations that failed.", "scheme", "operation", "code")
+FILE_CACHE_HITS = Builtin(
+    Counter, "/tapewatch/file/cache_hits", "Blocks that a read found cached, or already being fetched.", "scheme")
+FILE_CACHE_MISSES = Builtin(Counter, "/tapewatch/file/cache_misses", "Blocks that a read had to fetch.", "scheme")
+FILE_CACHE_EVICTIONS = Builtin(
+    Counter, "/tapewatch/file/cache_evictions", "Blocks dropped from the cache, by cause.", "scheme", "reason")
 
 # Checkpoints and saved functions. `operation` is "save" or "load".
 CHECKPOINT_DURATION = Builtin(

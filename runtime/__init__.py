@@ -11,6 +11,7 @@ from . import (
     faults,
     graph,
     initializers,
+    io,
     linalg,
     math,
     nest,

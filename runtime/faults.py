@@ -108,6 +108,7 @@ def _checked(fault: Fault) -> Fault:
         "a fault needs an effect: error, nan or delay": fault.error or fault.nan or fault.delay,
         "error and nan exclude each other": not (fault.error and fault.nan),
         "a pass computes no tensor, so nan cannot affect it": not (fault.nan and fault.site == "pass"),
+        "a file holds no tensor, so nan cannot affect it": not (fault.nan and fault.site == "file"),
         "after must be a whole number, 0 or more": isinstance(fault.after, int) and fault.after >= 0,
         "times must be a whole number, 1 or more": (
             fault.times is None or (isinstance(fault.times, int) and fault.times >= 1)
@@ -120,7 +121,7 @@ def _checked(fault: Fault) -> Fault:
     for rule, holds in rules.items():
         if not holds:
             raise InvalidArgumentError(f"{rule}; got {fault}")
-    if fault.match is not None and fault.site != "function":  # A function need not have been defined yet.
+    if fault.match is not None and fault.site not in ("function", "file"):  # These need not exist yet.
         kind, known = ("pass", passes.names()) if fault.site == "pass" else ("op", list(registered_ops()))
         if not any(fnmatch.fnmatchcase(name, fault.match) for name in known):
             raise InvalidArgumentError(

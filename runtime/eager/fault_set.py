@@ -127,6 +127,20 @@ class FaultSet:
                 if fault.site == site and fault.matches(name) and fault.choose()
             ]
 
+    def file_strikes(self, operation: str, paths: Sequence[str]) -> list[Strike]:
+        """Offers one event, which a fault matches by the operation, by a path, or by a path's last name."""
+        if not self.active:
+            return []
+        names = [operation, *paths, *(path.rpartition("/")[2] for path in paths)]
+        with self._lock:
+            return [
+                Strike(fault, operation, self._count)
+                for fault in self.active
+                if fault.site == "file"
+                and any(fnmatch.fnmatchcase(name, fault.match or "*") for name in names)
+                and fault.choose()
+            ]
+
     def for_op(self, op: Op, kernel: Kernel) -> Callable[[dict[str, Any]], Kernel] | None:
         """What picks the kernel for each execution of an op, or None if no fault can touch it."""
         parts = op.definition.parts

@@ -1,0 +1,48 @@
+"""Measured files and directories, on any filesystem that has a URI scheme."""
+
+from .files import (
+    MemoryRegion,
+    Reader,
+    Writer,
+    atomic_writer,
+    open_appendable,
+    open_memory_region,
+    open_random_access,
+    open_writable,
+)
+from .filesystem import (
+    INTERFACE_VERSION,
+    FileStatistics,
+    FileSystem,
+    RandomAccessFile,
+    StagedFile,
+    WritableFile,
+)
+from .operations import (
+    children,
+    copy,
+    create_dir,
+    create_dirs,
+    delete_dir,
+    delete_file,
+    delete_recursively,
+    exists,
+    file_size,
+    flush_caches,
+    glob,
+    is_directory,
+    rename,
+    stat,
+    sweep_leftovers,
+)
+from .paths import PathLike, basename, dirname, is_leftover, join
+from .registry import register_filesystem, registered_schemes, unregister_filesystem
+
+__all__ = [
+    "INTERFACE_VERSION", "FileStatistics", "FileSystem", "MemoryRegion", "PathLike", "RandomAccessFile", "Reader",
+    "StagedFile", "WritableFile", "Writer", "atomic_writer", "basename", "children", "copy", "create_dir",
+    "create_dirs", "delete_dir", "delete_file", "delete_recursively", "dirname", "exists", "file_size",
+    "flush_caches", "glob", "is_directory", "is_leftover", "join", "open_appendable", "open_memory_region",
+    "open_random_access", "open_writable", "register_filesystem", "registered_schemes", "rename", "stat",
+    "sweep_leftovers", "unregister_filesystem",
+]  # fmt: skip
