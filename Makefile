@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 COMPILED := $(shell find monitoring runtime -name '*.pyx' -o -name '*.pxd' -o -name '*.h')
 
-.PHONY: train test lint bench clean
+.PHONY: train test lint bench dashboards clean
 
 train: $(VENV)/.installed
 	$(BIN)/tapewatch train $(ARGS)
@@ -19,6 +19,9 @@ lint: $(VENV)/.installed $(VENV)/.extra-test $(VENV)/.extra-lint
 
 bench: $(VENV)/.installed $(VENV)/.extra-bench
 	$(BIN)/python -m benchmarks $(ARGS)
+
+dashboards: $(VENV)/.installed $(VENV)/.extra-grafana
+	$(BIN)/python -m tapewatch.grafana grafana
 
 clean:
 	rm -rf $(VENV) build dist *.egg-info

@@ -1,0 +1,1 @@
+"""`tapewatch drill`."""

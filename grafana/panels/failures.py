@@ -1,0 +1,52 @@
+"""What went wrong, where, and was it on purpose?"""
+
+from ...monitoring import catalogue as c
+from ..layout import Dashboard, Panel, incidents, totals
+from .training import FIRING
+
+# fmt: off
+DASHBOARD = Dashboard("failures", "Failures", "What failed and where. Graphs count from each process's start.", {
+    "In this time range": [
+        incidents("Failed steps", "Training steps that raised.", c.TRAIN_FAILED_STEPS),
+        incidents("Op errors", "Attempts to run an op that failed.", c.OP_ERRORS),
+        incidents("Steps not finite", "Steps replayed because their loss or gradient was not finite.",
+                  c.NUMERICS_REPLAYS),
+        incidents("Function errors", "Calls of a traced function that failed.", c.FUNCTION_ERRORS),
+        incidents("Checkpoint errors", "Saves and loads of a checkpoint that failed.", c.CHECKPOINT_ERRORS),
+        incidents("Injected faults", "If this is not 0, some failures here were made on purpose.", c.FAULTS_INJECTED),
+        Panel("Alerts", "When each alert fired, if Prometheus has tapewatch's rules.", "short",
+              {"{{alertname}}": f"count by (alertname) ({FIRING})"}, if_empty="None"),
+    ],
+    "Errors by code": [
+        totals("Op errors by code", "Failed ops so far, by status code.", c.OP_ERRORS, "code"),
+        totals("Op errors by op", "The same errors, by where they happened.", c.OP_ERRORS, "instance, op, device"),
+        totals("Gradient errors", "Derivative rules that failed or were missing, by forward op.",
+               c.GRADIENT_ERRORS, "op, code"),
+        totals("Function errors by code", "Failed calls of traced functions, in tracing too.",
+               c.FUNCTION_ERRORS, "function, code"),
+        totals("Pass errors", "Failed runs of optimization passes.", c.PASS_ERRORS, "pass_name, code"),
+    ],
+    "NaN and infinity": [
+        totals("Origins", "Ops that turned finite inputs into NaN or infinity, forward or backward.",
+               c.NUMERICS_ORIGINS, "op, phase"),
+        totals("Replays", "Steps replayed to find an origin; one that finds none points to the data or the weights.",
+               c.NUMERICS_REPLAYS, "instance"),
+    ],
+    "Storage": [
+        totals("Checkpoint errors by code", "Saves and loads of a checkpoint that failed.",
+               c.CHECKPOINT_ERRORS, "operation, code"),
+        totals("Saved-function errors", "Saves and loads of a function that failed.",
+               c.SAVED_MODEL_ERRORS, "operation, code"),
+    ],
+    "Async executors": [
+        totals("Executor errors", "Failures that stopped an executor.", c.EXECUTOR_ERRORS, "code"),
+        totals("Discarded ops", "Queued ops that never ran because an earlier one failed.",
+               c.EXECUTOR_DISCARDED_NODES, "instance"),
+        totals("Cancelled ops", "Ops and calls that were cancelled before they ran.",
+               c.EXECUTOR_CANCELLED_NODES, "instance"),
+    ],
+    "Fault injection": [
+        totals("Injected faults by site", "Faults that took effect; what they caused is counted above.",
+               c.FAULTS_INJECTED, "site, effect"),
+    ],
+})

@@ -1,0 +1,54 @@
+"""Where do the time and the memory go?"""
+
+from ...monitoring import catalogue as c
+from .. import promql as q
+from ..layout import Dashboard, Panel, age, gauge, latency, mean_time, rate, totals
+
+# fmt: off
+DASHBOARD = Dashboard("runtime", "Runtime", "Where the time and the memory go.", {
+    "Ops": [
+        Panel("Top ops by time", "The ten costliest ops; 100% is one thread that runs nothing else.", "percentunit",
+              {"{{op}}": f"topk(10, {q.busy(c.OP_DURATION, 'op')} > 0)"}),
+        Panel("Top ops by count", "The ten ops that run most often.", "ops",
+              {"{{op}}": f"topk(10, {q.rate(c.OP_EXECUTIONS, 'op')} > 0)"}),
+        Panel("Op latency", "How many ops a second fall in each band of kernel time.", "s",
+              {"{{le}}": q.rate(c.OP_DURATION, "le", "_bucket")}, "heatmap"),
+        Panel("Slowest ops", "The ten ops with the highest 99th percentile of kernel time.", "s",
+              {"{{op}}": f"topk(10, {q.quantile(0.99, c.OP_DURATION, 'op')} > 0)"}),
+    ],
+    "Memory": [
+        gauge("Live tensors", "Memory held by tensors and variables; a rising floor is a leak.", "bytes",
+              c.TENSOR_LIVE, "instance, device"),
+        gauge("Peak", "Most memory that tensors have held at once, between scrapes too.", "bytes",
+              c.TENSOR_PEAK, "instance, device"),
+    ],
+    "Tapes": [
+        rate("Recorded ops", "Ops recorded by gradient tapes; a traced step records only while it is traced.",
+             c.TAPE_RECORDED_OPS, "instance"),
+        latency("Backward pass", "Time of a tape's backward pass.", c.TAPE_BACKWARD_DURATION, "instance"),
+    ],
+    "Executors": [
+        gauge("Queue depth", "Ops queued or running in async executors.", "short", c.EXECUTOR_QUEUE_DEPTH, "instance"),
+        latency("Queue wait", "Time from an op's submission until its turn.", c.EXECUTOR_QUEUE_WAIT, "instance"),
+    ],
+    "Traced functions": [
+        totals("Traces", "Traces so far, by cause; a line that keeps climbing is a retrace storm.",
+               c.FUNCTION_TRACES, "function, reason"),
+        mean_time("Trace time", "Mean time to trace a function, without its passes.",
+                  c.FUNCTION_TRACE_DURATION, "function"),
+        rate("Calls", "Calls of each traced function, failed ones too.", c.FUNCTION_CALLS, "function"),
+        latency("Call time", "Time of a call, without tracing and passes.", c.FUNCTION_CALL_DURATION, "function"),
+    ],
+    "Passes": [
+        totals("Pass runs", "Runs of each optimization pass so far.", c.PASS_RUNS, "pass_name"),
+        mean_time("Pass time", "Mean time of a run of each pass.", c.PASS_DURATION, "pass_name"),
+        totals("Nodes removed", "Nodes by which each pass has made graphs smaller.", c.PASS_NODES_REMOVED, "pass_name"),
+    ],
+    "Saved functions": [
+        mean_time("Save and load time", "Mean time to save or load a function.", c.SAVED_MODEL_DURATION, "operation"),
+        gauge("Saved size", "Size of the function last saved or loaded.", "bytes",
+              c.SAVED_MODEL_SIZE, "instance, operation"),
+        age("Since the last save or load", "How old the function is that a process last wrote or read.",
+            c.SAVED_MODEL_LAST_SUCCESS, "instance, operation"),
+    ],
+})
