@@ -2,6 +2,7 @@
 
 import typer
 
+from .inspect import inspect
 from .metrics import metrics
 from .train import train
 
@@ -13,6 +14,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command()(train)
+app.command()(inspect)
 app.command()(metrics)
 
 

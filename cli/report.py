@@ -30,6 +30,8 @@ class Summary:
     error: str | None
     metrics_url: str
     ops: Sequence["OpTime"]
+    resumed_at: int = 0
+    """The steps that earlier runs took, which `steps` leaves out."""
 
     def as_json(self) -> str:
         """JSON has no NaN, so a number that is not finite is null."""
@@ -67,11 +69,12 @@ class Summary:
 
 
 @contextmanager
-def progress_bar(epochs: int, steps_per_epoch: int) -> Iterator[Callable[[float | None], None]]:
+def progress_bar(
+    epochs: int, steps_per_epoch: int, done: int = 0
+) -> Iterator[Callable[[float | None], None]]:
     """Gives the function to call after each step. Without a terminal, it prints a line for each tenth of the run."""
     out, total = console(stderr=True), epochs * steps_per_epoch
     columns = TextColumn("{task.description}"), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
-    done = 0
 
     def on_step(loss: float | None) -> None:
         nonlocal done
@@ -85,5 +88,5 @@ def progress_bar(epochs: int, steps_per_epoch: int) -> Iterator[Callable[[float 
             out.print(f"{text}  {done}/{total}")
 
     with Progress(*columns, console=out, disable=not out.is_terminal, refresh_per_second=5) as progress:
-        task = progress.add_task("Starting", total=total)
+        task = progress.add_task("Starting", total=total, completed=min(done, total))
         yield on_step

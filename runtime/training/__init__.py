@@ -4,8 +4,10 @@ from .dataset import Dataset, Examples
 from .loading import load_data, load_digits
 from .models import cnn, mlp
 from .profile import OpTime, op_times
+from .resuming import Checkpoints
 from .trainer import Evaluation, Trainer
 
 __all__ = [
+    "Checkpoints",
     "Dataset", "Evaluation", "Examples", "OpTime", "Trainer", "cnn", "load_data", "load_digits", "mlp", "op_times",
 ]  # fmt: skip

@@ -1,8 +1,8 @@
 """The training loop."""
 
 import logging
-from collections.abc import Callable
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import closing, nullcontext
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -24,6 +24,7 @@ from ..shapes import TensorSpec
 from ..variables import Variable
 from .dataset import Dataset, Examples
 from .diagnosis import Moment, diagnose
+from .resuming import Checkpoints
 
 _log = logging.getLogger("tapewatch")
 
@@ -63,6 +64,7 @@ class Trainer:
         self.model, self.optimizer = model, optimizer
         self.monitor = monitor or TrainingMonitor(registry=context().registry)
         self.steps = self.failed_steps = 0
+        self._earlier_steps = 0
         self._traced, self._skips, self._executor = traced, on_error == "skip", executor
         self._run: Callable[[Tensor, Tensor], _Outcome] | None = None
         self._stopping = False
@@ -76,18 +78,25 @@ class Trainer:
         batch_size: int = 128,
         seed: int = 0,
         on_step: Callable[[float | None], object] | None = None,
+        checkpoints: Checkpoints | None = None,
     ) -> None:
-        """`seed` orders the batches. `on_step` gets each step's loss, or None if the step was skipped."""
+        """`seed` orders the batches. `on_step` gets each step's loss, or None if the step was skipped.
+
+        With `checkpoints` the run goes on from the newest, and `epochs` includes those that are done. A save that
+        fails on the way is logged, and the one at the end raises.
+        """
         try:
-            with self.monitor:
-                for epoch in range(epochs):
-                    for x, y in self.monitor.batches(data.train.batches(batch_size, (seed % 2**64, epoch))):
-                        if self._stopping:
-                            return
-                        loss = self._step_or_skip(x, y)
+            with closing(checkpoints) if checkpoints else nullcontext():
+                done = self._resume(checkpoints, data, batch_size, seed) if checkpoints else 0
+                with self.monitor:
+                    for x, y in self._batches(data.train, epochs, batch_size, seed, done):
+                        loss = self._step_or_skip(x, y, checkpoints)
                         if on_step is not None:
                             on_step(loss)
-                    self.monitor.record_epoch()
+                        if checkpoints:
+                            checkpoints.advance()
+                    if checkpoints:
+                        checkpoints.save()
         finally:
             self._stopping = False
 
@@ -99,9 +108,7 @@ class Trainer:
         """Trains on one batch, and returns its loss."""
         x, y = convert_to_tensor(features), convert_to_tensor(labels)
         if not self._is_built:
-            self.model(x, training=False)
-            self._find_variables()
-            self._is_built = True
+            self._build(x)
         before = Moment(self._layer_state)
         try:
             with self.monitor.step(examples=len(x)):
@@ -123,11 +130,39 @@ class Trainer:
         self.monitor.record_accuracy(correct / len(examples), split)
         return Evaluation(loss / len(examples), correct / len(examples))
 
-    def _step_or_skip(self, x: Tensor, y: Tensor) -> float | None:
+    def _build(self, x: Tensor) -> None:
+        self.model(x, training=False)
+        self._find_variables()
+        self._is_built = True
+
+    def _resume(self, checkpoints: Checkpoints, data: Dataset, batch_size: int, seed: int) -> int:
+        if not self._is_built:
+            self._build(next(data.train.batches(batch_size))[0])
+        done = checkpoints.open(self.model, self.optimizer, data, batch_size, seed)
+        self._earlier_steps = done - self.steps - self.failed_steps
+        return done
+
+    def _batches(
+        self, examples: Examples, epochs: int, batch_size: int, seed: int, done: int
+    ) -> Iterator[tuple[Tensor, Tensor]]:
+        first, skip = divmod(done, examples.batch_count(batch_size))
+        for epoch in range(first, epochs):
+            for batch in self.monitor.batches(examples.batches(batch_size, (seed % 2**64, epoch), skip)):
+                if self._stopping:
+                    return
+                yield batch
+            self.monitor.record_epoch()
+            skip = 0
+
+    def _step_or_skip(self, x: Tensor, y: Tensor, checkpoints: Checkpoints | None) -> float | None:
+        before = Moment(()) if checkpoints else None
         try:
             return self.step(x, y)
         except OpError as error:
             if not self._skips:
+                if checkpoints and before:
+                    before.restore()  # So that the step draws the same numbers when the run is resumed.
+                    checkpoints.try_to_save()
                 raise
             if self.failed_steps == 1:
                 _log.warning("Skipping a failed step, and any later ones: %s", error)
@@ -143,9 +178,8 @@ class Trainer:
             before.restore_variables()
             symptom = f"the gradient norm is {norm}" if np.isfinite(loss) else f"the loss is {loss}"
             variables = [*self.model.variables, *self.optimizer.variables]
-            raise diagnose(
-                lambda: self._execute(x, y), before, variables, self.steps + self.failed_steps + 1, symptom
-            )
+            step = self._earlier_steps + self.steps + self.failed_steps + 1
+            raise diagnose(lambda: self._execute(x, y), before, variables, step, symptom)
         self.monitor.record_learning_rate(rate)
         self.monitor.record_accuracy(_correct(outcome.logits, y) / max(y._value().size, 1))
         return loss

@@ -1,0 +1,77 @@
+"""The options of `tapewatch train`."""
+
+import math
+from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Option
+
+
+class Model(StrEnum):
+    MLP = "mlp"
+    CNN = "cnn"
+
+
+class OnError(StrEnum):
+    STOP = "stop"
+    SKIP = "skip"
+
+
+class Protocol(StrEnum):
+    HTTP = "http/protobuf"
+    GRPC = "grpc"
+
+
+def _not_negative(value: float) -> float:
+    if not value >= 0:
+        raise typer.BadParameter(f"must be 0 or more, got {value}")
+    return value
+
+
+def _positive(value: float) -> float:
+    if not 0 < value < math.inf:
+        raise typer.BadParameter(f"must be a finite number above 0, got {value}")
+    return value
+
+
+@dataclass(frozen=True)
+class Options:
+    # fmt: off
+    data: Annotated[str | None, Option(
+        metavar="PATH", help="A folder of IDX files or an .npz. By default, the UCI handwritten digits.")] = None
+    model: Annotated[Model, Option(help="Hidden layers of 256 and 128, or convolutions of 16 and 32.")] = Model.MLP
+    epochs: Annotated[int | None, Option(
+        min=1, metavar="N", help="Passes over the data. By default 10, or enough for 500 steps.")] = None
+    batch_size: Annotated[int, Option(min=1, metavar="N", help="Examples in a step.")] = 128
+    learning_rate: Annotated[float, Option(callback=_positive, metavar="X", help="Adam's learning rate.")] = 0.001
+    seed: Annotated[int, Option(metavar="N", help="For the first weights and the order of batches.")] = 0
+    traced: Annotated[bool, Option("--traced", help="Run the step as an optimized graph.")] = False
+    checkpoint_dir: Annotated[str | None, Option(
+        metavar="DIR", help="Save checkpoints in this folder or URI, and resume from its newest.")] = None
+    checkpoint_every: Annotated[int | None, Option(
+        min=1, metavar="STEPS", help="How often to save. By default, after each epoch.")] = None
+    checkpoint_keep: Annotated[int, Option(min=1, metavar="N", help="How many checkpoints to keep.")] = 3
+    inject: Annotated[list[str] | None, Option(
+        metavar="FAULT", help="A fault, such as site=op,match=MatMul,error=INTERNAL,after=2. Repeatable.")] = None
+    on_error: Annotated[OnError, Option(help="What to do when a step fails.")] = OnError.STOP
+    host: Annotated[str, Option(metavar="H", help="The address on which to serve metrics.")] = "127.0.0.1"
+    port: Annotated[int, Option(min=0, max=65535, metavar="N", help="Its port. 0 picks a free one.")] = 9464
+    tls_cert: Annotated[Path | None, Option(metavar="FILE", help="Serve HTTPS with this certificate.")] = None
+    tls_key: Annotated[Path | None, Option(metavar="FILE", help="Its key, if in a file of its own.")] = None
+    linger: Annotated[float, Option(
+        callback=_not_negative, metavar="SECONDS", help="Keep serving for this long after training.")] = 0
+    otlp_endpoint: Annotated[str | None, Option(metavar="URL", help="Also push to this OTLP receiver.")] = None
+    otlp_protocol: Annotated[Protocol | None, Option(help="How to push to it. By default, HTTP.")] = None
+    pushgateway: Annotated[str | None, Option(metavar="URL", help="Also push to this Pushgateway.")] = None
+    metrics_file: Annotated[Path | None, Option(metavar="FILE", help="Also write the metrics to this file.")] = None
+    run_name: Annotated[str | None, Option(metavar="NAME", help="Exported as a resource attribute.")] = None
+    as_json: Annotated[bool, Option(
+        "--json", help="Print the result as one JSON object, and all else on standard error.")] = False
+    # fmt: on
+
+    def __post_init__(self) -> None:
+        if self.checkpoint_every is not None and self.checkpoint_dir is None:
+            raise typer.BadParameter("--checkpoint-every needs --checkpoint-dir")

@@ -1,0 +1,73 @@
+"""From what a user calls a checkpoint, a file, a prefix or a directory, to its file."""
+
+import os
+import re
+
+from .. import io
+from ..errors import NotFoundError
+from .tensor_file import SUFFIX
+
+INDEX = ".index"
+SAVED_MODEL_FILE = f"saved_model{SUFFIX}"
+
+_NUMBERED = re.compile(rf"(.*)-(0|[1-9][0-9]*){re.escape(SUFFIX)}")
+_SHARD = re.compile(r"\.data-[0-9]{5}-of-[0-9]{5}$")
+
+
+def is_bundle(path: str) -> bool:
+    return path.endswith(INDEX)
+
+
+def numbered(directory: str) -> dict[str, dict[int, str]]:
+    """The files called `NAME-NUMBER.safetensors`: for each name, the paths in order of number."""
+    try:
+        names = io.children(directory)
+    except NotFoundError:
+        return {}
+    found: dict[str, dict[int, str]] = {}
+    for match in sorted(filter(None, map(_NUMBERED.fullmatch, names)), key=lambda match: int(match[2])):
+        found.setdefault(match[1], {})[int(match[2])] = io.join(directory, match[0])
+    return found
+
+
+def latest_checkpoint(checkpoint_dir: io.PathLike, latest_filename: str | None = None) -> str | None:
+    """Our checkpoint with the highest number or else the prefix that TensorFlow's state file names, if any."""
+    directory = os.fspath(checkpoint_dir)
+    newest = [paths[max(paths)] for paths in numbered(directory).values()]
+    if newest:
+        return max(newest, key=lambda path: io.stat(path).mtime_nsec)
+    state = io.join(directory, latest_filename or "checkpoint")
+    if not _is_file(state):
+        return None
+    from .bundle_messages import latest_prefix
+
+    named = latest_prefix(state)
+    # The state file may hold an absolute path, and the directory may have been moved since.
+    candidates = [io.join(directory, io.basename(named))]
+    if not named.startswith("/") and "://" not in named:
+        candidates.insert(0, io.join(directory, named))
+    return next((prefix for prefix in candidates if _is_file(prefix + INDEX)), None)
+
+
+def find_file(name: io.PathLike) -> str:
+    """One of our files, or the index of a bundle."""
+    path = _SHARD.sub(INDEX, os.fspath(name))
+    for candidate in (path + SUFFIX, path + INDEX, path):
+        if _is_file(candidate):
+            return candidate
+    if not io.exists(path):
+        raise NotFoundError(f"there is no checkpoint {path}, nor {path}{SUFFIX} or {path}{INDEX}")
+    if (latest := latest_checkpoint(path)) is not None:
+        return find_file(latest)
+    for candidate in (io.join(path, SAVED_MODEL_FILE), io.join(path, "variables", f"variables{INDEX}")):
+        if _is_file(candidate):
+            return candidate
+    held = [child for child in io.children(path) if child.endswith((SUFFIX, INDEX))]
+    if len(held) != 1:
+        advice = f"; name one of {', '.join(sorted(held)[:5])}" if held else ""
+        raise NotFoundError(f"the directory {path} holds no numbered checkpoint{advice}")
+    return io.join(path, held[0])
+
+
+def _is_file(path: str) -> bool:
+    return io.exists(path) and not io.is_directory(path)

@@ -1,0 +1,101 @@
+"""`tw.train.load_checkpoint`: tensors by name, from our files and from TensorFlow's."""
+
+import weakref
+from typing import Any, Self
+
+from .. import dtypes as dt
+from .. import io
+from ..eager.registry import did_you_mean
+from ..errors import NotFoundError
+from .locating import find_file, is_bundle
+from .meters import CHECKPOINTS
+from .tensor_file import TensorFile
+
+_DTYPES = {dtype.name: dtype for dtype in dt.ALL}
+_DEBUG_NAMES = {"float32": "FLOAT", "float64": "DOUBLE", "float16": "HALF"}
+
+
+class ForeignType(str):
+    """A stored type that no tensor of ours has, such as `string`. Like a DType, it equals its name."""
+
+    @property
+    def name(self) -> str:
+        return str(self)
+
+
+class CheckpointReader:
+    """Opening verifies the list of tensors, and reading a tensor verifies its values."""
+
+    def __init__(self, path: io.PathLike) -> None:
+        self._tensors: dict[str, tuple[str, tuple[int, ...]]]
+        self._file: TensorFile | None = None
+        with CHECKPOINTS.measure("load") as transfer:
+            self.path = find_file(path)
+            if is_bundle(self.path):
+                from .bundle import Bundle  # It imports protobuf, which is slow.
+
+                bundle = Bundle(self.path)
+                self._tensors, self._read, self.size = dict(bundle.tensors), bundle.read, bundle.size
+                self.format = "TensorFlow tensor bundle"
+            else:
+                # It stays open, so that a run which deletes its old checkpoints cannot take this one away.
+                self._file = file = TensorFile(self.path)
+                weakref.finalize(self, file.close)
+                self._tensors = {name: (x.dtype.name, x.shape) for name, x in sorted(file.entries.items())}
+                self._read, self.size = file.read, file.size
+                self.format = f"{file.kind}, version {file.version}"
+            transfer.size = self.size
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        if self._file is not None:
+            self._file.close()
+
+    def has_tensor(self, name: str | bytes) -> bool:
+        return _as_text(name) in self._tensors
+
+    def get_tensor(self, name: str | bytes) -> Any:
+        """An array or, for rank 0, a scalar. Strings come as bytes, and types that NumPy lacks come widened."""
+        name = _as_text(name)
+        with CHECKPOINTS.count_errors("load"):
+            if name not in self._tensors:
+                raise NotFoundError(f"{self.path} has no tensor {name!r}.{did_you_mean(name, self._tensors)}")
+            array = self._read(name)
+        return array if array.ndim else array[()]
+
+    def get_variable_to_shape_map(self) -> dict[str, list[int]]:
+        return {name: list(shape) for name, (_, shape) in self._tensors.items()}
+
+    def get_variable_to_dtype_map(self) -> dict[str, dt.DType | ForeignType]:
+        return {name: _DTYPES.get(kind) or ForeignType(kind) for name, (kind, _) in self._tensors.items()}
+
+    def debug_string(self) -> bytes:
+        lines = [
+            f"{name} (DT_{_DEBUG_NAMES.get(kind, kind.upper())}) [{','.join(map(str, shape))}]\n"
+            for name, (kind, shape) in self._tensors.items()
+        ]
+        return "".join(lines).encode(errors="surrogateescape")
+
+
+def _as_text(name: str | bytes) -> str:
+    return name.decode(errors="surrogateescape") if isinstance(name, bytes) else name
+
+
+def load_checkpoint(ckpt_dir_or_file: io.PathLike) -> CheckpointReader:
+    """Takes a file, a prefix, or a directory for its latest checkpoint."""
+    return CheckpointReader(ckpt_dir_or_file)
+
+
+def list_variables(ckpt_dir_or_file: io.PathLike) -> list[tuple[str, list[int]]]:
+    with CheckpointReader(ckpt_dir_or_file) as reader:
+        return sorted(reader.get_variable_to_shape_map().items())
+
+
+def load_variable(ckpt_dir_or_file: io.PathLike, name: str) -> Any:
+    with CheckpointReader(ckpt_dir_or_file) as reader:
+        return reader.get_tensor(name if reader.has_tensor(name) else name.removesuffix(":0"))

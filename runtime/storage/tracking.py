@@ -1,0 +1,119 @@
+"""Finding what an object holds that a checkpoint can store, and naming it."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from ..eager.context import Context
+from ..eager.random_state import RandomState
+from ..errors import FailedPreconditionError, InvalidArgumentError
+from ..nn import Module
+from ..optimizers import Optimizer
+from ..variables import Variable
+
+
+class State:
+    """Something other than a variable that a checkpoint holds, as JSON."""
+
+    def saved(self) -> Any:
+        raise NotImplementedError
+
+    def restorer(self, saved: Any) -> Callable[[], None]:
+        """Checks what was saved and changes nothing. What it returns makes the change, and cannot fail."""
+        raise NotImplementedError
+
+
+class Container:
+    """Like a Module, it is searched through its attributes."""
+
+
+class _Random(State):
+    def __init__(self, state: RandomState) -> None:
+        self._state = state
+
+    def saved(self) -> Any:
+        seed, streams = self._state.snapshot()
+        return {"seed": seed, "streams": list(streams.items())}
+
+    def restorer(self, saved: Any) -> Callable[[], None]:
+        snapshot = saved["seed"], dict(saved["streams"])
+        RandomState().restore(snapshot)
+        return lambda: self._state.restore(snapshot)
+
+
+class _Rule(State):
+    """Slots that another rule filled would be taken at face value."""
+
+    def __init__(self, path: str, optimizer: Optimizer) -> None:
+        self._path, self._rule = path, optimizer._op.name
+
+    def saved(self) -> Any:
+        return self._rule
+
+    def restorer(self, saved: Any) -> Callable[[], None]:
+        if saved != self._rule:
+            raise FailedPreconditionError(f"{self._path!r} was saved with {saved}, and now uses {self._rule}")
+        return lambda: None
+
+
+TRACKED = (Variable, Module, Optimizer, Context, State, Container, list, tuple, dict)
+
+
+class Contents:
+    """The variables and other state under some named objects, each once, by a path such as `model/layers/0/bias`."""
+
+    def __init__(self, objects: Mapping[str, object]) -> None:
+        self.variables: dict[str, Variable] = {}
+        self.states: dict[str, State] = {}
+        self._optimizers: dict[str, Optimizer] = {}
+        self._seen: set[int] = set()
+        for name, value in objects.items():
+            self._visit(name, value)
+
+    def with_slots(self) -> dict[str, Variable]:
+        """The variables, and the slots that the optimizers have for them."""
+        found = dict(self.variables)
+        for path, optimizer in self._optimizers.items():
+            for name, variable in self.variables.items():
+                if id(variable) in optimizer._groups:
+                    slots = optimizer._groups[id(variable)][1:]
+                    for key, slot in zip(_slot_paths(path, optimizer, name), slots, strict=True):
+                        _add(found, key, slot)
+        return found
+
+    def possible_slots(self) -> dict[str, tuple[Optimizer, Variable]]:
+        """Every slot that an optimizer has or could make, with the variable that it is for."""
+        return {
+            key: (optimizer, variable)
+            for path, optimizer in self._optimizers.items()
+            for name, variable in self.variables.items()
+            for key in _slot_paths(path, optimizer, name)
+        }
+
+    def _visit(self, path: str, value: object) -> None:
+        if not isinstance(value, TRACKED) or id(value) in self._seen:
+            return
+        self._seen.add(id(value))
+        members: Mapping[Any, object] = {}
+        if isinstance(value, Variable):
+            _add(self.variables, path or "root", value)
+        elif isinstance(value, State | Context):
+            _add(self.states, path, value if isinstance(value, State) else _Random(value._random))
+        elif isinstance(value, Optimizer):
+            self._optimizers[path] = value
+            _add(self.states, path, _Rule(path, value))
+            members = {"iterations": value.iterations, "learning_rate": value._rate}
+        elif isinstance(value, Module | Container):
+            members = vars(value)
+        else:
+            members = value if isinstance(value, dict) else dict(enumerate(value))
+        for key, member in members.items():
+            self._visit(f"{path}/{key}" if path else str(key), member)
+
+
+def _slot_paths(path: str, optimizer: Optimizer, variable: str) -> list[str]:
+    return [f"{path}/{slot}/{variable}".lstrip("/") for slot in optimizer._slot_names]
+
+
+def _add(found: dict[str, Any], path: str, value: object) -> None:
+    if found.setdefault(path, value) is not value:
+        raise InvalidArgumentError(f"two things would be saved as {path!r}; rename a key or an attribute")
