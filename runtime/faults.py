@@ -58,6 +58,8 @@ def installed(fault: Fault, must_fire: bool = True) -> Iterator[Fault]:
         yield fault
     finally:
         faults.remove(fault)
+    if must_fire and fault.chosen and not fault.fired:
+        context().executor._drain()  # The op that it chose may still be queued.
     if must_fire and not fault.fired:
         raise FaultNeverFiredError(f"the fault {fault} never fired: {_why_not(fault)}")
 

@@ -106,9 +106,13 @@ class Executor:
     def wait(self) -> None:
         """Waits for every queued op, then raises the executor's error if it has one."""
         with self._changed:
-            self._changed.wait_for(lambda: not self._queue)
+            self._drain()
             if self._error is not None:
                 _raise_again(self._error)
+
+    def _drain(self) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: not self._queue)
 
     def clear_error(self) -> None:
         """Lets new ops run after a failure."""

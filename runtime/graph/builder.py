@@ -15,7 +15,7 @@ from ..errors import ConversionError, FailedPreconditionError, InvalidArgumentEr
 from ..shapes import TensorSpec
 from . import execution
 from .callee import Callee, Pack, Program
-from .graph import Graph, ancestors
+from .graph import Graph, ancestors, checked_name
 from .node import PLACEHOLDER, Node, Output
 from .passes import disabled_names
 from .signatures import conform
@@ -179,7 +179,7 @@ class OpBuilder:
     """Describes one node. Each method returns the builder, and `finish` adds the node to the graph."""
 
     def __init__(self, owner: GraphBuilder, op_type: str, name: str | None) -> None:
-        self._owner, self._op, self._name = owner, find_op(op_type), name
+        self._owner, self._op, self._name = owner, find_op(op_type), name and checked_name(name)
         self._inputs: list[Output] = []
         self._attrs: dict[str, Any] = {}
         self._device = ""

@@ -70,11 +70,7 @@ class Graph:
             self._named[node.name] = self._named.pop(old)
 
     def _unique(self, name: str) -> str:
-        if not isinstance(name, str) or not _NAME.fullmatch(name):
-            raise InvalidArgumentError(
-                f"a node's name is up to 500 letters, digits, '_', '.', '/' and '-', got {name!r}"
-            )
-        unique = name
+        unique = checked_name(name)
         while unique in self._named:
             self._suffixes[name] += 1
             unique = f"{name}_{self._suffixes[name]}"
@@ -182,6 +178,14 @@ class Graph:
 
     def __repr__(self) -> str:
         return f"<Graph {self.name!r} of {len(self.nodes)} nodes>"
+
+
+def checked_name(name: str) -> str:
+    if not isinstance(name, str) or not _NAME.fullmatch(name):
+        raise InvalidArgumentError(
+            f"a node's name is up to 500 letters, digits, '_', '.', '/' and '-', got {name!r}"
+        )
+    return name
 
 
 def _graphs_in(op: Op, attrs: Mapping[str, Any]) -> list[Graph]:

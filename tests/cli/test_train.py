@@ -1,0 +1,199 @@
+import json
+import os
+import signal
+import socket
+
+import numpy as np
+import pytest
+
+from support.command import run, train, training
+from support.otlp import GrpcReceiver, HttpReceiver
+from support.prometheus import Prometheus, Pushgateway, fetch, promtool_check_metrics
+from tapewatch.monitoring.testing import Metrics
+
+STEPS = "/tapewatch/train/steps"
+
+
+def test_the_default_run_reaches_96_percent_and_shows_where_the_time_went():
+    done = run("train", "--port", 0)
+    assert done.returncode == 0
+    assert done.stderr.startswith("Metrics at http://127.0.0.1:")
+    lines = done.stdout.splitlines()
+    assert ["MatMul", f"{504 * 8 + 2 * 3:,}"] in [line.split()[:2] for line in lines]
+    assert lines[-2].startswith("Trained for 504 steps")
+    assert float(lines[-1].split()[2].rstrip("%,")) >= 96
+
+
+def test_the_same_seed_gives_the_same_result_traced_or_not():
+    def result(*arguments):
+        summary = train("--epochs", 2, "--batch-size", 100, *arguments)
+        return summary["steps"], summary["test_accuracy"], summary["loss"]
+
+    first = result("--seed", 5)
+    assert first[0] == 30
+    assert first == result("--seed", 5) == result("--seed", 5, "--traced")
+    assert first != result("--seed", -6)
+
+
+def test_a_real_prometheus_finds_the_steps_and_products_that_the_model_implies(tmp_path):
+    with (
+        training("--epochs", 3, "--linger", 300) as process,
+        Prometheus(tmp_path, [process.address]) as server,
+    ):
+        steps = 3 * -(-1438 // 128)
+        assert json.loads(process.stdout.readline())["steps"] == steps
+        server.wait_for('tapewatch_train_accuracy{split="test"}')
+        assert [value for _, value in server.query("tapewatch_train_steps_total")] == [steps]
+        # A step has three products forward and five backward. The 359 test images take two batches.
+        for series in ("tapewatch_op_executions_total", "tapewatch_op_duration_seconds_count"):
+            assert server.query(f'sum({series}{{op="MatMul"}})') == [({}, 8 * steps + 2 * 3)]
+        promtool_check_metrics(fetch(process.url))
+        process.send_signal(signal.SIGINT)
+        assert process.wait(60) == 0
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_prints_the_summary_so_far_and_sends_the_last_interval(number):
+    with HttpReceiver() as receiver, training("--epochs", 10**6, "--otlp-endpoint", receiver.url) as process:
+        scraped = Metrics(process.url)
+        scraped.wait_for(lambda: scraped.total(STEPS) > 20, timeout=60)
+        process.send_signal(number)
+        out, err = process.communicate(timeout=60)
+        result = json.loads(out)
+        assert (process.returncode, result["interrupted"]) == (128 + number, True)
+        assert f"Interrupted after {result['steps']:,} steps" in err
+        assert "Traceback" not in err
+        assert result["test_accuracy"] > 0.5
+        assert receiver.total("tapewatch.train.steps") == result["steps"]
+
+
+def test_every_route_gets_the_final_counts_and_the_runs_name(tmp_path):
+    file = tmp_path / "run.prom"
+    with GrpcReceiver() as receiver, Pushgateway(tmp_path) as gateway:
+        routes = ["--otlp-endpoint", receiver.url, "--otlp-protocol", "grpc", "--pushgateway", gateway.url]
+        train("--epochs", 1, *routes, "--metrics-file", file, "--run-name", 'first "try"')
+        assert receiver.total("tapewatch.train.steps") == 12
+        assert receiver.resources()[-1]["tapewatch.run.name"] == 'first "try"'
+        assert Metrics(f"{gateway.url}/metrics").total(STEPS) == 12
+    assert 'tapewatch_train_steps_total{model="default"} 12.0' in file.read_text()
+    assert r'tapewatch_run_name="first \"try\""' in file.read_text()
+
+
+def test_the_standard_variable_turns_pushing_on():
+    with HttpReceiver() as receiver:
+        train("--epochs", 1, env={**os.environ, "OTEL_EXPORTER_OTLP_ENDPOINT": receiver.url})
+        assert receiver.total("tapewatch.train.steps") == 12
+
+
+def test_a_dead_receiver_costs_one_warning_and_not_the_run():
+    with HttpReceiver(listening=False) as receiver:
+        environment = {**os.environ, "OTEL_EXPORTER_OTLP_TIMEOUT": "300"}
+        done = run("train", "--port", 0, "--epochs", 1, "--otlp-endpoint", receiver.url, env=environment)
+    assert done.returncode == 0
+    assert done.stderr.count("Warning: ") == 1
+
+
+def test_when_a_fault_stops_the_run_its_metrics_are_pushed_and_still_served():
+    fault = "site=op,match=MatMul,error=INTERNAL,after=20"
+    with (
+        HttpReceiver() as receiver,
+        training("--inject", fault, "--otlp-endpoint", receiver.url, "--linger", 300) as process,
+    ):
+        result = json.loads(process.stdout.readline())
+        assert (result["steps"], result["error"]) == (2, "MatMul: injected fault at op MatMul [INTERNAL]")
+        assert receiver.total("tapewatch.op.errors", op="MatMul", code="INTERNAL") == 1
+        assert Metrics(process.url).total("/tapewatch/faults/injected", site="op", effect="error") == 1
+        process.send_signal(signal.SIGTERM)
+        assert process.wait(60) == 1
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        "site=op,match=MatMul,error=INTERNAL,after=20,times=2",
+        "site=gradient,match=Mean,nan,after=1,times=2",
+        "site=pass,match=fusion,error=ABORTED,times=2",
+        "site=function,error=UNAVAILABLE,after=3,times=2",
+        "site=executor,match=GlobalNorm,error=CANCELLED,times=2",
+    ],
+)
+def test_failed_steps_can_be_skipped_at_every_site(fault):
+    result = train("--epochs", 1, "--inject", fault, "--on-error", "skip")
+    assert (result["steps"], result["failed_steps"], result["error"]) == (10, 2, None)
+
+
+def test_a_run_in_which_nothing_worked_or_no_fault_fired_is_no_success():
+    assert "never fired" in train("--epochs", 1, "--inject", "site=op,match=Tanh,nan", status=1)["error"]
+    every_step = ["--inject", "site=op,match=Relu,nan", "--on-error", "skip"]
+    assert train("--epochs", 1, *every_step, status=1)["error"] == "every step failed"
+
+
+def test_a_diverging_run_says_where_it_began():
+    result = train("--learning-rate", 1e30, status=1)
+    assert result["steps"] == 1
+    assert "It began where MatMul(float32[128,256], float32[256,128]) gave" in result["error"]
+    assert "at step 2, in the forward pass" in result["error"]
+    assert result["loss"] is None
+
+
+def refused(*arguments):
+    done = run("train", "--port", 0, "--json", *arguments)
+    assert (done.returncode, done.stdout) == (1, "")
+    (line,) = done.stderr.splitlines()
+    return line
+
+
+def test_a_busy_port_gets_one_message():
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        assert f"{port}" in refused("--port", port)
+
+
+@pytest.mark.parametrize(
+    ("arrays", "arguments", "message"),
+    [
+        (None, [], "there is no such file"),
+        (
+            {"x": np.ones((9, 2)), "y": [0, 1] * 4 + [-1]},
+            [],
+            "label -1 of training example 8 is out of range",
+        ),
+        ({"x": np.ones((9, 2)), "y": [0, 1]}, [], "needs 9 labels"),
+        ({"x": np.ones((9, 2), complex), "y": [0] * 9}, [], "must be real numbers"),
+        ({"x": np.ones((9, 2)), "y": [0] * 9}, ["--model", "cnn"], "the CNN needs images"),
+    ],
+)
+def test_data_that_does_not_fit_gets_one_message(tmp_path, arrays, arguments, message):
+    path = tmp_path / "data.npz"
+    if arrays:
+        np.savez(path, **arrays)
+    assert message in refused("--data", path, *arguments)
+
+
+def test_a_truncated_file_is_named_and_its_name_cannot_act_on_the_terminal(tmp_path):
+    path = tmp_path / "[red]\x1b[2J.npz"
+    np.savez(path, x=np.ones((9, 2)), y=[0] * 9)
+    path.write_bytes(path.read_bytes()[:200])
+    message = refused("--data", path)
+    assert r"[red]\x1b[2J.npz" in message
+    assert "truncated" in message
+
+
+def test_a_misspelled_fault_is_refused_before_anything_runs():
+    assert "Did you mean 'MatMul'" in refused("--inject", "site=op,match=Matmul,nan")
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["--epochs", 0],
+        ["--learning-rate", "nan"],
+        ["--linger", -1],
+        ["--otlp-protocol", "grpc"],
+        ["--batch-size", 0],
+    ],
+)
+def test_an_impossible_option_is_named(arguments):
+    done = run("train", "--port", 0, *arguments)
+    assert done.returncode == 2
+    assert arguments[0] in done.stderr
