@@ -80,6 +80,9 @@ class TrainingMonitor:
     def record_failed_step(self) -> None:
         self._failed_steps.increase_by(1)
 
+    def record_data_wait(self, seconds: float) -> None:
+        self._data_wait.add(seconds)
+
     def record_epoch(self) -> None:
         self._epochs.increase_by(1)
 
