@@ -3,7 +3,9 @@
 import typer
 
 from .inspect import inspect
+from .drill import drill
 from .metrics import metrics
+from .top import top
 from .train import train
 
 app = typer.Typer(
@@ -15,6 +17,8 @@ app = typer.Typer(
 )
 app.command()(train)
 app.command()(inspect)
+app.command()(top)
+app.command()(drill)
 app.command()(metrics)
 
 

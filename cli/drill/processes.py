@@ -1,0 +1,108 @@
+"""The programs that a rehearsal starts, all on loopback."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlencode
+from urllib.request import ProxyHandler, build_opener
+
+from ...grafana.alerts import rule_file
+from .declaration import SHORT, Drill
+
+
+class DrillError(Exception):
+    """The drills could not be run, which says nothing about the alerts."""
+
+
+class Process:
+    def __init__(self, command: Sequence[str], log: Path) -> None:
+        self._log = log
+        # The user's settings for exporting would lead a drill to their own services.
+        environment = {
+            key: value for key, value in os.environ.items() if not key.startswith(("OTEL_", "TAPEWATCH_"))
+        }
+        with log.open("wb") as output:
+            self._child = subprocess.Popen(
+                command,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                env={**environment, "OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"},
+                start_new_session=True,  # So that a launcher's children end with it.
+            )
+
+    def log(self) -> str:
+        return self._log.read_text(errors="replace")
+
+    def last_words(self) -> str | None:
+        """None while it runs."""
+        if (status := self._child.poll()) is None:
+            return None
+        return ": ".join([f"exited with status {status}", *self.log().strip().splitlines()[-1:]])
+
+    def end(self) -> None:
+        if self._child.poll() is None:
+            with suppress(ProcessLookupError):
+                os.killpg(self._child.pid, signal.SIGKILL)
+        self._child.wait()
+
+
+def start_training(drill: Drill, folder: Path, index: int) -> Process:
+    # -P keeps the user's directory, whose modules could shadow a library's, off the path.
+    python = [
+        sys.executable,
+        "-P",
+        "-m",
+        f"{__package__}.run",
+        drill.script.__module__,
+        drill.name,
+        str(folder),
+    ]
+    return Process([*drill.launcher, *python], folder / f"{index}.log")
+
+
+class Prometheus(Process):
+    """Scrapes each job's targets every second, and evaluates our rules on short windows."""
+
+    def __init__(self, program: str, folder: Path, jobs: Mapping[str, Sequence[str]]) -> None:
+        config = {
+            "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
+            "rule_files": ["rules.yml"],
+            "scrape_configs": [
+                {"job_name": job, "static_configs": [{"targets": targets}]} for job, targets in jobs.items()
+            ],
+        }
+        (folder / "rules.yml").write_text(json.dumps(rule_file(SHORT)))  # JSON is YAML.
+        (folder / "prometheus.yml").write_text(json.dumps(config))
+        flags = f"--config.file={folder / 'prometheus.yml'}", f"--storage.tsdb.path={folder / 'data'}"
+        super().__init__([program, *flags, "--web.listen-address=127.0.0.1:0"], folder / "prometheus.log")
+        self._address = ""
+
+    def is_ready(self) -> bool:
+        if (words := self.last_words()) is not None:
+            raise DrillError(f"Prometheus {words}")
+        if not self._address and "Server is ready to receive web requests" in (log := self.log()):
+            found = re.search(r"Listening on.*address\W+(127\.0\.0\.1:[1-9]\d*)", log)
+            if found is None:
+                raise DrillError("this Prometheus does not log the port that it chose; use 2.42 or later")
+            self._address = found[1]
+        return bool(self._address)
+
+    def api(self, path: str, **parameters: object) -> Any:
+        url = f"http://{self._address}/api/v1/{path}?{urlencode(parameters)}"
+        try:
+            with build_opener(ProxyHandler({})).open(url, timeout=30) as reply:
+                return json.load(reply)["data"]
+        except OSError as error:
+            raise DrillError(f"Prometheus {self.last_words() or f'did not answer {path}: {error}'}") from None
+
+    def labels(self, promql: str) -> list[dict[str, str]]:
+        """Those of each series that a query gives now."""
+        return [series["metric"] for series in self.api("query", query=promql)["result"]]

@@ -1,0 +1,92 @@
+"""The process in which a drill trains: `python -m tapewatch.cli.drill.run MODULE NAME FOLDER`.
+
+It talks to the rehearsal through files in FOLDER, which works under any launcher. It writes its address to
+`PID.target`, trains well until `go` appears, then runs the drill's script. It lives while `alive` is fresh.
+"""
+
+import importlib
+import itertools
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from ... import exporters
+from ... import runtime as tw
+from ...monitoring import TrainingMonitor
+
+PACE = 0.1
+"""The pause between steps, which lets all the drills share a small machine. No metric times it."""
+_ORPHANED_AFTER = 60
+
+
+class Run:
+    """What a script trains with. `folder` is for its files, and is removed afterwards."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.data = tw.training.load_digits()
+        self.model = tw.training.mlp(self.data)
+        self.optimizer = tw.optimizers.Adam()
+        self.monitor = TrainingMonitor()
+
+    def trainer(self, **options: Any) -> tw.training.Trainer:
+        return tw.training.Trainer(
+            self.model, self.optimizer, on_error="skip", monitor=self.monitor, **options
+        )
+
+    def train(
+        self,
+        steps: int | None = None,
+        *,
+        each_step: Callable[[], object] = lambda: None,
+        data_delay: float = 0,
+        pace: float = PACE,
+        **options: Any,
+    ) -> None:
+        """Trains, by default for good, and skips the steps that fail. `options` are the Trainer's."""
+        trainer = self.trainer(**options)
+        self.monitor.start()
+        for x, y in self.monitor.batches(itertools.islice(self._batches(data_delay), steps)):
+            with suppress(tw.errors.OpError):
+                trainer.step(x, y)
+            each_step()
+            time.sleep(pace)
+
+    def _batches(self, delay: float) -> Iterator[tuple[tw.Tensor, tw.Tensor]]:
+        while True:
+            for batch in self.data.train.batches(128):
+                if delay:
+                    time.sleep(delay)
+                yield batch
+
+
+def _end_with_the_rehearsal(folder: Path) -> None:
+    with suppress(OSError):
+        while time.time() - (folder / "alive").stat().st_mtime < _ORPHANED_AFTER:
+            time.sleep(0.2)
+    os._exit(0)  # The main thread may be in a fault that never returns.
+
+
+def main(module: str, name: str, folder: Path) -> None:
+    threading.Thread(target=_end_with_the_rehearsal, args=(folder,), daemon=True).start()
+    drill, run = importlib.import_module(module).DRILLS[name], Run(folder)
+    for needed in drill.needs:
+        importlib.import_module(needed)  # A slow import would otherwise look like a stall.
+    with exporters.serve_prometheus(port=0) as server:
+        run.train(3)
+        draft = folder / f"{os.getpid()}.draft"
+        draft.write_text(f"127.0.0.1:{server.port}")
+        draft.rename(draft.with_suffix(".target"))
+        while not (folder / "go").exists():
+            run.train(3)
+        drill.script(run)
+        threading.Event().wait()
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], sys.argv[2], Path(sys.argv[3]))

@@ -1,0 +1,148 @@
+"""The drills. Each script starts from a run that has been training well, and never touches a metric itself."""
+
+import itertools
+import math
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from ... import exporters, monitoring
+from ... import runtime as tw
+from ...monitoring import catalogue as c
+from .declaration import SHORT, Drill, Sign, falls, not_finite, older_than, rises, slower_than
+from .receiver import unreliable_receiver
+
+if TYPE_CHECKING:
+    from .run import Run
+
+Script = Callable[["Run"], None]
+DRILLS: dict[str, Drill] = {}
+
+
+def drill(fault: str, *signs: Sign, **options: Any) -> Callable[[Script], Script]:
+    """Declares a drill named after its function. `options` are the other fields of Drill."""
+
+    def declare(script: Script) -> Script:
+        name = script.__name__.replace("_", "-")
+        DRILLS[name] = Drill(name, fault, script, signs, **options)
+        return script
+
+    return declare
+
+
+# The wait after the end is what would let a wrong rule take a finished run for a stalled one.
+@drill("None: the run finishes", falls(c.TRAIN_RUNNING), older_than(c.TRAIN_LAST_PROGRESS, SHORT.stall + 4),
+       silent=True)  # fmt: skip
+def healthy(run: "Run") -> None:
+    trainer = run.trainer()
+    trainer.fit(run.data, epochs=3, on_step=lambda loss: time.sleep(0.1))
+    trainer.evaluate(run.data.test)
+
+
+@drill("A MatMul hangs", older_than(c.TRAIN_LAST_PROGRESS, SHORT.stall), alert="RunStalled")
+def run_stalled(run: "Run") -> None:
+    with tw.faults.inject("op", "MatMul", delay=86_400):
+        run.train()
+
+
+@drill("A MatMul gives NaN", not_finite(c.TRAIN_LOSS), rises(c.NUMERICS_ORIGINS, op="MatMul"),
+       rises(c.NUMERICS_REPLAYS), alert="LossNotFinite")  # fmt: skip
+def loss_not_finite(run: "Run") -> None:
+    with tw.faults.inject("op", "MatMul", nan=True):
+        run.train()
+
+
+@drill("One MatMul fails, once", rises(c.OP_ERRORS, op="MatMul", code="INTERNAL"), rises(c.TRAIN_FAILED_STEPS),
+       rises(c.FAULTS_INJECTED), alert="OpErrors")  # fmt: skip
+def op_errors(run: "Run") -> None:
+    with tw.faults.inject("op", "MatMul", error="INTERNAL", times=1):
+        run.train()
+
+
+@drill("Each update takes 0.3 s", slower_than(c.TRAIN_STEP_DURATION, 0.25), alert="SlowSteps")
+def slow_steps(run: "Run") -> None:
+    run.train(300, pace=0)  # The alert compares with the run's mean, which these keep low.
+    with tw.faults.inject("op", "ResourceApplyAdam", delay=0.3):
+        run.train()
+
+
+@drill("Each batch comes 0.3 s late", slower_than(c.TRAIN_DATA_WAIT, 0.25), alert="InputBound")
+def input_bound(run: "Run") -> None:
+    run.train(data_delay=0.3)
+
+
+@drill("Each step keeps a tensor", rises(c.TENSOR_LIVE, by=SHORT.memory_growth), alert="MemoryGrowth")
+def memory_growth(run: "Run") -> None:
+    kept: list[tw.Tensor] = []
+    start, size = time.monotonic(), SHORT.memory_growth // 16
+
+    def leak() -> None:
+        # By the clock, so that a slow machine leaks as fast, and up to a limit that harms no machine.
+        due = 3 * SHORT.memory_growth * (time.monotonic() - start) / SHORT.window
+        while len(kept) * size < min(due, 256 * 2**20):
+            kept.append(tw.ones([size], tw.uint8))
+
+    run.train(each_step=leak)
+
+
+@drill("A function gets a new int at each call", rises(c.FUNCTION_TRACES, by=SHORT.retraces, reason="python_value"),
+       alert="RetraceStorm")  # fmt: skip
+def retrace_storm(run: "Run") -> None:
+    @tw.function
+    def scaled(x: tw.Tensor, step: int) -> tw.Tensor:
+        return x * float(step)
+
+    steps = itertools.count()
+    run.train(each_step=lambda: [scaled(tw.constant(1.0), next(steps)) for _ in range(4)])
+
+
+@drill("The fusion pass fails, once", rises(c.PASS_ERRORS, pass_name="fusion"), rises(c.FUNCTION_ERRORS),
+       alert="PassFailure")  # fmt: skip
+def pass_failure(run: "Run") -> None:
+    with tw.faults.inject("pass", "fusion", error="INTERNAL", times=1):
+        run.train(traced=True)
+
+
+@drill("A receiver refuses, rejects and hangs up", rises(c.EXPORT_FAILURES, exporter="otlp"),
+       rises(c.EXPORT_REJECTED_POINTS), rises(c.EXPORT_UNCONFIRMED), alert="ExportFailing")  # fmt: skip
+def export_failing(run: "Run") -> None:
+    # A delta that may have arrived is not sent again, so the export that meets the hang-up ends there.
+    with unreliable_receiver() as url, exporters.push_otlp(url, interval=0.5, temporality="delta"):
+        run.train()
+
+
+@drill("A label gets a new value at each step", rises(c.MONITORING_OVERFLOWS), alert="CardinalityOverflow")
+def cardinality_overflow(run: "Run") -> None:
+    batches, ids = monitoring.Counter("/drill/batches", "Batches seen.", "id", max_cells=5), itertools.count()
+    run.train(each_step=lambda: batches.get_cell(str(next(ids))).increase_by(1))
+
+
+@drill("A derivative rule fails", rises(c.GRADIENT_ERRORS, op="MatMul"))
+def gradient_errors(run: "Run") -> None:
+    with tw.faults.inject("gradient", "MatMul", error="INTERNAL", times=1):
+        run.train()
+
+
+@drill("An async op fails, and one is cancelled", rises(c.EXECUTOR_ERRORS, code="UNAVAILABLE"),
+       rises(c.EXECUTOR_DISCARDED_NODES), rises(c.EXECUTOR_CANCELLED_NODES))  # fmt: skip
+def executor_errors(run: "Run") -> None:
+    executor, manager = tw.Executor(enable_async=True), tw.CancellationManager()
+    # The delay lets other ops queue up behind the one that fails.
+    with tw.faults.inject("executor", "MatMul", error="UNAVAILABLE", delay=0.3, times=3):
+        run.train(5, executor=executor)
+    manager.start_cancel()
+    with suppress(tw.errors.CancelledError), manager:
+        run.model(tw.zeros([1, *run.data.example_shape]))
+    run.train(executor=executor)
+
+
+@drill("A sample is NaN, and a gauge's callback raises", rises(c.MONITORING_DROPPED_SAMPLES),
+       rises(c.MONITORING_CALLBACK_ERRORS))  # fmt: skip
+def bad_measurements(run: "Run") -> None:
+    margin = monitoring.Sampler(
+        "/drill/margin", monitoring.ExponentialBuckets(0.1, 2, 4), "A batch's margin."
+    )
+    hit_rate = monitoring.CallbackGauge("/drill/hit_rate", "Hits over lookups, of which there are none.")
+    hit_rate.get_cell().set(lambda: 0 / 0)
+    run.train(each_step=lambda: margin.get_cell().add(math.nan))

@@ -1,0 +1,165 @@
+"""Draws a History. All text from the endpoint goes through `_text`, which leaves it no way to act."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+from rich.console import Console, ConsoleOptions, RenderResult
+from rich.table import Column, Table
+from rich.text import Text
+
+from ...grafana.failures import FAILURES
+from ...monitoring import catalogue as c
+from ..scrape import Page
+from ..terminal import printable
+from .history import History, Model, by
+
+_MODELS, _OPS, _ERRORS = 3, 12, 5
+_BLOCKS, _ASCII_BLOCKS = "▁▂▃▄▅▆▇█", "_.-:=+*#"
+
+
+class Screen:
+    """With `fit_height`, the ops take the lines that the rest leaves."""
+
+    def __init__(self, history: History, fit_height: bool = False) -> None:
+        self._history, self._fit_height = history, fit_height
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        history, plain = self._history, options.ascii_only
+        lines = [
+            self._title(),
+            *([_text(f"No data: {history.problem}", "bold red")] if history.problem else []),
+        ]
+        if not history.pages:
+            yield from _fitted(lines, options)
+            return
+        page, blank = history.pages[-1], Text(" ")
+        for name, model in list(history.models.items())[:_MODELS]:
+            lines += [blank, *_model(name, model, page, options.max_width, plain)]
+        if len(history.models) > _MODELS:
+            lines.append(_text(f"and {len(history.models) - _MODELS:,} more models", "dim"))
+        below = [blank, _memory(page), *_errors(page)]
+        rows = console.height - len(lines) - len(below) - 2 if self._fit_height else _OPS
+        yield from _fitted([*lines, blank], options)
+        yield self._ops(max(rows, 1), plain)
+        yield from _fitted(below, options)
+
+    def _title(self) -> Text:
+        history = self._history
+        targets = history.pages[-1].samples.get("target_info", ()) if history.pages else ()
+        run = [
+            _text(f"  {name}", "bold")
+            for each in targets[:1]
+            if (name := each.labels.get("tapewatch_run_name"))
+        ]
+        restarts = [_text(f"  restarted {history.restarts}x", "yellow")] if history.restarts else []
+        return Text.assemble(
+            ("tapewatch top", "bold"), _text(f"  {history.endpoint.name}", "dim"), *restarts, *run
+        )
+
+    def _ops(self, rows: int, plain: bool) -> Table | Text:
+        ops, are_recent = self._history.ops()
+        if not ops:
+            return _text("No op has run.", "dim")
+        title = "op" if are_recent else "op (idle, so since the start)"
+        numbers = [
+            Column(name, justify="right", width=8, no_wrap=True) for name in ("runs/s", "p50", "p99", "time")
+        ]
+        name = Column(title, no_wrap=True, ratio=1, overflow="crop" if plain else "ellipsis")
+        table = Table(name, *numbers, box=None, pad_edge=False, expand=True)
+        for op in ops[:rows]:
+            times = (_duration(op.median), _duration(op.p99))
+            cells = op.name, _amount(op.per_second), *times, f"{op.share:.1%}"
+            table.add_row(*(_text(_in_ascii(cell) if plain else cell) for cell in cells))
+        return table
+
+
+def sparkline(values: Sequence[float], blocks: str = _BLOCKS, from_zero: bool = False) -> str:
+    """A character for each value, and `!` for one that is not finite."""
+    finite = [
+        value / 2 for value in values if math.isfinite(value)
+    ]  # Halved, so that no difference overflows.
+    low, high = min([*finite, 0] if from_zero else finite, default=0), max(finite, default=0)
+    return "".join(
+        blocks[round((value / 2 - low) / ((high - low) or 1) * (len(blocks) - 1))]
+        if math.isfinite(value)
+        else "!"
+        for value in values
+    )
+
+
+def _model(name: str, model: Model, page: Page, width: int, plain: bool) -> Iterator[Text]:
+    running = page.total(c.TRAIN_RUNNING, model=name)
+    facts = [f"step {page.total(c.TRAIN_STEPS, model=name):,.0f}"]
+    facts += [f"{page.total(c.TRAIN_EPOCHS, model=name):,.0f} epochs"]
+    for split in ("train", "validation", "test"):
+        facts += [f"{split} {each.value:.1%}" for each in page.of(c.TRAIN_ACCURACY, model=name, split=split)]
+    state = ("  running", "green") if running else ("  ended", "dim")
+    label = _text(name, "bold")
+    label.truncate(24, overflow="ellipsis")
+    yield Text.assemble(label, state, "  ", "  ".join(facts))
+    for title, values, colour in (
+        ("loss", model.losses, "cyan"),
+        ("examples/s", model.throughputs, "magenta"),
+    ):
+        is_loss, shown = values is model.losses, list(values)[-max(width - 22, 1) :]
+        latest = "-" if not shown else f"{shown[-1]:.4g}" if is_loss else _amount(shown[-1])
+        line = sparkline(shown, _ASCII_BLOCKS if plain else _BLOCKS, from_zero=not is_loss)
+        style = "bold red" if shown and not math.isfinite(shown[-1]) else ""
+        yield Text.assemble(f"{title:<10}", (f"{latest:>10}  ", style), (line, colour))
+
+
+def _memory(page: Page) -> Text:
+    peaks = by(page, c.TENSOR_PEAK, "device")
+    parts = [
+        f"process {_size(each.value)}" for each in page.samples.get("process_resident_memory_bytes", ())[:1]
+    ]
+    for device, live in by(page, c.TENSOR_LIVE, "device").items():
+        parts.append(f"{device} tensors {_size(live)}, peak {_size(peaks.get(device, live))}")
+    return Text.assemble(("memory  ", "bold"), _text("; ".join(parts) or "not reported"))
+
+
+def _errors(page: Page) -> Iterator[Text]:
+    found = [(sample, metric) for metric in FAILURES for sample in page.of(metric) if sample.value > 0]
+    if not found:
+        yield Text.assemble(("errors  ", "bold"), ("none", "green"))
+    found.sort(key=lambda pair: -pair[0].value)
+    shown = found if len(found) <= _ERRORS else found[: _ERRORS - 1]
+    for at, (sample, metric) in enumerate(shown):
+        what = f"  {metric.name.removeprefix('/tapewatch/')}  {' '.join(sample.labels.values())}"
+        count = (f"{_amount(sample.value):>6}", "bold red")
+        yield Text.assemble(("        " if at else "errors  ", "bold"), count, _text(what))
+    if len(shown) < len(found):
+        yield _text(f"        and {len(found) - len(shown):,} more", "dim")
+
+
+def _fitted(lines: Sequence[Text], options: ConsoleOptions) -> Iterator[Text]:
+    for line in lines:
+        if options.ascii_only:
+            line.plain = _in_ascii(line.plain)
+        line.truncate(options.max_width, overflow="crop" if options.ascii_only else "ellipsis")
+        yield line
+
+
+def _text(text: str, style: str = "") -> Text:
+    return Text(printable(text[:500]), style)
+
+
+def _in_ascii(text: str) -> str:
+    return text.replace("µ", "u").encode("ascii", "replace").decode()
+
+
+def _amount(number: float) -> str:
+    for limit, letter in ((1e9, "G"), (1e6, "M"), (1e4, "k")):
+        if number >= limit:
+            return f"{number / (1e3 if letter == 'k' else limit):.1f}{letter}"
+    return f"{number:.1f}" if number < 10 and number % 1 else f"{number:,.0f}"
+
+
+def _duration(seconds: float) -> str:
+    scale, unit = (1, "s") if seconds >= 0.9995 else (1e3, "ms") if seconds >= 0.9995e-3 else (1e6, "µs")
+    return f"{seconds * scale:.3g} {unit}"
+
+
+def _size(count: float) -> str:
+    power = next((power for power in (3, 2) if count >= 1024**power), 1)
+    return f"{count / 1024**power:,.1f} {'KMG'[power - 1]}iB"

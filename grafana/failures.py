@@ -1,0 +1,12 @@
+"""Which built-in metrics tell of a failure. Each needs a drill, and `tapewatch top` lists those that rose."""
+
+import re
+
+from ..monitoring import catalogue
+
+# By name, so that a new subsystem's `…/errors` is one without anybody having to remember this file.
+_WORDS = re.compile(
+    r"error|fail|reject|unconfirmed|discard|cancel|drop|overflow|passed_over|nonfinite|timeout|numerics/|faults/"
+)
+
+FAILURES = [metric for metric in catalogue.BUILTINS if _WORDS.search(metric.name)]
