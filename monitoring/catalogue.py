@@ -34,6 +34,7 @@ LABEL_VALUES: dict[str, set[str]] = {
     "site": {"op", "gradient", "pass", "function", "executor", "file"},
     "adapter": {"torch", "jax", "keras"},
     "part": {"step", "loss", "examples", "gradients", "learning_rate", "accuracy", "ops", "compilations"},
+    "collective": {"all_reduce", "all_gather", "broadcast", "barrier"},
     "direction": {"read", "write"},
     "phase": {"forward", "backward"},
     "split": {"train", "validation", "test"},
@@ -138,6 +139,17 @@ PASS_DURATION = Builtin(
 PASS_NODES_REMOVED = Builtin(
     Counter, "/tapewatch/pass/nodes_removed", "Nodes by which a pass made graphs smaller.", "pass_name")
 PASS_ERRORS = Builtin(Counter, "/tapewatch/pass/errors", "Runs of a pass that failed.", "pass_name", "code")
+
+# Collectives
+COLLECTIVE_BYTES = Builtin(
+    Counter, "/tapewatch/collective/payload", "Bytes of the tensors handed to collectives that completed.",
+    "collective", unit="By")
+COLLECTIVE_DURATION = Builtin(
+    Sampler, "/tapewatch/collective/duration", _seconds(-6, 2),
+    "Time in a collective, with the wait for peers.", "collective", unit="s")
+COLLECTIVE_WAIT = Builtin(
+    Sampler, "/tapewatch/collective/wait", _seconds(-6, 2),
+    "Time until the last peer reached a collective. A straggler waits least.", "collective", unit="s")
 
 # Files
 FILE_OPERATIONS = Builtin(
