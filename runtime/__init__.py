@@ -50,7 +50,7 @@ from .graph import Graph, cond, function, while_loop
 from .nn import Module
 from .ops.api import *
 from .shapes import TensorShape, TensorSpec
-from .storage import train
+from .storage import saved_model, train
 from .variables import Variable
 
 newaxis = None

@@ -1,0 +1,70 @@
+"""`tw.saved_model`: traced functions with their variables, which another process runs without the source."""
+
+import os
+from typing import Any
+
+from .. import io
+from ..eager._tensor import Tensor
+from ..eager.context import executing_eagerly, init_scope
+from ..eager.conversion import from_array
+from ..errors import FailedPreconditionError, NotFoundError, UnimplementedError
+from ..variables import Variable
+from . import tensor_file
+from .integrity import Malformed, expect, parsing
+from .loaded import DEFAULT_SIGNATURE, LoadedModule
+from .loading import rebuild
+from .locating import SAVED_MODEL_FILE
+from .meters import SAVED_MODELS
+from .saving import Saver
+from .tensor_file import SAVED_MODEL, TensorFile
+
+__all__ = ["DEFAULT_SERVING_SIGNATURE_DEF_KEY", "load", "save"]
+
+DEFAULT_SERVING_SIGNATURE_DEF_KEY = DEFAULT_SIGNATURE
+
+
+def save(obj: object, export_dir: io.PathLike, signatures: Any = None) -> None:
+    """Saves every trace of a `tw.function`, or of those that a module holds, as one file in a directory.
+
+    `signatures` adds traces by name: a dict of them, or one for `serving_default`. Each is a concrete function,
+    a `tw.function` with one trace, or a list of TensorSpecs with which to call `obj`.
+    """
+    with SAVED_MODELS.measure("save") as transfer:
+        if not executing_eagerly():
+            raise FailedPreconditionError("a function cannot be saved inside tw.function")
+        path, saver = io.join(export_dir, SAVED_MODEL_FILE), Saver()
+        content, stored = saver.content(obj, signatures), saver.values.stored
+        try:
+            rebuild(path, content, stored)  # Better to hear it now than in the process that needs the file.
+        except Malformed as error:
+            raise UnimplementedError(f"this function could not be loaded again: {error}") from None
+        io.create_dirs(export_dir)
+        io.sweep_leftovers(export_dir)
+        tensors = {key: value._value() for key, value in stored.items()}
+        transfer.size = tensor_file.write(path, SAVED_MODEL, tensors, content)
+
+
+def load(export_dir: io.PathLike) -> LoadedModule:
+    """The variables are new ones. Random ops draw from the context that it is loaded in."""
+    with SAVED_MODELS.measure("load") as transfer, init_scope():
+        path = _find(os.fspath(export_dir))
+        with TensorFile(path, SAVED_MODEL) as file, parsing(path):
+            transfer.size = file.size
+            stored: dict[str, Tensor | Variable] = {}
+            for key, fields in expect(file.content["variables"], dict).items():
+                trainable, name = expect(fields["trainable"], bool), expect(fields["name"], str)
+                stored[key] = Variable(from_array(file.read(key)), trainable, name=name)
+            stored |= {key: from_array(file.read(key)) for key in file.entries if key not in stored}
+            return rebuild(path, file.content, stored)
+
+
+def _find(path: str) -> str:
+    if io.exists(path) and not io.is_directory(path):
+        return path
+    if io.exists(inside := io.join(path, SAVED_MODEL_FILE)):
+        return inside
+    if io.exists(io.join(path, "saved_model.pb")):
+        raise UnimplementedError(
+            f"{path} is TensorFlow's SavedModel, which cannot be run; tw.train.load_checkpoint reads its variables"
+        )
+    raise NotFoundError(f"there is no saved function in {path}: it has no {SAVED_MODEL_FILE}")
