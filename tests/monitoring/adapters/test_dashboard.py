@@ -1,0 +1,63 @@
+"""The project's own dashboard and rules, in a real Prometheus that scrapes runs of the three frameworks."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from support.frameworks import environment, require_modules
+from support.prometheus import Prometheus, require
+from tapewatch.grafana.alerts import rule_file
+from tapewatch.grafana.panels import training
+from tapewatch.grafana.thresholds import Thresholds
+
+HERE = Path(__file__).parent
+UNKNOWN_TO_KERAS = {"Gradient norm", "Data wait", "Share of time waiting for data"}
+
+
+@pytest.fixture
+def runs():
+    require_modules("torch", "jax", "keras")
+    require("prometheus")
+    variables = environment(KERAS_BACKEND="torch", PYTHONPATH=str(HERE.parents[1]))
+    command = [sys.executable, HERE / "three_runs.py"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=variables) as child:
+        yield child
+
+
+def for_instance(query, instance):
+    variables = {"$job": "tapewatch", "$instance": instance, "$__rate_interval": "5m", "$__range": "1h"}
+    for variable, value in variables.items():
+        query = query.replace(variable, value)
+    return query
+
+
+def has_a_number(result):
+    return any(value == value for _, value in result)
+
+
+def test_the_training_dashboard_has_data_and_a_diverging_run_fires_the_loss_alert(runs, tmp_path):
+    targets = {name: f"127.0.0.1:{port}" for name, port in json.loads(runs.stdout.readline()).items()}
+    (rules := tmp_path / "rules.yml").write_text(json.dumps(rule_file(Thresholds())))
+    rows = training.dashboard(Thresholds()).rows
+    panels = {panel.title: panel for row in ("At a glance", "Learning", "Speed") for panel in rows[row]}
+    alerts = panels.pop("Alerts firing").queries["Alerts"]
+
+    with Prometheus(tmp_path, targets.values(), [rules], scrape_interval="500ms") as prometheus:
+        for framework, instance in targets.items():
+            for title in panels.keys() - (UNKNOWN_TO_KERAS if framework == "keras" else set()):
+                for query in panels[title].queries.values():
+                    prometheus.wait_for(for_instance(query, instance), has_a_number, timeout=120)
+        assert prometheus.query("last_over_time(ALERTS[1h])") == []
+
+        runs.stdin.write(b"diverge\n")
+        runs.stdin.flush()
+        for instance in targets.values():
+            firing = (
+                f'ALERTS{{alertname="TapewatchLossNotFinite", alertstate="firing", instance="{instance}"}}'
+            )
+            prometheus.wait_for(firing, timeout=120)
+            assert prometheus.query(for_instance(alerts, instance)) == [({}, 1)]
+        assert {value for _, value in prometheus.query("tapewatch_adapter_errors_total")} == {0}

@@ -1,0 +1,49 @@
+"""What the tests of the adapters share."""
+
+import os
+import runpy
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tapewatch.runtime.training import load_digits
+
+TRAIN = "/tapewatch/train/"
+
+
+def require_modules(*names):
+    """Skips without importing, since a child process does that. CI turns the skip into a failure."""
+    for name in names:
+        if find_spec(name) is None:
+            pytest.skip(f"{name} is not installed")
+
+
+def environment(**variables):
+    return {**os.environ, "OMP_NUM_THREADS": "1", "JAX_PLATFORMS": "cpu", "PYTEST_ADDOPTS": "", **variables}
+
+
+def digits(count=200):
+    examples = load_digits().train
+    return np.float32(examples.features[:count] / 16).reshape(-1, 64), examples.labels[:count]
+
+
+def run_example(name):
+    return runpy.run_path(str(Path(__file__).parents[2] / "examples" / name), run_name="__main__")
+
+
+def counts(metrics, *names):
+    return [metrics.delta(TRAIN + name) for name in names]
+
+
+def gauge(metrics, name, **labels):
+    return metrics.value(TRAIN + name, model="default", **labels)
+
+
+def faults(metrics, **labels):
+    return metrics.delta("/tapewatch/adapter/errors", **labels)
+
+
+def logged(caplog):
+    return [record.getMessage() for record in caplog.records if record.name == "tapewatch.adapters"]
