@@ -6,6 +6,8 @@ import tapewatch.runtime as tw
 from . import (
     autodiff,
     debugging,
+    devices,
+    distribute,
     dtypes,
     errors,
     faults,
@@ -43,6 +45,7 @@ from .eager._tensor import Tensor
 from .eager.cancellation import CancellationManager
 from .eager.context import Context, context, device, executing_eagerly, init_scope
 from .eager.conversion import constant, convert_to_tensor
+from .eager.device_spec import DeviceSpec
 from .eager.executor import Executor, executor_scope
 from .eager.opdef import REQUIRED, OpDef
 from .eager.registry import RegisterGradient, register_kernel, register_op, registered_ops
