@@ -146,3 +146,45 @@ def bad_measurements(run: "Run") -> None:
     hit_rate = monitoring.CallbackGauge("/drill/hit_rate", "Hits over lookups, of which there are none.")
     hit_rate.get_cell().set(lambda: 0 / 0)
     run.train(each_step=lambda: margin.get_cell().add(math.nan))
+
+
+@drill("A PyTorch run diverges, and one loss is no scalar", not_finite(c.TRAIN_LOSS),
+       rises(c.TRAIN_NONFINITE_GRADIENTS), rises(c.ADAPTER_ERRORS, part="loss"), rises(c.TORCH_SAMPLED_STEPS),
+       alert="LossNotFinite", needs=["torch"])  # fmt: skip
+def torch_diverges(run: "Run") -> None:
+    import torch
+
+    from ...monitoring.adapters.torch import watch
+
+    x = torch.tensor(run.data.train.features[:128]).flatten(1).float()
+    model = torch.nn.Linear(x.shape[1], x.shape[1])
+    optimizer = torch.optim.SGD(model.parameters(), lr=1e6)
+    with watch(model, optimizer, ops_every=5) as watched:
+        watched.record_loss(model(x))
+        for batch in watched.batches(itertools.repeat(x)):
+            optimizer.zero_grad()
+            loss = torch.nn.functional.mse_loss(model(batch), batch)
+            loss.backward()
+            optimizer.step()
+            watched.record_loss(loss)
+            time.sleep(0.1)
+
+
+@drill("A JAX run diverges", not_finite(c.TRAIN_LOSS), rises(c.JAX_COMPILATIONS), alert="LossNotFinite",
+       needs=["jax"])  # fmt: skip
+def jax_diverges(run: "Run") -> None:
+    import jax
+
+    from ...monitoring.adapters.jax import watch
+
+    def descend(weights: Any, x: Any) -> tuple[Any, Any]:
+        loss, gradient = jax.value_and_grad(lambda w: ((x @ w - x) ** 2).mean())(weights)
+        return weights - 1e6 * gradient, loss
+
+    jax.config.update("jax_platforms", "cpu")  # JAX would reserve most of a GPU that a real run may need.
+    x = run.data.train.features[:128].reshape(128, -1).astype("float32")
+    weights = jax.numpy.zeros((x.shape[1], x.shape[1]))
+    with watch(jax.jit(descend)) as step:
+        for batch in step.batches(itertools.repeat(x)):
+            weights, _ = step(weights, batch)
+            time.sleep(0.1)

@@ -32,6 +32,14 @@ DASHBOARD = Dashboard("failures", "Failures", "What failed and where. Graphs cou
         totals("Replays", "Steps replayed to find an origin; one that finds none points to the data or the weights.",
                c.NUMERICS_REPLAYS, "instance"),
     ],
+    "PyTorch, JAX and Keras": [
+        totals("Gradients not finite", "Inspected PyTorch steps with NaN or infinity, by parameter group.",
+               c.TRAIN_NONFINITE_GRADIENTS, "instance, model, group"),
+        totals("Gradient checks", "Steps inspected so far; a bad gradient between two of them goes unseen.",
+               c.TRAIN_GRADIENT_CHECKS, "instance, model"),
+        totals("Adapter faults", "Measurements that an adapter lost; the run's log gives the first cause.",
+               c.ADAPTER_ERRORS, "adapter, part"),
+    ],
     "Storage": [
         totals("Checkpoint errors by code", "Saves and loads of a checkpoint that failed.",
                c.CHECKPOINT_ERRORS, "operation, code"),

@@ -4,6 +4,8 @@ from ...monitoring import catalogue as c
 from .. import promql as q
 from ..layout import Dashboard, Panel, age, gauge, latency, mean_time, rate, totals
 
+_IN_SAMPLED_OPS = f"sum by (torch_op) ({q.value(c.TORCH_SAMPLED_OP_DURATION, '_sum')})"
+
 # fmt: off
 DASHBOARD = Dashboard("runtime", "Runtime", "Where the time and the memory go.", {
     "Ops": [
@@ -43,6 +45,13 @@ DASHBOARD = Dashboard("runtime", "Runtime", "Where the time and the memory go.",
         totals("Pass runs", "Runs of each optimization pass so far.", c.PASS_RUNS, "pass_name"),
         mean_time("Pass time", "Mean time of a run of each pass.", c.PASS_DURATION, "pass_name"),
         totals("Nodes removed", "Nodes by which each pass has made graphs smaller.", c.PASS_NODES_REMOVED, "pass_name"),
+    ],
+    "PyTorch and JAX": [
+        Panel("PyTorch time by op", "Host time of the ten costliest ops in a mean sampled step; needs ops_every.", "s",
+              {"{{torch_op}}": f"topk(10, {_IN_SAMPLED_OPS} / scalar(sum({q.value(c.TORCH_SAMPLED_STEPS)})))"}),
+        totals("JAX compilations", "Compilations so far; a line that keeps climbing means that shapes keep changing.",
+               c.JAX_COMPILATIONS, "function"),
+        mean_time("JAX compile time", "Mean time of a compilation by XLA.", c.JAX_COMPILE_DURATION, "function"),
     ],
     "Saved functions": [
         mean_time("Save and load time", "Mean time to save or load a function.", c.SAVED_MODEL_DURATION, "operation"),
