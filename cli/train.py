@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import typer
 
 from .interrupts import Interrupts
+from .plot import Plot, PlotError
 from .report import Summary, progress_bar
 from .terminal import console, describe, fail, say, show_warnings
 from .train_options import Model, Options
@@ -44,7 +45,7 @@ def train(**given: Any) -> None:
             pushers = stack.enter_context(ExitStack())
             for pusher in _pushers(options, resource):
                 pushers.enter_context(pusher)
-        except (tw.errors.OpError, exporters.ExporterError) as error:
+        except (tw.errors.OpError, exporters.ExporterError, PlotError) as error:
             fail(error)
         say(f"Metrics at {server.url}")
 
@@ -72,6 +73,7 @@ class _Run:
         from .. import runtime as tw
 
         self.options = options
+        self.plot = None if options.plot is None else Plot(options.plot)
         self.faults = [tw.faults.parse(text) for text in options.inject or ()]
         sites = {fault.site for fault in self.faults}
         self.data = tw.training.load_data(options.data)
@@ -111,7 +113,8 @@ class _Run:
             with ExitStack() as installed, progress_bar(epochs, steps_per_epoch, self.resumed_at) as on_step:
                 for fault in self.faults:
                     installed.enter_context(tw.faults.installed(fault))
-                trainer.fit(self.data, epochs, options.batch_size, options.seed, on_step, self.checkpoints)
+                report = on_step if self.plot is None else self.plot.recording(on_step)
+                trainer.fit(self.data, epochs, options.batch_size, options.seed, report, self.checkpoints)
         except tw.faults.FaultNeverFiredError as error:
             failure = None if interrupts.received else str(error)
         except tw.errors.OpError as error:
@@ -124,6 +127,11 @@ class _Run:
             loss, accuracy = trainer.evaluate(self.data.test)
         except tw.errors.OpError as error:
             loss, accuracy, failure = math.nan, math.nan, failure or describe(error)
+        if self.plot is not None:
+            try:
+                self.plot.save(tw.training.op_times(), accuracy, self.resumed_at)
+            except PlotError as error:
+                failure = failure or str(error)
         return Summary(
             trainer.steps, trainer.failed_steps, accuracy, loss, seconds, bool(interrupts.received), failure,
             metrics_url, tw.training.op_times(), self.resumed_at,
