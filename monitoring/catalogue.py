@@ -31,7 +31,7 @@ LABEL_VALUES: dict[str, set[str]] = {
     "code": set(STATUS_CODES[1:]),
     "exporter": {"prometheus", "otlp", "pushgateway", "textfile"},
     "effect": {"error", "nan", "delay"},
-    "site": {"op", "gradient", "pass", "function", "executor", "file"},
+    "site": {"op", "gradient", "pass", "function", "executor", "device", "file"},
     "adapter": {"torch", "jax", "keras"},
     "part": {"step", "loss", "examples", "gradients", "learning_rate", "accuracy", "ops", "compilations"},
     "collective": {"all_reduce", "all_gather", "broadcast", "barrier"},
@@ -101,6 +101,13 @@ TAPE_BACKWARD_DURATION = Builtin(
 GRADIENT_ERRORS = Builtin(
     Counter, "/tapewatch/gradient/errors", "Derivative rules that failed or were missing, by forward op.",
     "op", "code")
+
+# Devices
+DEVICE_COPIES = Builtin(Counter, "/tapewatch/device/copies", "Tensors copied between devices.", "source", "destination")
+DEVICE_COPIED = Builtin(
+    Counter, "/tapewatch/device/copied", "Bytes copied between devices.", "source", "destination", unit="By")
+DEVICE_COPY_ERRORS = Builtin(
+    Counter, "/tapewatch/device/copy_errors", "Copies between devices that failed.", "source", "destination", "code")
 
 # Executors and numerics
 EXECUTOR_QUEUE_DEPTH = Builtin(

@@ -124,7 +124,13 @@ def _checked(fault: Fault) -> Fault:
         if not holds:
             raise InvalidArgumentError(f"{rule}; got {fault}")
     if fault.match is not None and fault.site not in ("function", "file"):  # These need not exist yet.
-        kind, known = ("pass", passes.names()) if fault.site == "pass" else ("op", list(registered_ops()))
+        kind = fault.site if fault.site in ("pass", "device") else "op"
+        names = {
+            "pass": passes.names,
+            "device": lambda: [d.label for d in context().devices],
+            "op": registered_ops,
+        }
+        known = list(names[kind]())
         if not any(fnmatch.fnmatchcase(name, fault.match) for name in known):
             raise InvalidArgumentError(
                 f"no {kind} matches {fault.match!r}.{did_you_mean(fault.match, known)}"

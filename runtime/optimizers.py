@@ -10,6 +10,7 @@ from . import dtypes as dt
 from . import schedules as schedules
 from .eager._dispatch import Op
 from .eager._tensor import Operand
+from .eager.context import context, device
 from .eager.conversion import TensorLike, convert_to_tensor
 from .errors import InvalidArgumentError
 from .ops import state
@@ -69,7 +70,11 @@ class Optimizer:
                 )
             if id(variable) not in self._groups:
                 zeros = np.zeros(variable.shape, variable.dtype.dtype)
-                slots = [Variable(zeros, False, name=f"{variable.name}/{slot}") for slot in self._slot_names]
+                beside = any(each.name == variable.device for each in context().devices)
+                with device(variable.device if beside else None):
+                    slots = [
+                        Variable(zeros, False, name=f"{variable.name}/{slot}") for slot in self._slot_names
+                    ]
                 self._groups[id(variable)] = (variable, *slots)
 
     def apply_gradients(self, grads_and_vars: Iterable[tuple[TensorLike, Variable]]) -> None:

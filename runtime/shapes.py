@@ -195,6 +195,14 @@ def merge(a: Dims, b: Dims, what: str = "shapes") -> Dims:
     return tuple(n if m is None else m for m, n in zip(a, b, strict=True))
 
 
+def widest(first: TensorSpec, *others: TensorSpec) -> TensorSpec:
+    """The most that is known of a tensor that could be any of these."""
+    every = [spec.dims for spec in (first, *others)]
+    if None in every or len({len(dims or ()) for dims in every}) > 1:
+        return first.with_dims(None)
+    return first.with_dims(sizes[0] if len(set(sizes)) == 1 else None for sizes in zip(*every, strict=True))
+
+
 def broadcast(a: Dims, b: Dims) -> Dims:
     if a is None or b is None:
         return None

@@ -1,16 +1,19 @@
 """Variables."""
 
+import functools
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any, Self
 
 import numpy as np
 
 from . import dtypes as dt
 from .eager._dispatch import Op, current_scope
-from .eager._tensor import Operand, Tensor
-from .eager.context import init_scope
+from .eager._tensor import METHODS, Operand, Tensor
+from .eager.context import device, init_scope
 from .eager.conversion import TensorLike, convert_to_tensor
 from .eager.opdef import Array
+from .errors import UnimplementedError
 from .ops import state
 from .ops.operators import value_text
 
@@ -30,6 +33,8 @@ class Variable(Operand):
     A value that was read from it never changes: it is updated in place only when nothing else holds its buffer.
     """
 
+    _source: Any = None  # On a custom device, what stands in place of `_array`.
+
     def __init__(
         self,
         initial_value: TensorLike,
@@ -40,18 +45,28 @@ class Variable(Operand):
     ) -> None:
         scope = current_scope()
         if callable(initial_value):
-            with init_scope():
+            # On the CPU, so that every component of a parallel variable starts with the same random numbers.
+            with init_scope(), device(None) if scope.device.is_custom else nullcontext():
                 initial_value = initial_value()
-        if isinstance(initial_value, Variable):
+        if isinstance(initial_value, Variable) and initial_value._source is None:
             initial_value = initial_value._value()
         tensor = convert_to_tensor(initial_value, dtype)
         if scope.tracer is not None:
             tensor = scope.tracer.initial_value(tensor)
         self._memory = scope.device._memory
-        self._array: Array = self._memory.adopt(np.asarray(tensor._value(), order="C"))
-        super().__init__(tensor.dtype, self._array.shape)
         self.name = name or "Variable"
         self.trainable = trainable is None or bool(trainable)
+        if scope.device.is_custom:
+            self._source = scope.device.hold_variable(tensor, self.trainable, self.name)
+        else:
+            array = METHODS["copy"](tensor, scope.device)._value()
+            self._array = self._memory.adopt(np.asarray(array, order="C"))
+        super().__init__(tensor.dtype, self._array.shape if self._source is None else tensor._dims)
+
+    @functools.cached_property
+    def _array(self) -> Array:
+        """Only reached for a variable that has none."""
+        raise UnimplementedError(f"variable {self.name!r} is on {self.device}, where only ops can reach it")
 
     @property
     def device(self) -> str:
@@ -80,8 +95,8 @@ class Variable(Operand):
     def _value(self) -> Array:
         """The value once the ops queued before now have run. Looking at it is no op, and is not counted."""
         scope = current_scope()
-        if scope.tracer is not None:
-            return self.read_value()._value()  # Explains why a value is not to be had while tracing.
+        if scope.tracer is not None or self._source is not None:
+            return self.read_value()._value()  # While tracing, this explains why no value is to be had.
         if scope.executor is not None:
             scope.executor.wait()
         return self._array

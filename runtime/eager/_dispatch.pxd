@@ -12,7 +12,7 @@ cdef class Op:
     cdef readonly bint multiple, reads_variable, broadcasts, differentiable, structural
     cdef readonly object saved
     cdef Py_ssize_t fixed, attr_count
-    cdef bint variadic
+    cdef bint variadic, has_variables
     cdef uint32_t allowed
     cdef uint32_t masks[8]
     cdef dict __dict__
@@ -49,6 +49,7 @@ cdef class Scope:
     cdef readonly bint pinned
     cdef dict entries
     cdef Memory memory
+    cdef bint custom
 
     cpdef Entry entry(self, Op op)
     cpdef Scope with_link(self, Link link)
@@ -57,3 +58,5 @@ cdef class Scope:
 
 cpdef Scope current_scope()
 cpdef object proceed(Scope scope, Link link, Op op, tuple inputs, dict attrs)
+cpdef object execute(Scope scope, Op op, tuple inputs, dict attrs)
+cpdef object first_variable(dict attrs)

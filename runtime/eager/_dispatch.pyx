@@ -49,6 +49,7 @@ cdef class Scope:
         self.device = device
         self.entries = device._entries
         self.memory = device._memory
+        self.custom = device.is_custom
         self.link = link
 
     cdef Scope copy(self):
@@ -56,7 +57,7 @@ cdef class Scope:
         scope.context, scope.device, scope.pinned = self.context, self.device, self.pinned
         scope.executor, scope.cancellation = self.executor, self.cancellation
         scope.link, scope.tracer, scope.backward, scope.outer = self.link, self.tracer, self.backward, self.outer
-        scope.entries, scope.memory = self.entries, self.memory
+        scope.entries, scope.memory, scope.custom = self.entries, self.memory, self.custom
         return scope
 
     cpdef Scope with_link(self, Link link):
@@ -76,7 +77,9 @@ cdef class Scope:
         scope.backward = changes.pop("backward", self.backward)
         scope.outer = changes.pop("outer", self.outer)
         assert not changes, changes
-        scope.entries, scope.memory = scope.device._entries, scope.device._memory
+        if scope.device is not self.device:
+            scope.entries, scope.memory = scope.device._entries, scope.device._memory
+            scope.custom = scope.device.is_custom
         return scope
 
     cpdef Entry entry(self, Op op):
@@ -158,6 +161,33 @@ cpdef object proceed(Scope scope, Link link, Op op, tuple inputs, dict attrs):
         return link.interceptor.intercept(scope, link.below, op, inputs, attrs)
     if op.structural:
         return op.definition.kernel(*inputs, **attrs)
+    if scope.custom or is_elsewhere(scope.memory, op, inputs, attrs):
+        return METHODS["route"](scope, op, inputs, attrs)
+    return execute(scope, op, inputs, attrs)
+
+
+cdef bint is_elsewhere(Memory here, Op op, tuple inputs, dict attrs) except -1:
+    """Whether an operand is on another device. Contexts have accounts of their own, so names decide."""
+    cdef Memory memory
+    for x in inputs:
+        memory = (<Tensor>x)._memory
+        if memory is not here and memory is not None and memory.device != here.device:
+            return True
+    if op.has_variables and (variable := first_variable(attrs)) is not None:
+        memory = variable._memory
+        return memory is not here and memory.device != here.device
+    return False
+
+
+cpdef object first_variable(dict attrs):
+    variable = attrs.get("variable")
+    if variable is None and type(groups := attrs.get("groups")) is tuple and groups and type(groups[0]) is tuple:
+        variable = groups[0][0]
+    return variable if isinstance(variable, Operand) and type(variable) is not Tensor else None
+
+
+cpdef object execute(Scope scope, Op op, tuple inputs, dict attrs):
+    """Runs an op on the scope's physical device, where its inputs are."""
     cdef Entry entry = scope.entry(op)
     if scope.executor is not None:
         return scope.executor._submit(scope, entry, op, inputs, attrs)
@@ -193,6 +223,7 @@ cdef class Op:
         self.broadcasts = definition.broadcasts
         self.differentiable = definition.differentiable
         self.structural = definition.structural
+        self.has_variables = "variable" in definition.attrs or "groups" in definition.attrs
         self.reads_variable = definition.name in ("ReadVariableOp", "VarHandleOp")
         self.saved = definition.saved_positions
         self.variadic = definition.variadic

@@ -252,5 +252,12 @@ def deferred(source, spec, Memory memory):
     return tensor
 
 
+def alias(Tensor tensor not None):
+    """The same value as another tensor, so that a tape tells their uses apart."""
+    if tensor._source is None:
+        return wrap(tensor.array, tensor._memory)
+    return deferred(tensor._source, tensor._spec, tensor._memory)
+
+
 def spec_of(cnp.ndarray array not None):
     return TensorSpec.of((<object>array).shape, DTYPES[cnp.PyArray_TYPE(array)])

@@ -7,13 +7,15 @@ from ...monitoring import CollectionRegistry, catalogue
 from ..errors import InvalidArgumentError, NotFoundError
 from . import scopes
 from ._dispatch import Scope, current_scope, set_default_scope
-from .device import Device, short_name
+from .device import Device
+from .device_spec import DeviceSpec, short_name
 from .executor import Executor, ExecutorMeters
 from .fault_set import FaultSet
 from .library import FunctionLibrary
 from .random_state import RandomState
 
 MAX_CPUS = 1024
+DEVICE_POLICIES = ("silent", "warn", "explicit", "silent_for_int32")
 
 
 class Context:
@@ -23,13 +25,18 @@ class Context:
     CPU devices. A new thread starts in the default context.
     """
 
-    def __init__(self, registry: CollectionRegistry | None = None, cpus: int = 1) -> None:
+    def __init__(
+        self, registry: CollectionRegistry | None = None, cpus: int = 1, device_policy: str = "silent"
+    ) -> None:
         if not isinstance(cpus, int) or not 1 <= cpus <= MAX_CPUS:
             raise InvalidArgumentError(f"cpus must be an int from 1 to {MAX_CPUS}, got {cpus!r}")
         self.registry = registry = registry or CollectionRegistry.default()
         self.functions = FunctionLibrary()
         self._faults = FaultSet(registry, self._drop_entries)
-        self.devices = tuple(Device("CPU", index, registry, self._faults) for index in range(cpus))
+        specs = [DeviceSpec("localhost", 0, 0, "CPU", index) for index in range(cpus)]
+        self.devices = tuple(Device(spec, registry, self._faults) for spec in specs)
+        self.device_policy = device_policy
+        self._copy_meters = catalogue.DEVICE_COPIES.on(registry), catalogue.DEVICE_COPIED.on(registry)
         self._random = RandomState()
         self._sync_executor = Executor()
         self._executor_meters = ExecutorMeters(registry)
@@ -43,13 +50,31 @@ class Context:
         scope = current_scope()
         return (scope.context is self and scope.executor) or self._sync_executor
 
-    def find_device(self, name: str) -> Device:
-        label = short_name(name)
+    @property
+    def device_policy(self) -> str:
+        """What becomes of an input on another device: `silent` copies it, `warn` also logs, `explicit` refuses,
+        and `silent_for_int32` refuses all but int32.
+        """
+        return self._device_policy
+
+    @device_policy.setter
+    def device_policy(self, policy: str) -> None:
+        if policy not in DEVICE_POLICIES:
+            raise InvalidArgumentError(f"device_policy must be one of {DEVICE_POLICIES}, got {policy!r}")
+        self._device_policy = policy
+
+    def find_device(self, name: str | DeviceSpec) -> Device:
+        """The first device that agrees with every part that the name gives."""
         for candidate in self.devices:
-            if candidate.label == label:
+            if name == candidate.label:
                 return candidate
+        spec = name if isinstance(name, DeviceSpec) else DeviceSpec.from_string(name)
+        for candidate in self.devices:
+            if candidate.spec.make_merged_spec(spec) == candidate.spec:
+                return candidate
+        is_local = spec.device_type and not (spec.job or spec.replica or spec.task)
         raise NotFoundError(
-            f"there is no device {label}, only {', '.join(d.label for d in self.devices)}. "
+            f"there is no device {short_name(str(spec)) if is_local else spec}, only {', '.join(d.label for d in self.devices)}. "
             "tw.Context(cpus=N) has more CPUs."
         )
 
@@ -71,7 +96,7 @@ def context() -> Context:
     return current_scope().context
 
 
-def device(device_name: str | None) -> AbstractContextManager[None]:
+def device(device_name: str | DeviceSpec | None) -> AbstractContextManager[None]:
     """Runs a block's ops on a device, such as `CPU:1`. None leaves the choice open again."""
     if device_name is None:
         return scopes.changed(device=context().devices[0], pinned=False)

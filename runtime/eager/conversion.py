@@ -149,7 +149,7 @@ def static(value: Any) -> Any:
         return tuple([item if type(item) is int else static(item) for item in value])
     if isinstance(value, Operand):
         value = convert_to_tensor(value)
-        if is_symbolic(value):
+        if is_symbolic(value) or getattr(value._source, "stays_a_tensor", False):
             return value
         value = value._value()
     if isinstance(value, np.ndarray | np.generic):

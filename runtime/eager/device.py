@@ -8,31 +8,23 @@ from ...monitoring import CollectionRegistry, catalogue
 from .. import errors
 from ._dispatch import Entry, Op
 from ._tensor import Memory, spec_of
+from .device_spec import DeviceSpec, short_name
 from .fault_set import FaultSet
 from .opdef import Array, OpDef
 from .registry import find_kernel
-
-_NAME = re.compile(
-    r"(/job:localhost)?(/replica:0)?(/task:0)?/?(device:)?(?P<type>[A-Za-z_]+)(:(?P<index>\d{1,9}))?"
-)
 
 # Contexts that share a registry share its series, and so the accounts behind them.
 _accounts: "weakref.WeakKeyDictionary[CollectionRegistry, dict[str, Memory]]" = weakref.WeakKeyDictionary()
 
 
-def short_name(name: str) -> str:
-    """`CPU:0`, from that or from `/cpu:0`, `/device:CPU:0` or the full name."""
-    match = _NAME.fullmatch(name) if isinstance(name, str) else None
-    if match is None:
-        raise errors.InvalidArgumentError(f"{name!r} is not a device name such as 'CPU:0'")
-    return f"{match['type'].upper()}:{int(match['index'] or 0)}"
-
-
 class Device:
-    def __init__(self, device_type: str, index: int, registry: CollectionRegistry, faults: FaultSet) -> None:
-        self.device_type = device_type
-        self.label = f"{device_type}:{index}"
-        self.name = f"/job:localhost/replica:0/task:0/device:{self.label}"
+    is_custom = False
+
+    def __init__(self, spec: DeviceSpec, registry: CollectionRegistry, faults: FaultSet) -> None:
+        self.spec = spec
+        self.name = spec.to_string()
+        self.label = short_name(self.name)
+        self.device_type = spec.device_type or ""
         self._faults = faults
         self._entries: dict[Op, Entry] = {}
         self._executions = catalogue.OP_EXECUTIONS.on(registry)
@@ -62,7 +54,7 @@ class Device:
         duration = self._duration.get_cell(op.name, self.label)
         while True:
             faults = self._faults.active
-            arm = self._faults.for_op(op, kernel)
+            arm = self._faults.for_op(op, kernel, self.label)
             entry = self._entries[op] = Entry(kernel, arm, self._memory, executions, duration, fail)
             if (
                 self._faults.active is faults

@@ -1,11 +1,13 @@
 """Executors: ops run at once in the calling thread, or in order on a thread of their own."""
 
 import copy
+import logging
 import os
 import threading
 import time
 import weakref
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NoReturn, Self
 
@@ -87,14 +89,21 @@ class Executor:
 
     With `enable_async`, an op returns as soon as it is queued, and `in_flight_limit` (0 for none) makes it
     wait while that many are. A failure discards the queue, and is raised on reading an output, by `wait` and by
-    every later op until `clear_error`. Failed tensors stay failed.
+    every later op until `clear_error`. Failed tensors stay failed. `on_error` is told of a failure at once, on
+    the executor's thread.
     """
 
-    def __init__(self, enable_async: bool = False, in_flight_limit: int = 0) -> None:
+    def __init__(
+        self,
+        enable_async: bool = False,
+        in_flight_limit: int = 0,
+        on_error: Callable[[Exception], object] | None = None,
+    ) -> None:
         if not isinstance(in_flight_limit, int) or in_flight_limit < 0:
             raise errors.InvalidArgumentError(f"in_flight_limit must be 0 or more, got {in_flight_limit!r}")
         self._async = enable_async
         self._limit = in_flight_limit
+        self._on_error = on_error
         self._queue: deque[_Node] = deque()  # A node leaves it when it has finished.
         self._changed = threading.Condition()
         self._error: Exception | None = None
@@ -169,6 +178,11 @@ class Executor:
                     _working.discard(self)
                     return
             error = _run(self._queue[0])
+            if error is not None and self._on_error is not None:
+                try:
+                    self._on_error(error)
+                except Exception:  # Those who wait for this op must still wake.
+                    logging.getLogger("tapewatch").exception("An executor's on_error raised.")
             with self._changed:
                 self._retire(error)
                 self._changed.notify_all()

@@ -141,17 +141,18 @@ class FaultSet:
                 and fault.choose()
             ]
 
-    def for_op(self, op: Op, kernel: Kernel) -> Callable[[dict[str, Any]], Kernel] | None:
+    def for_op(self, op: Op, kernel: Kernel, device: str) -> Callable[[dict[str, Any]], Kernel] | None:
         """What picks the kernel for each execution of an op, or None if no fault can touch it."""
         parts = op.definition.parts
-        if not any(fault.site == "op" and (parts or fault.matches(op.name)) for fault in self.active):
+        at_op = any(fault.site == "op" and (parts or fault.matches(op.name)) for fault in self.active)
+        if not at_op and not any(fault.site == "device" and fault.matches(device) for fault in self.active):
             return None
 
         def arm(attrs: dict[str, Any]) -> Kernel:
             names = [op.name]
             if parts and not any(fault.match == op.name for fault in self.active):
                 names = list(parts(attrs))
-            return struck(kernel, self.strikes("op", names))
+            return struck(kernel, self.strikes("device", [device]) + self.strikes("op", names))
 
         return arm
 

@@ -3,11 +3,8 @@ from typing import Any
 
 from ..eager._dispatch import Op, Scope
 from ..eager._tensor import Tensor
-from .graph import Graph
 from .schedule import Schedule
 
 class Plan:
-    def __init__(
-        self, graph: Graph, schedule: Schedule, expansions: Mapping[Op, Callable[..., Any]]
-    ) -> None: ...
+    def __init__(self, schedule: Schedule, expansions: Mapping[Op, Callable[..., Any]]) -> None: ...
     def run(self, scope: Scope, inputs: Sequence[Tensor]) -> list[Tensor]: ...

@@ -27,14 +27,12 @@ cdef class Step:
     cdef object node, expand
     cdef Op op
     cdef dict attrs
-    cdef str device
     cdef tuple inputs, outputs, last_reads, unread
     cdef Py_ssize_t arity, reuses
 
     def __init__(self, step, expansions):
         self.node, self.inputs, self.outputs, self.last_reads, self.unread = step
         self.op, self.attrs, self.arity = self.node.op, self.node.attrs, self.node.arity
-        self.device = self.node.assigned_device or self.node.device
         self.reuses = -1 if self.node.reuses is None else self.node.reuses
         self.expand = expansions.get(self.op, self.op) if self.op.structural else None
 
@@ -86,40 +84,29 @@ cdef bint can_take_result(tuple arrays, Py_ssize_t at) except -1:
     return cnp.PyArray_CHKFLAGS(donor, cnp.NPY_ARRAY_OWNDATA)
 
 
-cdef inline Scope placed(Scope scope, str device, dict known):
-    if not device:
-        return scope
-    if device not in known:
-        known[device] = scope.replace(device=scope.context.find_device(device), pinned=True)
-    return known[device]
-
-
 @cython.final
 cdef class Plan:
-    """For a scope with no interceptor and no executor. It keeps nothing of a run, so threads can share it."""
+    """For one device, with no interceptor and no executor. It keeps nothing of a run, so threads can share it."""
 
     cdef list steps, constants, outputs
     cdef Py_ssize_t arity
 
-    def __init__(self, graph, schedule, expansions):
+    def __init__(self, schedule, expansions):
         self.steps = [Step(step, expansions) for step in schedule.steps]
-        self.arity = len(graph.inputs)
+        self.arity = len(schedule.slots) - len(schedule.constants)
         self.constants = [None if tensor is None else (<Tensor?>tensor).data() for tensor in schedule.constants]
-        self.outputs = [
-            (slot, y.node.assigned_device or y.node.device) for slot, y in zip(schedule.outputs, graph.outputs)
-        ]
+        self.outputs = schedule.outputs
 
     def run(self, Scope scope not None, inputs):
         cdef list slots = [(<Tensor?>tensor).data() for tensor in inputs]
-        cdef dict scopes = {}
         cdef Step step
         if len(slots) != self.arity:
             raise ValueError(f"the graph takes {self.arity} inputs, got {len(slots)}")
         slots += self.constants
         for step in self.steps:
             try:
-                step.run(placed(scope, step.device, scopes), slots)
+                step.run(scope, slots)
             except Exception as error:
                 error.add_note(step.node.describe())
                 raise
-        return [wrap(<cnp.ndarray?>slots[slot], placed(scope, device, scopes).memory) for slot, device in self.outputs]
+        return [wrap(<cnp.ndarray?>slots[slot], scope.memory) for slot in self.outputs]

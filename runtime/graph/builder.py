@@ -9,7 +9,7 @@ from .. import dtypes as dt
 from ..autodiff.custom import custom_gradient
 from ..eager._tensor import Tensor
 from ..eager.conversion import TensorLike, constant, is_symbolic, static
-from ..eager.device import short_name
+from ..eager.device_spec import short_name
 from ..eager.registry import find_op
 from ..errors import ConversionError, FailedPreconditionError, InvalidArgumentError, UnimplementedError
 from ..shapes import TensorSpec

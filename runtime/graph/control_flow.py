@@ -114,16 +114,10 @@ def _trace_until_stable(
     """Each round forgets a size or a rank, so there are few."""
     while True:
         step = trace("body", advance, specs)
-        wider = [_either(x, y.spec) for x, y in zip(specs, step.graph.outputs, strict=True)]
+        wider = [shapes.widest(x, y.spec) for x, y in zip(specs, step.graph.outputs, strict=True)]
         if wider == specs:
             return step, specs
         specs = wider
-
-
-def _either(a: TensorSpec, b: TensorSpec) -> TensorSpec:
-    if a.dims is None or b.dims is None or len(a.dims) != len(b.dims):
-        return a.with_dims(None)
-    return a.with_dims(m if m == n else None for m, n in zip(a.dims, b.dims, strict=True))
 
 
 def _loop(
@@ -158,7 +152,7 @@ IF: Op = structural(
     attrs={"then_branch": REQUIRED, "else_branch": REQUIRED},
     multiple=True,
     infer=lambda *values, then_branch, else_branch: [
-        _either(x.spec, y.spec) for x, y in zip(then_branch.outputs, else_branch.outputs, strict=True)
+        shapes.widest(x.spec, y.spec) for x, y in zip(then_branch.outputs, else_branch.outputs, strict=True)
     ],
 )
 WHILE: Op = structural(

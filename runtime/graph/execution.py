@@ -12,7 +12,7 @@ from ..eager._tensor import Tensor
 from ..eager.sites import Site
 from ._plan import Plan
 from .graph import Graph
-from .node import Node
+from .node import CONST, Node, Output
 from .schedule import Schedule, schedule_of
 from .tracer import GRADIENT_SITE, trace
 
@@ -34,7 +34,11 @@ EXPANSIONS: dict[Op, Callable[..., Sequence[Tensor]]] = {GRADIENT_SITE: _at_grad
 def prepare(graph: Graph) -> None:
     """Makes the plans of a graph that passes have finished with."""
     for each in graph.walk():
-        each._plan = Plan(each, schedule_of(each), EXPANSIONS)
+        elsewhere = any((node.assigned_device or node.device) not in ("", "CPU:0") for node in each.nodes)
+        if not elsewhere and all(
+            node.op is not CONST or Output(node).constant is not None for node in each.nodes
+        ):
+            each._plan = Plan(schedule_of(each), EXPANSIONS)
 
 
 def is_recording(scope: Scope) -> bool:
@@ -46,7 +50,13 @@ def is_recording(scope: Scope) -> bool:
 
 def run(graph: Graph, inputs: Sequence[Tensor]) -> list[Tensor]:
     scope = current_scope()
-    if graph._plan is not None and scope.link is None and scope.executor is None:
+    # A plan knows nothing of placement, so with several devices the dispatcher decides for each op.
+    if (
+        graph._plan is not None
+        and scope.link is None
+        and scope.executor is None
+        and len(scope.context.devices) == 1
+    ):
         return graph._plan.run(scope, inputs)
     return _replay(scope, schedule_of(graph), inputs)
 

@@ -43,7 +43,9 @@ class Output(NamedTuple):
 
     @property
     def constant(self) -> Tensor | None:
-        return self.node.attrs["value"] if self.node.op is CONST else None
+        """The value, if it is fixed and a pass can read it, as it cannot on a custom device."""
+        value = self.node.attrs["value"] if self.node.op is CONST else None
+        return None if value is None or hasattr(value._source, "host") else value
 
 
 @dataclass(eq=False, repr=False, slots=True)
@@ -120,7 +122,7 @@ def known_value(output: Output) -> Any:
     node, spec = output.node, output.spec
     if not spec.dtype.is_integer:
         raise InvalidArgumentError(f"a size or index must be an integer, but {output.name!r} is {spec}")
-    if node.op is CONST:
+    if output.constant is not None:
         return static(output.constant)
     if node.type == "Shape":
         return node.inputs[0].spec.dims

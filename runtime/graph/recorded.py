@@ -16,7 +16,7 @@ from ..autodiff.tape import GradientTape
 from ..eager import scopes
 from ..eager._dispatch import Link, Op, current_scope
 from ..eager._tape import Record
-from ..eager._tensor import Operand, Tensor, deferred, wrap
+from ..eager._tensor import Operand, Tensor, alias, wrap
 from ..eager.opdef import REQUIRED
 from ..eager.registry import GradientRegistry
 from ..shapes import TensorSpec
@@ -39,12 +39,7 @@ class _Recording(np.ndarray[Any, Any]):
 def _results(tape: GradientTape, sources: list[Operand], targets: list[Tensor]) -> tuple[Tensor, ...]:
     recording = np.zeros((), np.int64).view(_Recording)
     recording.tape, recording.sources, recording.targets = tape, sources, targets
-    return (*map(_alias, targets), wrap(recording, current_scope().device._memory))
-
-
-def _alias(x: Tensor) -> Tensor:
-    """The same value as another tensor, so that a tape tells its uses apart."""
-    return wrap(x._value(), x._memory) if x._source is None else deferred(x._source, x._spec, x._memory)
+    return (*map(alias, targets), wrap(recording, current_scope().device._memory))
 
 
 def _unrecorded() -> AbstractContextManager[None]:
@@ -56,7 +51,7 @@ def _unrecorded() -> AbstractContextManager[None]:
 
 
 def _record(*values: Tensor, body: Graph, ports: tuple[Operand, ...]) -> tuple[Tensor, ...]:
-    inputs = [_alias(x) for x in values[: len(body.inputs)]]
+    inputs = [alias(x) for x in values[: len(body.inputs)]]
     # Naming a registry makes the tape keep all that any registry's rules might read.
     with _unrecorded(), GradientTape(True, False, GradientRegistry.default()) as tape:
         tape.watch([*inputs, *ports])
@@ -67,7 +62,7 @@ def _pull_back(
     *values: Tensor, targets: tuple[int, ...], sources: tuple[int, ...], lookup: Callable[[str], Any]
 ) -> tuple[Tensor, ...]:
     recording: Any = values[-1]._value()
-    *weights, handle = map(_alias, values[len(recording.sources) :])
+    *weights, handle = map(alias, values[len(recording.sources) :])
     with _unrecorded(), recording.tape as tape:
         tape._lookup = lookup
         tape.watch(weights)
@@ -116,7 +111,7 @@ VAR_HANDLE = structural(
     inputs={},
     attrs={"variable": REQUIRED},
     kernel=lambda variable: wrap(
-        np.broadcast_to(variable._array.dtype.type(0), variable._dims), variable._memory
+        np.broadcast_to(variable.dtype.dtype.type(0), variable._dims), variable._memory
     ),
     infer=lambda variable: variable._spec,
     vjp=lambda op, g: g,

@@ -26,7 +26,8 @@ class Schedule:
         for node in graph.nodes:
             for y in node.outputs:
                 self.slots.setdefault(y, len(self.slots))
-        self.constants: list[Tensor | None] = [x.constant for x in self.slots][len(graph.inputs) :]
+        values = [x.node.attrs["value"] if x.node.op is CONST else None for x in self.slots]
+        self.constants: list[Tensor | None] = values[len(graph.inputs) :]
         self.outputs = [self.slots[y] for y in graph.outputs]
         nodes = [node for node in graph.nodes if node.op is not CONST and node.op is not PLACEHOLDER]
         last_reader: dict[Output, Node | None] = {x: node for node in nodes for x in node.inputs}

@@ -203,7 +203,7 @@ def _as_result(name: str, value: Any) -> Any:
         return value
     if not isinstance(value, Operand | int | float | complex | np.ndarray | np.generic | tuple):
         raise InvalidArgumentError(
-            f"{name} returned a value of type {type(value).__name__}, but traced code can return only tensors, numbers, text "
-            "and None, in lists, tuples, dicts and dataclasses"
+            f"{name} returned a value of type {type(value).__name__}, but traced code can return only "
+            "tensors, numbers, text and None, in lists, tuples, dicts and dataclasses"
         )
     return convert_to_tensor(value)

@@ -33,6 +33,8 @@ class Reference:
 def value_text(operand: Operand) -> str:
     """The value on one line, cut at 100 characters. The cost does not grow with the tensor."""
     try:
+        if summary := getattr(getattr(operand, "_source", None), "summary", None):
+            return summary()  # A custom device's.
         value = operand._value()
     except OpError:
         return "<error computing value>"

@@ -32,7 +32,10 @@ def diagnose(
     run: Callable[[], object], before: Moment, variables: Iterable[Variable], step: int, symptom: str
 ) -> NumericsError:
     """`run` repeats the step that began at `before`. It is measured into a registry that is then dropped."""
-    real, scratch = context(), Context(CollectionRegistry(), cpus=len(context().devices))
+    real, scratch = (
+        context(),
+        Context(CollectionRegistry(), cpus=sum(not d.is_custom for d in context().devices)),
+    )
     catalogue.NUMERICS_REPLAYS.on(real.registry).get_cell().increase_by(1)
     scratch._random = real._random  # A traced function draws from the state that it was traced with.
     for fault in before.faults:

@@ -30,7 +30,7 @@ def queued(x):
     gate = tw.Executor(enable_async=True)
     with gate:
         with gate._changed:
-            y = -(-tw.exp(x * x)) * 2 * x
+            y = tw.negative(-tw.exp(x * x)) * 2 * x
         return tw.constant(y)
 
 

@@ -21,6 +21,14 @@ def dense(a, b, bias, transpose_a=False, transpose_b=False, activation=None):
 
 
 ROWS = [
+    # On one device the group has one member. The parallel device's tests give it more.
+    Row(
+        "CollectiveReduce",
+        raw("CollectiveReduce"),
+        lambda x, reduction="sum": x,
+        [case(x(2, 3)), case(x(), reduction="mean", only=dt.INEXACT), case(x(0, 3))],
+        [bad(x(2), reduction="max", says="reduction must be 'sum' or 'mean', got 'max'")],
+    ),
     Row(
         "CheckNumerics",
         lambda x: tw.debugging.check_numerics(x, "the logits"),
