@@ -6,17 +6,19 @@ from typing import Any
 
 import numpy as np
 
+from ...monitoring import CollectionRegistry
 from .. import dtypes as dt
 from .. import shapes
 from ..eager._dispatch import Op
 from ..eager._tensor import Operand, Tensor
+from ..eager.context import context
 from ..eager.conversion import TensorLike, convert_to_tensor
 from ..eager.opdef import REQUIRED, Array
 from ..eager.registry import define
 from ..errors import InvalidArgumentError
 from ..shapes import TensorSpec
 from ..variables import Variable
-from .meters import Meters, meters
+from .meters import meters
 from .world import world
 
 BUCKET_BYTES = 16 * 2**20
@@ -25,7 +27,7 @@ _REDUCTIONS = {"sum": "SUM", "mean": "SUM", "min": "MIN", "max": "MAX"}
 
 
 def _collective(name: str, *attrs: str, **fields: Any) -> Op:
-    required = dict.fromkeys((*attrs, "meters"), REQUIRED)
+    required = dict.fromkeys((*attrs, "registry"), REQUIRED)
     return define(name, attrs=required, stateful=True, communicates=True, **fields)
 
 
@@ -33,7 +35,7 @@ def _listed(arrays: Iterable[Array]) -> str:
     return " ".join([f"{array.dtype.kind}{8 * array.itemsize}{list(array.shape)}" for array in arrays])
 
 
-def _reduced_spec(x: TensorSpec, reduction: str, meters: Meters) -> TensorSpec:
+def _reduced_spec(x: TensorSpec, reduction: str, registry: CollectionRegistry) -> TensorSpec:
     if not isinstance(reduction, str) or reduction not in _REDUCTIONS:
         raise InvalidArgumentError(f"reduction must be one of {', '.join(_REDUCTIONS)}, got {reduction!r}")
     if reduction == "mean" and x.dtype not in dt.FLOATS:
@@ -41,9 +43,11 @@ def _reduced_spec(x: TensorSpec, reduction: str, meters: Meters) -> TensorSpec:
     return x
 
 
-def _reduce(x: Array, reduction: str, meters: Meters) -> Array:
+def _reduce(x: Array, reduction: str, registry: CollectionRegistry) -> Array:
     job, result = world(), np.array(x, order="C")
-    with meters.meeting(f"all_reduce({_listed([x])}, {reduction})", x.nbytes) as ranks:
+    with meters("all_reduce", registry).meeting(
+        f"all_reduce({_listed([x])}, {reduction})", x.nbytes
+    ) as ranks:
         if job.has_peers:
             operation = getattr(job.mpi, _REDUCTIONS[reduction])
             with job.in_traffic():
@@ -78,16 +82,17 @@ REDUCE = _collective(
 )
 
 
-def _broadcast_specs(*values: TensorSpec, root: int, meters: Meters) -> Sequence[TensorSpec]:
+def _broadcast_specs(*values: TensorSpec, root: int, registry: CollectionRegistry) -> Sequence[TensorSpec]:
     if not isinstance(root, int) or not 0 <= root < world().size:
         raise InvalidArgumentError(f"root must be a rank from 0 to {world().size - 1}, got {root!r}")
     return values
 
 
-def _broadcast(*values: Array, root: int, meters: Meters) -> list[Array]:
+def _broadcast(*values: Array, root: int, registry: CollectionRegistry) -> list[Array]:
     job = world()
     results = [np.array(value, order="C") for value in values]
-    with meters.meeting(f"broadcast({_listed(values)}, root={root})", sum(x.nbytes for x in values)):
+    purpose = f"broadcast({_listed(values)}, root={root})"
+    with meters("broadcast", registry).meeting(purpose, sum(x.nbytes for x in values)):
         if job.has_peers:
             with job.in_traffic():
                 for result in results:
@@ -129,11 +134,13 @@ def _buckets(values: Sequence[Array], limit: int) -> Iterator[list[int]]:
 
 
 def _average(
-    weight: Array, *values: Array, bucket_bytes: int, absent: tuple[int, ...], meters: Meters
+    weight: Array, *values: Array, bucket_bytes: int, absent: tuple[int, ...], registry: CollectionRegistry
 ) -> list[Array]:
     job, results = world(), list(values)
     purpose = f"average_gradients({_listed(values)}, None at {list(absent)}, bucket_bytes={bucket_bytes})"
-    with meters.meeting(purpose, sum(x.nbytes for x in values), float(weight)) as weights:
+    with meters("all_reduce", registry).meeting(
+        purpose, sum(x.nbytes for x in values), float(weight)
+    ) as weights:
         if job.is_muted:
             return results
         if not (min(weights) >= 0 and 0 < sum(weights) < math.inf):
@@ -169,8 +176,8 @@ AVERAGE = _collective(
 )
 
 
-def _wait_for_all(meters: Meters) -> tuple[()]:
-    with meters.meeting("barrier()"):
+def _wait_for_all(registry: CollectionRegistry) -> tuple[()]:
+    with meters("barrier", registry).meeting("barrier()"):
         return ()
 
 
@@ -178,7 +185,7 @@ BARRIER = _collective(
     "CollectiveBarrier",
     inputs={},
     kernel=_wait_for_all,
-    infer=lambda meters: (),
+    infer=lambda registry: (),
     multiple=True,
     differentiable=False,
 )
@@ -186,12 +193,12 @@ BARRIER = _collective(
 
 def all_reduce(tensor: TensorLike, reduction: str = "sum", name: str | None = None) -> Tensor:
     """The `sum`, `mean`, `min` or `max` over the ranks, element by element. The first two have derivatives."""
-    return REDUCE(tensor, reduction=reduction, meters=meters("all_reduce"), name=name)
+    return REDUCE(tensor, reduction=reduction, registry=context().registry, name=name)
 
 
 def broadcast(tensor: TensorLike, root: int = 0, name: str | None = None) -> Tensor:
     """The root's tensor. The others give one of the same shape and dtype."""
-    return BROADCAST(tensor, root=root, meters=meters("broadcast"), name=name)[0]
+    return BROADCAST(tensor, root=root, registry=context().registry, name=name)[0]
 
 
 def broadcast_variables(variables: Iterable[Variable], root: int = 0) -> None:
@@ -200,7 +207,7 @@ def broadcast_variables(variables: Iterable[Variable], root: int = 0) -> None:
     for variable in variables:
         if not isinstance(variable, Variable):
             raise InvalidArgumentError(f"broadcast_variables takes variables, got {variable!r}")
-    values = BROADCAST(*variables, root=root, meters=meters("broadcast"))
+    values = BROADCAST(*variables, root=root, registry=context().registry)
     for variable, value in zip(variables, values, strict=True):
         variable.assign(value)
 
@@ -220,7 +227,7 @@ def average_gradients(
             *[gradient for gradient in gradients if gradient is not None],
             bucket_bytes=bucket_bytes,
             absent=tuple([at for at, gradient in enumerate(gradients) if gradient is None]),
-            meters=meters("all_reduce"),
+            registry=context().registry,
         )
     )
     return [None if gradient is None else next(averages) for gradient in gradients]
@@ -228,4 +235,4 @@ def average_gradients(
 
 def barrier() -> None:
     """Waits for every rank."""
-    BARRIER(meters=meters("barrier"))
+    BARRIER(registry=context().registry)

@@ -11,16 +11,12 @@ from .world import world
 
 
 class Meters:
-    """The cells of one kind of collective. An op takes them as an attribute, since a kernel has no context."""
+    """The cells of one kind of collective."""
 
     def __init__(self, registry: CollectionRegistry, collective: str) -> None:
-        self._collective = collective
         self._bytes = catalogue.COLLECTIVE_BYTES.on(registry).get_cell(collective)
         self._duration = catalogue.COLLECTIVE_DURATION.on(registry).get_cell(collective)
         self._wait = catalogue.COLLECTIVE_WAIT.on(registry).get_cell(collective)
-
-    def __repr__(self) -> str:
-        return self._collective
 
     @contextmanager
     def meeting(self, purpose: str, size: int = 0, number: float = 0) -> Iterator[Sequence[float]]:
@@ -45,8 +41,8 @@ class Meters:
 _meters: "weakref.WeakKeyDictionary[CollectionRegistry, dict[str, Meters]]" = weakref.WeakKeyDictionary()
 
 
-def meters(collective: str) -> Meters:
-    """Those of the current context."""
-    registry = context().registry
+def meters(collective: str, registry: CollectionRegistry | None = None) -> Meters:
+    """By default, the current context's. A kernel has no context, so an op takes its registry as an attribute."""
+    registry = registry or context().registry
     known = _meters.setdefault(registry, {})
     return known.get(collective) or known.setdefault(collective, Meters(registry, collective))

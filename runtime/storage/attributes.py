@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from ...monitoring import CollectionRegistry
 from ..dtypes import DType
 from ..eager._dispatch import Op
 from ..eager._tensor import Tensor
@@ -49,6 +50,7 @@ _KINDS: dict[str, Check] = {
     "groups": _groups,
     "learning_rate": _one(Variable, *SCHEDULES.values()),
     "state": _one(RandomState),
+    "registry": _one(CollectionRegistry),
     "value": _one(Tensor),
     "spec": _one(TensorSpec),
     "then_branch else_branch cond body": _one(Graph),

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from ...monitoring import CollectionRegistry
 from .. import dtypes as dt
 from .. import schedules
 from ..eager._tensor import Tensor
@@ -65,6 +66,8 @@ class Encoder:
             return {"constant" if isinstance(value, Tensor) else "variable": self.key_of(value)}
         if isinstance(value, RandomState):
             return {"random": None}
+        if isinstance(value, CollectionRegistry):
+            return {"registry": None}
         if type(value) is Fed:
             return {"fed": value.input}
         return self._encode_container(value, what)
@@ -116,6 +119,8 @@ class Decoder:
                 return expect(self._stored[body], Tensor if tag == "constant" else Variable)
             case "random":
                 return context()._random
+            case "registry":
+                return context().registry
             case "fed":
                 return Fed(expect(body, int))
             case "list" | "dict":
