@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,8 @@ from .bundle_messages import decode
 from .integrity import Malformed, checked_shape, crc32c, parsing, read_array
 from .locating import INDEX
 from .table import check_footer, masked, read_table, varint
+
+_Order = Literal["little", "big"]
 
 _VERSION = 1
 _TYPE_NAMES = {
@@ -47,7 +49,8 @@ class Bundle:
             header = decode("Header", table.pop(b""))
             if header.version.min_consumer > _VERSION or _VERSION in header.version.bad_consumers:
                 raise UnimplementedError(f"{index_path} needs a reader of a later version than {_VERSION}")
-            self._shards, self._order = header.num_shards, ">" if header.endianness else "<"
+            self._shards = header.num_shards
+            self._order: _Order = "big" if header.endianness else "little"
             self._entries = {key: decode("Entry", value) for key, value in table.items()}
             self.size = size + sum(max(entry.size, 0) for entry in self._entries.values())
             self.tensors = {
@@ -113,7 +116,8 @@ class Bundle:
             )
         whole, covered = np.empty(shape, _stored_dtype(type_name)), np.zeros(shape, bool)
         for region, stored in pieces:
-            whole[(*region, ...)], covered[region] = self._read_whole(name, stored), True
+            place: Any = (*region, ...)  # With the ellipsis, a scalar too is assigned as an array.
+            whole[place], covered[place] = self._read_whole(name, stored), True
         if not covered.all():
             raise Malformed(f"the slices of {name!r} leave part of it out")
         return whole
@@ -145,7 +149,7 @@ def _widened(stored: Array, type_name: str) -> Array:
     return stored.view(getattr(ml_dtypes, type_name)).astype(wider)
 
 
-def _strings(data: bytes, shape: tuple[int, ...], order: str) -> tuple[Array, int]:
+def _strings(data: bytes, shape: tuple[int, ...], order: _Order) -> tuple[Array, int]:
     """The lengths come first, then a checksum of them, then the bytes. Checksums take the lengths as fixed-width."""
     lengths, at = [], 0
     for _ in range(math.prod(shape)):
@@ -153,8 +157,7 @@ def _strings(data: bytes, shape: tuple[int, ...], order: str) -> tuple[Array, in
         lengths.append(length)
     if at + 4 + sum(lengths) != len(data):
         raise Malformed("the lengths of a tensor's strings do not add up to its size")
-    byteorder: Any = "big" if order == ">" else "little"
-    crc = crc32c(data[at:], crc32c(b"".join(n.to_bytes(8 if n >> 32 else 4, byteorder) for n in lengths)))
+    crc = crc32c(data[at:], crc32c(b"".join(n.to_bytes(8 if n >> 32 else 4, order) for n in lengths)))
     strings, at = np.empty(shape, object), at + 4
     for index, length in enumerate(lengths):
         strings.flat[index] = data[at : at + length]

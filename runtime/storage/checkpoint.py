@@ -72,7 +72,7 @@ class Checkpoint(Container):
     def save(self, file_prefix: io.PathLike) -> str:
         """Counts up `save_counter`, and writes `PREFIX-COUNT.safetensors`. Returns that path."""
         with CHECKPOINTS.measure("save") as transfer:
-            count = int(self.save_counter) + 1
+            count = self._count() + 1
             path = f"{os.fspath(file_prefix)}-{count}{SUFFIX}"
             transfer.size = self._write(path, count)
         return path
@@ -81,7 +81,7 @@ class Checkpoint(Container):
         """Writes `PREFIX.safetensors`, and returns that path."""
         path = os.fspath(file_prefix).removesuffix(SUFFIX) + SUFFIX
         with CHECKPOINTS.measure("save") as transfer:
-            transfer.size = self._write(path, int(self.save_counter))
+            transfer.size = self._write(path, self._count())
         return path
 
     def restore(self, save_path: io.PathLike | None) -> LoadStatus:
@@ -100,9 +100,12 @@ class Checkpoint(Container):
 
     read = restore
 
+    def _count(self) -> int:
+        _refuse_tracing()
+        return int(self.save_counter)
+
     def _contents(self) -> Contents:
-        if not executing_eagerly():
-            raise FailedPreconditionError("a checkpoint cannot be saved or restored inside tw.function")
+        _refuse_tracing()
         objects = {"" if name == "root" else name: value for name, value in vars(self).items()}
         del objects["save_counter"]
         return Contents(objects)
@@ -144,6 +147,11 @@ class Checkpoint(Container):
         for restore in restorers:
             restore()
         return LoadStatus(True, [name for name in file.entries if name not in wanted])
+
+
+def _refuse_tracing() -> None:
+    if not executing_eagerly():
+        raise FailedPreconditionError("a checkpoint cannot be saved or restored inside tw.function")
 
 
 def _refuse_differences(

@@ -8,7 +8,7 @@ from .. import shapes
 from ..autodiff.custom import CUSTOM_GRADIENT
 from ..eager._dispatch import Op, current_scope
 from ..eager.conversion import bind
-from ..eager.device import short_name
+from ..eager.device_spec import short_name
 from ..eager.registry import registered_ops
 from ..errors import NotFoundError, UnimplementedError
 from ..graph import Graph, Node, Output
@@ -43,11 +43,16 @@ def encode_graph(graph: Graph, values: Encoder) -> dict[str, Any]:
                 f"{graph.name} runs a tw.cond or tw.while_loop under a gradient tape (node {node.name!r}), which "
                 "cannot be saved; save the function without the tape, and differentiate the loaded one"
             )
+        if node.op.definition.communicates:
+            raise UnimplementedError(
+                f"{graph.name} talks to other processes in {node.type} ({node.site}), so it cannot run on its own"
+            )
         fields = {
             "inputs": edges(node.inputs[: node.arity]),
             "fed": edges(node.inputs[node.arity :]),
             "attrs": {name: _encode_attr(node, name, values) for name in node.attrs},
             "device": node.device,
+            "gradient_of": node.site.forward_op,
             "colocation": [places[other] for other in node.colocation if other in places],
         }
         nodes.append({"name": node.name, "op": node.type, **{key: x for key, x in fields.items() if x}})
@@ -100,6 +105,8 @@ class GraphDecoder:
         name = expect(data["op"], str)
         if (op := _STRUCTURAL.get(name) or registered_ops().get(name)) is None:
             raise UnknownOp(name)
+        if op.definition.communicates:
+            raise Malformed(f"no saved function may talk to other processes, as {name} does")
         own, fed = _edges(graph, data.get("inputs", [])), _edges(graph, data.get("fed", []))
         attrs = {
             key: self._attr(op, key, x, nesting) for key, x in expect(data.get("attrs", {}), dict).items()
@@ -120,6 +127,8 @@ class GraphDecoder:
             arity=len(own),
         )
         node.colocation = colocation
+        if "gradient_of" in data:  # So that a NaN is still traced to the backward pass.
+            node.site = node.site._replace(forward_op=expect(data["gradient_of"], str))
         return node
 
     def _attr(self, op: Op, name: str, data: Any, nesting: int) -> Any:

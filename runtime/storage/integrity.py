@@ -21,7 +21,7 @@ _CHUNK = 1 << 20
 def crc32c(data: bytes | Array, crc: int = 0) -> int:
     import google_crc32c
 
-    return google_crc32c.extend(crc, data)  # type: ignore[no-untyped-call]
+    return google_crc32c.extend(crc, data)
 
 
 def chunks(array: Array) -> Iterator[Array]:

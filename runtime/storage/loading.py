@@ -18,7 +18,10 @@ from .loaded import LoadedFunction, LoadedModule, Signature
 from .values import MAX_DEPTH, Decoder
 
 _MAX_NAME = 1000
-_PARAMETER_KINDS = {kind.name: kind for kind in type(inspect.Parameter.KEYWORD_ONLY)}
+_PARAMETER_KINDS = {
+    name: getattr(inspect.Parameter, name)
+    for name in ("POSITIONAL_ONLY", "POSITIONAL_OR_KEYWORD", "VAR_POSITIONAL", "KEYWORD_ONLY", "VAR_KEYWORD")
+}
 
 
 def rebuild(path: str, content: dict[str, Any], stored: Mapping[str, Tensor | Variable]) -> LoadedModule:
@@ -92,7 +95,7 @@ class _Loader:
             disabled = frozenset(expect(x, str) for x in expect(disabled, list))
         # A default that could not be saved may leave a required parameter after an optional one.
         signature = inspect.Signature(parameters, __validate_parameters__=False)
-        bound = inspect.BoundArguments(signature, arguments)  # type: ignore[arg-type]
+        bound = inspect.BoundArguments(signature, arguments)
         return ConcreteFunction(name, Trace(graph, [], result, 0), bound, Program(graph, disabled))
 
 

@@ -72,7 +72,7 @@ class CheckpointManager:
         with CHECKPOINTS.measure("save") as transfer:
             if self._read_only:
                 raise errors.FailedPreconditionError(f"this manager of {self.directory} is read-only")
-            listing, count = self._listing(), int(self.checkpoint.save_counter) + 1
+            listing, count = self._listing(), self.checkpoint._count() + 1
             if checkpoint_number is None:
                 number = count = max(count, max(listing, default=0) + 1)
             else:

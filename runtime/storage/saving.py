@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any
 
 from .. import nest
@@ -73,18 +72,25 @@ class Saver:
             return {"dict": [[self.values.encode(key, f"a key of {path[1:]}"), x] for key, x in kept.items()]}
         return {"list": list(found.values())}
 
+    def _parameter(self, parameter: inspect.Parameter, value: Any, owner: str) -> dict[str, Any]:
+        what = f"the argument {parameter.name} of {owner}"
+        fields: dict[str, Any] = {"name": parameter.name, "kind": parameter.kind.name}
+        if parameter.default is not parameter.empty:
+            try:
+                fields["default"] = self.values.encode(parameter.default, what)
+            except UnimplementedError:
+                # Such as `activation=tw.nn.relu`. If it was traced, its work is in the graph, and None stands in.
+                if value is parameter.default:
+                    return {**fields, "default": None, "value": None}
+        return {**fields, "value": self.values.encode(value, what)}
+
     def _trace(self, trace: ConcreteFunction) -> dict[str, Any]:
         if trace._traced.captures:
             raise FailedPreconditionError(f"{trace.name} uses tensors of the function that it was traced in")
-        parameters = []
-        for name, value in trace._arguments.arguments.items():
-            parameter = trace._arguments.signature.parameters[name]
-            what = f"the argument {name} of {trace.name}"
-            fields = {"name": name, "kind": parameter.kind.name, "value": self.values.encode(value, what)}
-            if parameter.default is not inspect.Parameter.empty:
-                with suppress(UnimplementedError):  # The caller will have to give this argument.
-                    fields["default"] = self.values.encode(parameter.default, what)
-            parameters.append(fields)
+        parameters = [
+            self._parameter(trace._arguments.signature.parameters[name], value, trace.name)
+            for name, value in trace._arguments.arguments.items()
+        ]
         disabled = trace._program._disabled
         return {
             "name": trace.name,

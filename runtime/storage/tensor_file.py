@@ -167,7 +167,7 @@ class TensorFile:
         if start + end != self.size:
             raise Malformed(f"its header describes {start + end:,} bytes, and it has {self.size:,}")
         count = len(found)
-        if found.pop(_CHECKSUMS) != (np.uint8, (count, 4), self.size - 4 * count):
+        if found.pop(_CHECKSUMS) != (_DTYPES["U8"], (count, 4), self.size - 4 * count):
             raise Malformed("it does not end with a checksum for each tensor")
         checksums = np.frombuffer(self._file.read(self.size - 4 * count, 4 * count), "<u4").tolist()
         return {

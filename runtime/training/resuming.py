@@ -4,7 +4,6 @@ import dataclasses
 import fcntl
 import logging
 import os
-import uuid
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
@@ -170,7 +169,7 @@ def _claimed(directory: str) -> Iterator[None]:
             if scheme.lower() in ("", "file://"):
                 stack.enter_context(_locked(name))
             io.sweep_leftovers(directory)
-            probe = io.join(directory, f".probe-{uuid.uuid4().hex}")
+            probe = io.join(directory, ".tapewatch-probe")
             with io.atomic_writer(probe) as file:
                 file.append(b"\n")
             io.delete_file(probe)
