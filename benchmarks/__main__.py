@@ -36,7 +36,7 @@ def report(result: harness.Result) -> None:
         median, low, high = (
             show(x, benchmark.unit) for x in (result.median(contender), min(figures), max(figures))
         )
-        print(f"  {contender.name:<44} {median:>10}   ({low} to {high})")
+        print(f"  {contender.name:<48} {median:>10}   ({low} to {high})")
     verdict = "met" if result.met else "MISSED"
     target = "" if benchmark.at_most is None else f"; target at most {benchmark.at_most:.3g}: {verdict}"
     print(f"  ratio to {result.best_peer.name}: {result.ratio:.3f}{target}", flush=True)

@@ -2,13 +2,18 @@
 
 import multiprocessing
 import os
+import re
 import statistics
+import subprocess
+import sys
 import time
 import timeit
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Any, Self
 
 Measure = Callable[[], float]
@@ -67,6 +72,31 @@ def timed(work: str | Callable[[], object], seconds: float = 0.2, **names: Any) 
     runs, took = timer.autorange()
     number = max(1, round(runs * seconds / took))
     return lambda: timer.timeit(number) / number
+
+
+def resident(field: str) -> int:
+    """Bytes, on Linux. Unlike these figures, getrusage's peak is inherited from the parent process."""
+    return 1024 * int(re.findall(rf"{field}:\s*(\d+) kB", Path("/proc/self/status").read_text())[0])
+
+
+def afresh(function: Callable[..., float], *arguments: Any) -> Measure:
+    """Takes each measurement in a new process, since a peak of memory never falls."""
+
+    def measure() -> float:
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            return pool.submit(function, *arguments).result()
+
+    return measure
+
+
+def import_time(module: str) -> Measure:
+    script = f"import time; began = time.perf_counter(); import {module}; print(time.perf_counter() - began)"
+
+    def measure() -> float:
+        return float(subprocess.check_output([sys.executable, "-c", script]))
+
+    measure()  # Writes the bytecode.
+    return measure
 
 
 def run(benchmark: Benchmark) -> Result:

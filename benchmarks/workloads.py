@@ -6,7 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from .harness import Contender, Measure
+
 Step = Callable[[], object]
+
+
+def torch_at_its_best(name: str, setup: Callable[[], Measure]) -> list[Contender]:
+    """Small work is often faster on one thread, so PyTorch runs both ways, and the faster is the peer."""
+    return [Contender(name, setup), Contender(f"{name}, one thread", setup, {"OMP_NUM_THREADS": "1"})]
 
 
 def batch_of(shape: Sequence[int], classes: int) -> tuple[Any, Any]:
@@ -87,7 +94,7 @@ def tensorflow_mlp_step(sizes: Sequence[int], batch: int, jit_compile: bool = Fa
     return lambda: traced(x, y)
 
 
-def matrix_products(sizes: Sequence[int], batch: int) -> Step:
+def matrix_products(sizes: Sequence[int], batch: int, input_gradient: bool = False) -> Step:
     """The floor of an MLP's step: its matrix products in bare NumPy, and nothing else."""
     layers = [
         (np.ones((batch, m), np.float32), np.ones((m, n), np.float32), np.ones((batch, n), np.float32))
@@ -98,7 +105,7 @@ def matrix_products(sizes: Sequence[int], batch: int) -> Step:
         for index, (x, w, g) in enumerate(layers):
             x @ w
             x.T @ g
-            if index:
+            if index or input_gradient:
                 g @ w.T
 
     return step

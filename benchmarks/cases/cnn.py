@@ -1,15 +1,11 @@
 """A training step of a small CNN on 28x28 images: its time, and the memory that it takes."""
 
-import multiprocessing
-import re
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from importlib import import_module
-from pathlib import Path
 
-from ..harness import Benchmark, Contender, Measure, timed
-from ..workloads import Step, batch_of, tapewatch_step, torch_step
+from ..harness import Benchmark, Contender, Measure, afresh, resident, timed
+from ..workloads import Step, batch_of, matrix_products, tapewatch_step, torch_at_its_best, torch_step
 
 IMAGES, CLASSES = (128, 28, 28, 1), 10
 STEPS_FOR_MEMORY = 20
@@ -43,13 +39,18 @@ def torch_cnn() -> Step:
     return torch_step(model.to(memory_format=torch.channels_last), x, labels)
 
 
+def products_alone() -> Step:
+    """Each convolution as the one product that it is once its windows are laid out, which is left out here."""
+    steps = [
+        matrix_products([9, 16], 128 * 28 * 28),
+        matrix_products([9 * 16, 32], 128 * 14 * 14, input_gradient=True),
+        matrix_products([7 * 7 * 32, CLASSES], 128, input_gradient=True),
+    ]
+    return lambda: [step() for step in steps]
+
+
 def step_time(build: Callable[[], Step]) -> Measure:
     return timed(build(), seconds=0.5)
-
-
-def resident(field: str) -> int:
-    """Bytes, on Linux. Unlike these figures, getrusage's peak is inherited from the parent process."""
-    return 1024 * int(re.findall(rf"{field}:\s*(\d+) kB", Path("/proc/self/status").read_text())[0])
 
 
 def train_for_peak(build: Callable[[], Step], imports: tuple[str, ...]) -> int:
@@ -64,11 +65,7 @@ def train_for_peak(build: Callable[[], Step], imports: tuple[str, ...]) -> int:
 
 
 def peak_memory(build: Callable[[], Step], *imports: str) -> Measure:
-    def measure() -> float:  # A peak never falls, so each measurement takes a new process.
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            return pool.submit(train_for_peak, build, imports).result()
-
-    return measure
+    return afresh(train_for_peak, build, imports)
 
 
 TORCH = "PyTorch, channels-last, fused Adam"
@@ -76,8 +73,9 @@ BENCHMARKS = [
     Benchmark(
         "Step of the CNN, batch 128",
         Contender("tapewatch", partial(step_time, tapewatch_cnn)),
-        [Contender(TORCH, partial(step_time, torch_cnn))],
-        at_most=1.5,
+        torch_at_its_best(TORCH, partial(step_time, torch_cnn)),
+        at_most=1,
+        beside=[Contender("its matrix products alone, in NumPy", partial(step_time, products_alone))],
     ),
     Benchmark(
         "Peak memory of a process that trains the CNN",

@@ -1,15 +1,13 @@
 """The cost of updating, keeping, collecting and importing metrics."""
 
 import gc
-import subprocess
-import sys
 import tracemalloc
 from collections.abc import Callable
 from functools import partial
 from importlib import import_module
 from typing import Any
 
-from ..harness import Benchmark, Contender, Measure, timed
+from ..harness import Benchmark, Contender, Measure, import_time, timed
 
 # Every sampler has these 24 limits, and takes a sample from the middle of them.
 LIMITS = [1e-6 * 2**power for power in range(24)]
@@ -95,16 +93,6 @@ def bytes_per_series(build: Callable[[int], object], count: int = 10_000) -> Mea
 def collection_per_series(count: int) -> Measure:
     measure = timed(our_series(count).collect_metrics, seconds=0.5)
     return lambda: measure() / count
-
-
-def import_time(module: str) -> Measure:
-    script = f"import time; began = time.perf_counter(); import {module}; print(time.perf_counter() - began)"
-
-    def measure() -> float:
-        return float(subprocess.check_output([sys.executable, "-c", script]))
-
-    measure()  # Writes the bytecode.
-    return measure
 
 
 BENCHMARKS = [
