@@ -1,27 +1,38 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+COMMA := ,
 COMPILED := $(shell find monitoring runtime -name '*.pyx' -o -name '*.pxd' -o -name '*.h')
 
-.PHONY: train test lint bench dashboards clean
+.PHONY: train test lint bench dashboards docs install clean
 
 train: $(VENV)/.installed
 	$(BIN)/tapewatch train $(ARGS)
 
-test: $(VENV)/.installed $(VENV)/.extra-test
+test: $(VENV)/.extra-test $(VENV)/.installed
 	$(BIN)/pytest -n auto --maxprocesses 4 $(ARGS)
 
-lint: $(VENV)/.installed $(VENV)/.extra-test $(VENV)/.extra-lint
+lint: $(VENV)/.extra-lint $(VENV)/.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(VENV)/.installed $(VENV)/.extra-bench
+bench: $(VENV)/.extra-bench $(VENV)/.installed
 	$(BIN)/python -m benchmarks $(ARGS)
 
-dashboards: $(VENV)/.installed $(VENV)/.extra-grafana
+dashboards: $(VENV)/.extra-grafana $(VENV)/.installed
 	$(BIN)/python -m tapewatch.grafana grafana
+
+docs: $(VENV)/.installed
+	sed '/^| Name |/,$$d' docs/metrics.md >docs/metrics.new
+	$(BIN)/tapewatch metrics --format markdown >>docs/metrics.new
+	mv docs/metrics.new docs/metrics.md
+
+# Each install compiles, so several extras are best had at once: make install EXTRAS=test,lint
+install: | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable '.$(if $(EXTRAS),[$(EXTRAS)])'
+	touch $(VENV)/.installed $(addprefix $(VENV)/.extra-,$(subst $(COMMA), ,$(EXTRAS)))
 
 clean:
 	rm -rf $(VENV) build dist *.egg-info
@@ -31,9 +42,7 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.installed: pyproject.toml setup.py $(COMPILED) | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable .
-	touch $@
+	$(MAKE) install
 
-$(VENV)/.extra-%: pyproject.toml | $(VENV)/.installed
-	$(BIN)/python -m pip install --quiet --editable '.[$*]'
-	touch $@
+$(VENV)/.extra-%: pyproject.toml | $(BIN)/python
+	$(MAKE) install EXTRAS=$*

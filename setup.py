@@ -1,5 +1,6 @@
 """Builds the compiled modules. Everything else is declared in pyproject.toml."""
 
+import os
 import shutil
 import sys
 from pathlib import Path
@@ -36,6 +37,7 @@ for declarations in Path("runtime").rglob("*.pxd"):
 
 sources = sorted(source for package in ("monitoring", "runtime") for source in Path(package).rglob("*.pyx"))
 setup(
+    options={"build_ext": {"parallel": os.cpu_count()}},
     ext_modules=cythonize(
         [extension(source) for source in sources],
         build_dir="build/cython",
