@@ -200,6 +200,19 @@ def test_devices_and_switched_off_passes_are_kept(reloaded, metrics):
     ) == (1, 0)
 
 
+def test_a_nan_is_still_traced_to_the_backward_pass(reloaded):
+    def slope(x):
+        with tw.GradientTape() as tape:
+            tape.watch(x)
+            y = tw.sqrt(x)
+        return tape.gradient(y, x)
+
+    loaded = reloaded(tw.function(slope, [VECTOR]))
+    with tw.debugging.NumericsWatch() as watch:
+        loaded([0.0])
+    assert "backward" in str(watch.origin)
+
+
 def test_a_custom_gradient_runs_and_refuses_its_gradient(reloaded):
     loaded = reloaded(tw.function(tw.custom_gradient(lambda x: (x * 2, lambda g: g)), [VECTOR]))
     x = tw.Variable([1.0])
