@@ -12,6 +12,8 @@ from ..eager.opdef import Array
 from ..errors import InvalidArgumentError, OutOfRangeError
 
 MAX_CLASSES = 100_000
+MAX_BYTES = 2**34
+"""Of one array, uncompressed."""
 HELD_OUT = 5
 """Data without a test set gives up one example in this many."""
 
@@ -55,6 +57,8 @@ class Dataset:
     train: Examples
     test: Examples
     classes: int
+    class_names: tuple[str, ...] | None = None
+    """What each class was called, where labels were text or came from a table."""
 
     @property
     def example_shape(self) -> tuple[int, ...]:
@@ -74,18 +78,25 @@ class Dataset:
                     f"training examples have shape {parts[0][0].shape[1:]}, "
                     f"but test examples have shape {parts[1][0].shape[1:]}"
                 )
-        labels, classes = _numbered([y for _, y in parts])
+        labels, classes, names = _numbered([y for _, y in parts])
         features = [x for x, _ in parts]
         if len(parts) == 1:
-            rows = _split(len(labels[0]))
+            rows = split(len(labels[0]))
             features, labels = [features[0][part] for part in rows], [labels[0][part] for part in rows]
         shift, scale = _scaling(features[0])
         train, test = (Examples(x, y, shift, scale) for x, y in zip(features, labels, strict=True))
-        return cls(train, test, classes)
+        return cls(train, test, classes, names)
 
 
 def _checked(part: str, features: Any, labels: Any) -> tuple[Array, Array]:
-    x, y = np.asarray(features), np.asarray(labels)
+    if features is None or labels is None:
+        raise InvalidArgumentError(f"the {part} set needs both features and labels")
+    try:
+        x, y = np.asarray(features), np.asarray(labels)
+    except ValueError:
+        raise InvalidArgumentError(f"the {part} examples or labels do not all have the same shape") from None
+    if y.dtype == object and all(isinstance(label, str) for label in y.flat):  # As pandas holds text.
+        y = y.astype(str)
     if x.dtype.kind not in "buif":
         raise InvalidArgumentError(f"the {part} features must be real numbers, got {x.dtype}")
     if y.dtype.kind not in "buifSU":
@@ -113,8 +124,9 @@ def _one_label_each(part: str, y: Array) -> Array:
     raise InvalidArgumentError(f"the {part} labels have shape {y.shape}, but are not one-hot rows")
 
 
-def _numbered(parts: list[Array]) -> tuple[list[Array], int]:
-    """The labels as class numbers, and how many classes the training labels make."""
+def _numbered(parts: list[Array]) -> tuple[list[Array], int, tuple[str, ...] | None]:
+    """The labels as class numbers, how many classes the training labels make, and their names if they are text."""
+    names = None
     is_text = [y.dtype.kind in "SU" for y in parts]
     if any(is_text) != all(is_text):
         raise InvalidArgumentError("the training and test labels must both be numbers, or both be text")
@@ -136,7 +148,7 @@ def _numbered(parts: list[Array]) -> tuple[list[Array], int]:
         raise OutOfRangeError(f"the labels make {classes:,} classes; the limit is {MAX_CLASSES:,}")
     unseen = parts[-1].astype(np.float64) >= classes
     _refuse("test", parts[-1], unseen, f"is out of range: the training labels end at {classes - 1}")
-    return [y.astype(np.int64) for y in parts], classes
+    return [y.astype(np.int64) for y in parts], classes, None if names is None else tuple(names.tolist())
 
 
 def _refuse(part: str, labels: Array, wrong: Array, why: str) -> None:
@@ -145,8 +157,8 @@ def _refuse(part: str, labels: Array, wrong: Array, why: str) -> None:
         raise OutOfRangeError(f"label {labels[row].item()!r} of {part} example {row} {why}")
 
 
-def _split(count: int) -> tuple[Array, Array]:
-    """At random, as files are often sorted by class, but alike in every run."""
+def split(count: int) -> tuple[Array, Array]:
+    """Training and test rows. At random, as files are often sorted by class, but alike in every run."""
     if count < HELD_OUT:
         raise InvalidArgumentError(
             f"{count} examples are too few to hold out a test set; {HELD_OUT} are needed"
@@ -158,5 +170,12 @@ def _split(count: int) -> tuple[Array, Array]:
 def _scaling(x: Array) -> tuple[Any, Any]:
     if x.ndim > 2 or x.dtype.itemsize == 1:
         return None, 1 / (max(float(x.max()), -float(x.min())) or 1)
-    deviation = x.std(0, np.float64)
-    return x.mean(0, np.float64), 1 / np.where(deviation > 0, deviation, 1)
+    with np.errstate(all="ignore"):
+        mean, deviation = x.mean(0, np.float64), x.std(0, np.float64)
+    if not np.isfinite(deviation).all():
+        raise OutOfRangeError(
+            f"feature {np.isfinite(deviation).argmin()} holds numbers too large to standardize"
+        )
+    # Rounding gives a constant column a tiny deviation, which would magnify any other value in the test set.
+    varies = (x.max(0) > x.min(0)) & (deviation > 0)
+    return mean, 1 / np.where(varies, deviation, 1)

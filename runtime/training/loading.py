@@ -5,10 +5,19 @@ from pathlib import Path
 
 import numpy as np
 
-from .. import errors
+from .. import errors, io
 from .dataset import Dataset
 from .idx import read_idx_folder
 from .npz import read_npz
+from .table import check_table_size, read_table
+from .unpacking import unpacked
+
+_NOT_TABLES = {
+    b"\0\0": "this looks like one IDX file; give the folder that holds the images and the labels",
+    b"\x93NUMPY": "an .npy file holds one array; save features and labels with np.savez(path, x=…, y=…)",
+    b"\xd0\xcf\x11\xe0": "this is an Office document; save the sheet as CSV",
+    b"PAR1\x15": "this is a Parquet file; save it as CSV or as an .npz",
+}
 
 
 def load_digits() -> Dataset:
@@ -17,20 +26,46 @@ def load_digits() -> Dataset:
     return Dataset.from_arrays(table[:, :-1].reshape(-1, 8, 8), table[:, -1])
 
 
-def load_data(path: str | os.PathLike[str] | None = None) -> Dataset:
-    """A folder of IDX files, gzipped or not, or an `.npz`. With no path, the digits."""
+def load_data(path: io.PathLike | None = None, label: str | None = None) -> Dataset:
+    """A folder of IDX files, an `.npz`, or a table whose column `label` holds the classes. With no path, the digits.
+
+    The path may be a URI, and IDX files and tables may be gzipped.
+    """
+    if label is not None and not isinstance(label, str):
+        raise errors.InvalidArgumentError(f"label must be a column's name, got {label!r}")
     if path is None:
+        _check_no_label(label, "the built-in digits")
         return load_digits()
-    source = Path(os.path.expanduser(path))
+    source = os.path.expanduser(io.join(path))
     try:
-        return Dataset.from_arrays(*(read_idx_folder(source) if source.is_dir() else read_npz(source)))
+        return _load(source, label)
     except errors.OpError as error:
-        raise type(error)(f"{source}: {error}") from None
-    except (FileNotFoundError, NotADirectoryError):
-        raise errors.NotFoundError(f"{source}: there is no such file or folder") from None
-    except PermissionError as error:
-        raise errors.PermissionDeniedError(f"{error.filename}: {error.strerror}") from None
-    except OSError as error:
-        raise errors.UnknownError(f"{source}: {error.strerror}") from None
+        # File operations have named their path already.
+        raise type(error)(error.message if f" {source}" in error.message else f"{source}: {error}") from None
     except MemoryError:
         raise errors.ResourceExhaustedError(f"{source}: the data does not fit in memory") from None
+
+
+def _load(source: str, label: str | None) -> Dataset:
+    if (found := io.stat(source)).is_directory:
+        _check_no_label(label, "a folder of IDX files")
+        return Dataset.from_arrays(*read_idx_folder(source))
+    with unpacked(source) as stream:
+        start = stream.read(8)
+        if start.startswith(b"PK\3\4") or source.lower().endswith(".npz"):
+            arrays = read_npz(source)
+            _check_no_label(label, "an .npz")
+            return Dataset.from_arrays(*arrays)
+        for magic, advice in _NOT_TABLES.items():
+            if start.startswith(magic):
+                raise errors.InvalidArgumentError(advice)
+        check_table_size(found.length)
+        stream.seek(0)
+        return read_table(stream, label)
+
+
+def _check_no_label(label: str | None, what: str) -> None:
+    if label is not None:
+        raise errors.InvalidArgumentError(
+            f"the label {label!r} names a column of a table, but the data is {what}"
+        )

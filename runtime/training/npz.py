@@ -1,13 +1,17 @@
 """NumPy's `.npz` archives, under the array names that people give them."""
 
 import re
-from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from .. import io
 from ..eager.opdef import Array
-from ..errors import DataLossError, InvalidArgumentError, ResourceExhaustedError
-from .idx import MAX_BYTES
+from ..errors import DataLossError, InvalidArgumentError, OpError
+from .unpacking import read_claimed
+
+if TYPE_CHECKING:
+    from zipfile import ZipFile, ZipInfo
 
 _NAME = re.compile(
     r"(?:(?P<before>train|test)(?:ing)?[-_ ]?)?"
@@ -18,28 +22,39 @@ _NAME = re.compile(
 _ROLES = ("x_train", "y_train", "x_test", "y_test")
 
 
-def read_npz(path: Path) -> list[Array]:
+def read_npz(path: str) -> list[Array]:
     """Training features and labels, then the test set's if the archive has one."""
     import zipfile  # Slow to import, and few programs come here.
 
-    with path.open("rb") as file:
-        if file.read(2) != b"PK":
-            raise InvalidArgumentError("this is neither an .npz file nor a folder of IDX files")
-        if not zipfile.is_zipfile(file):
-            raise DataLossError("the archive is truncated or damaged")
+    with io.open_stream(path) as file:
         try:
-            with np.lib.npyio.NpzFile(file) as archive:
-                if archive.zip and any(member.file_size > MAX_BYTES for member in archive.zip.infolist()):
-                    raise ResourceExhaustedError(f"an array is above the limit of {MAX_BYTES >> 30} GiB")
-                return [archive[name] for name in _pick(archive.files)]
-        except (InvalidArgumentError, ResourceExhaustedError):
+            with zipfile.ZipFile(file) as archive:
+                members = {each.filename.removesuffix(".npy"): each for each in archive.infolist()}
+                if members and not any(name.endswith(".npy") for name in archive.namelist()):
+                    raise InvalidArgumentError(
+                        "this archive holds no NumPy arrays; save a spreadsheet as CSV, and unpack any other"
+                    )
+                return [_array(archive, members[name]) for name in _pick(list(members))]
+        except (OpError, MemoryError):
             raise
         except Exception as error:  # zipfile and NumPy have a dozen ways to say that the bytes are wrong.
-            if "allow_pickle" in str(error):
-                raise InvalidArgumentError(
-                    "an array holds Python objects, which are never loaded; save it with astype(float) or astype(str)"
-                ) from None
-            raise DataLossError(f"the archive is damaged: {error}") from None
+            raise DataLossError(f"the archive is truncated or damaged: {error}") from None
+
+
+def _array(archive: "ZipFile", member: "ZipInfo") -> Array:
+    """NumPy's own reader would allocate whatever the header claims, and may stop short of the checksum."""
+    name, npy = member.filename, np.lib.format
+    with archive.open(member) as stream:
+        read_header = (
+            npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
+        )
+        shape, fortran_order, dtype = read_header(stream)
+        if dtype.hasobject:
+            raise InvalidArgumentError(
+                f"{name} holds Python objects, which are never loaded; save it with astype(float) or astype(str)"
+            )
+        values = read_claimed(stream, name, shape, dtype)
+    return values.reshape(shape, order="F" if fortran_order else "C")
 
 
 def _pick(names: list[str]) -> list[str]:
