@@ -76,7 +76,7 @@ class _Run:
         self.plot = None if options.plot is None else Plot(options.plot)
         self.faults = [tw.faults.parse(text) for text in options.inject or ()]
         sites = {fault.site for fault in self.faults}
-        self.data = tw.training.load_data(options.data)
+        self.data = tw.training.load_data(options.data, options.label)
         tw.random.set_seed(options.seed)
         self.trainer = tw.training.Trainer(
             (tw.training.cnn if options.model is Model.CNN else tw.training.mlp)(self.data),
