@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 COMMA := ,
 COMPILED := $(shell find monitoring runtime -name '*.pyx' -o -name '*.pxd' -o -name '*.h')
 
-.PHONY: train test lint bench dashboards docs install clean
+.PHONY: train test lint bench soak dashboards docs install clean
 
 train: $(VENV)/.installed
 	$(BIN)/tapewatch train $(ARGS)
@@ -20,6 +20,9 @@ lint: $(VENV)/.extra-lint $(VENV)/.installed
 
 bench: $(VENV)/.extra-bench $(VENV)/.installed
 	$(BIN)/python -m benchmarks $(ARGS)
+
+soak: $(VENV)/.extra-test $(VENV)/.installed
+	PYTHONPATH=tests $(BIN)/python -m benchmarks.soak $(ARGS)
 
 dashboards: $(VENV)/.extra-grafana $(VENV)/.installed
 	$(BIN)/python -m tapewatch.grafana grafana
