@@ -10,7 +10,7 @@ import pytest
 from support.frameworks import environment, require_modules
 from support.prometheus import Prometheus, require
 from tapewatch.grafana.alerts import rule_file
-from tapewatch.grafana.panels import training
+from tapewatch.grafana.panels import runtime, training
 from tapewatch.grafana.thresholds import Thresholds
 
 HERE = Path(__file__).parent
@@ -50,6 +50,9 @@ def test_the_training_dashboard_has_data_and_a_diverging_run_fires_the_loss_aler
             for title in panels.keys() - (UNKNOWN_TO_KERAS if framework == "keras" else set()):
                 for query in panels[title].queries.values():
                     prometheus.wait_for(for_instance(query, instance), has_a_number, timeout=120)
+        for panel in runtime.DASHBOARD.rows["PyTorch and JAX"]:
+            for query in panel.queries.values():
+                prometheus.wait_for(for_instance(query, ".+"), has_a_number)
         assert prometheus.query("last_over_time(ALERTS[1h])") == []
 
         runs.stdin.write(b"diverge\n")

@@ -46,7 +46,14 @@ def test_keras(backend, cases):
     """Most cases run on the one backend that compiles nothing."""
     require_modules("keras", backend)
     hidden = [] if backend == "tensorflow" else ["tensorflow"]  # Keras would spend seconds importing it.
-    run_cases(HERE / "keras_cases.py", "-k", cases, hidden=hidden, KERAS_BACKEND=backend)
+    run_cases(
+        HERE / "keras_cases.py",
+        "-k",
+        cases,
+        hidden=hidden,
+        KERAS_BACKEND=backend,
+        JAX_DISABLE_MOST_OPTIMIZATIONS="1",
+    )
 
 
 def test_no_framework_is_imported_until_its_adapter_is_asked_for(run_python):
