@@ -65,17 +65,27 @@ def drill(
 
 
 def _show(verdicts: "list[Verdict]") -> None:
+    """A wide terminal has room for the alert in a column. In a narrow one it goes under the metrics."""
     out = console()
-    columns = [Column(title, overflow="fold") for title in ("drill and fault", "metric under /tapewatch/", "alert")]
-    table = Table(*columns, Column("result", no_wrap=True), box=None, pad_edge=False, padding=(0, 1, 1, 1))
+    is_wide = out.width >= 110
+    titles = ["metrics that moved", "alert"] if is_wide else ["metrics that moved, and alert"]
+    table = Table(
+        Column("drill and fault", max_width=26, overflow="fold"),
+        *(Column(title, overflow="fold") for title in titles),
+        Column("result", no_wrap=True),
+        box=None,
+        pad_edge=False,
+        padding=(0, 1, 1, 1),
+    )
     for verdict in verdicts:
+        moved = [printable(line.removeprefix("/tapewatch/")) for line in verdict.moved]
+        alert = [f"{verdict.alert}: {verdict.alert_state}"] if verdict.alert else []
         table.add_row(
             Text.assemble((verdict.drill, "bold"), "\n", verdict.fault),
-            "\n".join(printable(line.removeprefix("/tapewatch/")) for line in verdict.moved),
-            "\n".join(filter(None, [verdict.alert, verdict.alert_state])),
+            *map("\n".join, [moved, alert] if is_wide else [moved + alert]),
             Text(verdict.result, _COLOURS[verdict.result]),
         )
-    out.print(table)
+    out.print(table, "")
     for verdict in verdicts:
         if verdict.problem:
             out.print(printable(f"{verdict.drill}: {verdict.problem}"))

@@ -83,7 +83,7 @@ class Judge:
             drill.name,
             drill.fault,
             [self._seen[at] for at in sorted(self._seen)],
-            "all" if drill.silent else drill.alert,
+            "every alert" if drill.silent else drill.alert,
             None if not has_alert else "not checked" if fired is None else "fired" if raised else "silent",
             "skip" if self._missing else "FAIL" if self._problem else "pass",
             self._problem,

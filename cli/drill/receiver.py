@@ -12,8 +12,9 @@ def unreliable_receiver() -> Iterator[str]:
     """Gives a URL on loopback that in turn refuses an export, rejects a point of one, and hangs up on one."""
     from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceResponse
 
-    partial = ExportMetricsServiceResponse(partial_success={"rejected_data_points": 1}).SerializeToString()
-    replies = itertools.cycle([(400, b""), (200, partial), None])
+    partial = ExportMetricsServiceResponse()
+    partial.partial_success.rejected_data_points = 1
+    replies = itertools.cycle([(400, b""), (200, partial.SerializeToString()), None])
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self) -> None:

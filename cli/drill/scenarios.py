@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import os
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -116,6 +117,34 @@ def export_failing(run: "Run") -> None:
 def cardinality_overflow(run: "Run") -> None:
     batches, ids = monitoring.Counter("/drill/batches", "Batches seen.", "id", max_cells=5), itertools.count()
     run.train(each_step=lambda: batches.get_cell(str(next(ids))).increase_by(1))
+
+
+@drill("The disk is full for one save", rises(c.CHECKPOINT_ERRORS, operation="save"),
+       rises(c.FILE_ERRORS, code="RESOURCE_EXHAUSTED"), alert="CheckpointFailing")  # fmt: skip
+def checkpoint_failing(run: "Run") -> None:
+    checkpoints = tw.training.Checkpoints(run.folder / "checkpoints")
+    run.trainer().fit(run.data, 1, checkpoints=checkpoints)
+    checkpoints.open(run.model, run.optimizer, run.data, 128, 0)  # It tries the disk, which must not be full yet.
+    with tw.faults.inject("file", "append", error="RESOURCE_EXHAUSTED", times=1):
+        run.trainer().fit(run.data, 10_000, on_step=lambda loss: time.sleep(0.1), checkpoints=checkpoints)
+
+
+@drill("A checkpoint and a saved function are cut short", rises(c.CHECKPOINT_PASSED_OVER),
+       rises(c.SAVED_MODEL_ERRORS, operation="load"))  # fmt: skip
+def damaged_files(run: "Run") -> None:
+    manager = tw.train.CheckpointManager(
+        tw.train.Checkpoint(model=run.model), run.folder / "checkpoints", None
+    )
+    manager.save()
+    newest = manager.save()
+    specs = [tw.TensorSpec((None, *run.data.example_shape))]
+    tw.saved_model.save(run.model, run.folder / "saved", specs)
+    for path in [str(newest), *map(str, (run.folder / "saved").iterdir())]:
+        os.truncate(path, os.path.getsize(path) // 2)
+    manager.restore_or_initialize()
+    with suppress(tw.errors.OpError):
+        tw.saved_model.load(run.folder / "saved")
+    run.train()
 
 
 @drill("A derivative rule fails", rises(c.GRADIENT_ERRORS, op="MatMul"))
