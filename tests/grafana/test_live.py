@@ -1,0 +1,100 @@
+"""Every drill and every panel, against one real Prometheus. A single test, so that xdist starts it once."""
+
+import json
+import math
+import re
+import sys
+import time
+from pathlib import Path
+
+from support.programs import Program, require
+from tapewatch.cli.drill.rehearsal import Rehearsal
+from tapewatch.cli.drill.scenarios import DRILLS
+
+DASHBOARDS = Path(__file__).parents[2] / "grafana/dashboards"
+VARIABLES = {"$job": ".*", "$instance": ".*", "$__rate_interval": "10s", "$__range": "10m"}
+
+# What has a panel but is in no drill, since nothing about it is a failure.
+OTHER_WORK = """
+import time
+from fsspec.implementations.memory import MemoryFileSystem
+import tapewatch.runtime as tw
+from tapewatch import exporters
+from tapewatch.runtime.io.block_cache import BlockCache
+from tapewatch.runtime.io.object_store import ObjectStore
+
+bucket = MemoryFileSystem()
+bucket.pipe("bucket/data", bytes(64))
+tw.io.register_filesystem("remote", ObjectStore(bucket, BlockCache("remote", block_size=16, max_bytes=32)))
+print("Metrics at", exporters.serve_prometheus(port=0).url, flush=True)
+while True:
+    with tw.io.open_random_access("remote://bucket/data") as file:
+        for offset in range(0, 64, 8):
+            file.read(offset, 8)
+    time.sleep(0.2)
+"""
+
+
+class Serving(Program):
+    def __init__(self, directory, *arguments):
+        super().__init__(directory)
+        self._arguments = arguments
+
+    def command(self):
+        return [sys.executable, *self._arguments]
+
+    def wait_until_ready(self):
+        self.target = self.wait_for_log(r"Metrics at http://(127\.0\.0\.1:\d+)/")[1]
+
+
+def filled_in(query):
+    for variable, value in VARIABLES.items():
+        query = query.replace(variable, value)
+    return query
+
+
+def queries_without_data(prometheus, start):
+    for path in DASHBOARDS.glob("*.json"):
+        board = json.loads(path.read_text())
+        for variable in board["templating"]["list"][1:]:
+            series, label = re.fullmatch(
+                r"label_values\((.*), (\w+)\)", filled_in(variable["query"])
+            ).groups()
+            if not prometheus.api(f"label/{label}/values", **{"match[]": series}):
+                yield f"{path.stem}: ${label}"
+        for panel in board["panels"]:
+            for target in panel.get("targets", ()):
+                span = {"start": start, "end": time.time(), "step": 2}
+                result = prometheus.api("query_range", query=filled_in(target["expr"]), **span)["result"]
+                in_legend = set(re.findall(r"{{(\w+)}}", target["legendFormat"]))
+                if not any(
+                    in_legend <= series["metric"].keys()
+                    and any(math.isfinite(float(value)) for _, value in series["values"])
+                    for series in result
+                ):
+                    yield f"{path.stem}: {panel['title']}: {target['legendFormat']}"
+
+
+def test_the_drills_pass_and_every_panel_has_data(tmp_path):
+    program, start = require("prometheus"), time.time()
+    command = "-m", "tapewatch.cli", "train", "--port=0", "--traced", "--epochs=5", "--linger=600"
+    with Serving(tmp_path / "run", *command) as run, Serving(tmp_path / "work", "-c", OTHER_WORK) as work:
+        jobs = {"train": [run.target], "work": [work.target]}
+        with Rehearsal(list(DRILLS.values()), program, other_jobs=jobs) as rehearsal:
+            verdicts, prometheus = rehearsal.run(), rehearsal.prometheus
+
+            assert {verdict.drill: verdict.problem for verdict in verdicts if verdict.result != "pass"} == {}
+            assert {verdict.alert_state for verdict in verdicts} == {"fired", "silent", None}
+            assert list(queries_without_data(prometheus, start)) == []
+
+            assert prometheus.labels('last_over_time(tapewatch_train_running{job="train"}[1h]) == 0')
+            assert not prometheus.labels('last_over_time(ALERTS{job="train", alertstate="firing"}[1h])')
+
+            (group,) = prometheus.api("rules")["groups"]
+            assert {
+                rule["name"]: rule["lastError"] for rule in group["rules"] if rule["health"] != "ok"
+            } == {}
+            for rule in group["rules"]:
+                assert rule["type"] == "alerting" or prometheus.labels(f"last_over_time({rule['name']}[1h])")
+                for alert in rule.get("alerts", ()):
+                    assert not re.search("<no value>|<error|  ", alert["annotations"]["summary"])

@@ -1,0 +1,39 @@
+"""Drills that must not pass, and one with two targets. A drill's process imports them by this module's name."""
+
+import os
+
+from tapewatch.cli.drill.declaration import Drill, rises
+from tapewatch.cli.drill.scenarios import DRILLS as REAL
+from tapewatch.monitoring import catalogue as c
+
+
+def train(run):
+    run.train()
+
+
+def crash(run):
+    raise RuntimeError("the script is wrong")
+
+
+def fail_an_op(run):
+    REAL["op-errors"].script(run)
+
+
+def check_environment(run):
+    assert not [name for name in os.environ if name.startswith(("OTEL_", "TAPEWATCH_"))]
+    run.train()
+
+
+_STEPS, _ERRORS = rises(c.TRAIN_STEPS), rises(c.OP_ERRORS)
+DRILLS = {
+    drill.name: drill
+    for drill in (
+        Drill("no-fault", "", train, [_ERRORS]),
+        Drill("wrong-alert", "", fail_an_op, [_ERRORS], alert="PassFailure"),
+        Drill("not-silent", "", fail_an_op, [_ERRORS], silent=True),
+        Drill("crash", "", crash, [_ERRORS]),
+        Drill("no-module", "", train, [_STEPS], needs=["a_module_that_is_absent"]),
+        Drill("pair", "", check_environment, [_STEPS], targets=2),
+        Drill("launched", "", train, [_STEPS], targets=2, launcher=["sh", "-c", '"$@" & "$@"', "sh"]),
+    )
+}
