@@ -31,6 +31,7 @@ docs: $(VENV)/.installed
 	sed '/^| Name |/,$$d' docs/metrics.md >docs/metrics.new
 	$(BIN)/tapewatch metrics --format markdown >>docs/metrics.new
 	mv docs/metrics.new docs/metrics.md
+	PYTHONPATH=tests $(BIN)/python -m support.public_api
 
 # Each install compiles, so several extras are best had at once: make install EXTRAS=test,lint
 install: | $(BIN)/python

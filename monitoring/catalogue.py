@@ -10,6 +10,8 @@ from .descriptor import MetricDescriptor
 from .metrics import BoolGauge, CallbackGauge, Counter, DoubleGauge, Sampler
 from .registry import CollectionRegistry
 
+__all__ = ["descriptors"]
+
 
 def _seconds(first_power: int, last_power: int) -> ExplicitBuckets:
     """1, 2.5 and 5 times each power of ten. Parsing the text gives limits that print as short as they read."""

@@ -44,7 +44,7 @@ from .dtypes import (
 from .eager._tensor import Tensor
 from .eager.cancellation import CancellationManager
 from .eager.context import Context, context, device, executing_eagerly, init_scope
-from .eager.conversion import constant, convert_to_tensor
+from .eager.conversion import constant, convert_to_tensor, is_tensor
 from .eager.device_spec import DeviceSpec
 from .eager.executor import Executor, executor_scope
 from .eager.opdef import REQUIRED, OpDef

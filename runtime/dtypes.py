@@ -8,6 +8,11 @@ import numpy as np
 
 from .errors import ConversionError
 
+__all__ = [
+    "DType", "as_dtype", "bool", "complex64", "complex128", "float16", "float32", "float64", "int8", "int16", "int32",
+    "int64", "uint8", "uint16", "uint32", "uint64",
+]  # fmt: skip
+
 
 class DType:
     """An element type. There is one object for each, which also equals its name and its NumPy type."""

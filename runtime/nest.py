@@ -7,6 +7,8 @@ from typing import Any
 
 from .shapes import TensorShape
 
+__all__ = ["flatten", "is_nested", "map_structure", "pack_sequence_as"]
+
 MAX_DEPTH = 100
 
 

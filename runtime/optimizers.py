@@ -16,6 +16,8 @@ from .errors import InvalidArgumentError
 from .ops import state
 from .variables import Variable
 
+__all__ = ["SGD", "Adam", "AdamW", "Optimizer", "schedules"]
+
 Schedule: TypeAlias = Callable[[int], float]
 """Gives the learning rate for a step, counted from 0."""
 

@@ -121,6 +121,9 @@ cdef class Operand:
     def shape(self):
         return TensorShape(self.dims())
 
+    def get_shape(self):
+        return self.shape
+
     @property
     def ndim(self):
         return self.shape.rank

@@ -44,6 +44,11 @@ def convert_to_tensor(
     return value if isinstance(value, Tensor) else value.read_value()
 
 
+def is_tensor(x: object) -> bool:
+    """Whether it is a tensor or a variable."""
+    return isinstance(x, Operand)
+
+
 def convert_together(*values: TensorLike) -> list[Tensor]:
     """Converts values that should share a dtype, as an op would. Tensors keep theirs, for the op to judge."""
     values = tuple(convert_to_tensor(value) if holds_tensors(value) else value for value in values)

@@ -17,7 +17,7 @@ from . import execution
 from .callee import Callee, Pack, Program
 from .graph import Graph, ancestors, checked_name
 from .node import PLACEHOLDER, Node, Output
-from .passes import disabled_names
+from .passes.registry import disabled_names
 from .signatures import conform
 from .tracer import Tracer, symbolic, trace
 

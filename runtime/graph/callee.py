@@ -16,7 +16,8 @@ from ..eager.fault_set import poisoned
 from ..errors import code_of
 from . import execution
 from .graph import Graph
-from .passes import optimize, place
+from .passes.pipeline import optimize
+from .passes.placement import place
 from .tracer import GRADIENT_SITE
 
 Pack = Callable[[Sequence[Tensor]], Any]

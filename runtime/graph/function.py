@@ -17,7 +17,7 @@ from ..errors import ConversionError, FailedPreconditionError, InvalidArgumentEr
 from ..shapes import TensorSpec, compatible
 from .callee import Callee, Pack, Program
 from .graph import Graph
-from .passes import disabled_names
+from .passes.registry import disabled_names
 from .signatures import Call, Key, conform
 from .trace_cache import TraceCache
 from .tracer import Trace, trace

@@ -2,19 +2,9 @@
 
 from . import builtin as _builtin  # noqa: F401
 from .injection import FunctionErrorInjectionPass, GraphErrorInjectionPass
-from .pipeline import optimize
-from .placement import place
-from .registry import (
-    OptimizationPass,
-    PassGroup,
-    Registration,
-    disabled_names,
-    register,
-    registered,
-    unregister,
-)
+from .registry import OptimizationPass, PassGroup, Registration, register, registered, unregister
 
 __all__ = [
     "FunctionErrorInjectionPass", "GraphErrorInjectionPass", "OptimizationPass", "PassGroup", "Registration",
-    "disabled_names", "optimize", "place", "register", "registered", "unregister",
+    "register", "registered", "unregister",
 ]  # fmt: skip

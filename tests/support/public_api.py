@@ -1,0 +1,153 @@
+"""The names, signatures, flags and metrics that users may rely on. Run it to record new ones."""
+
+import ast
+import contextlib
+import enum
+import importlib
+import inspect
+import re
+import sys
+import types
+from pathlib import Path
+
+import typer
+
+from tapewatch.cli import app
+from tapewatch.monitoring import catalogue, naming
+
+RECORD = Path(__file__).parents[1] / "public_api.txt"
+MODULES = ["monitoring", "monitoring.testing", "monitoring.tfe", "exporters", "runtime"]
+# These import their framework, so they are read as text.
+ADAPTERS = ["torch", "jax", "keras"]
+_HOOKS = {"intercept", "only_looks"}  # How interceptors talk to the dispatcher.
+_INTERNAL_MODULES = {"eager", "ops", "shapes", "variables", "storage", "schedules"}
+
+
+def _parameters(function):
+    """Such as `a, b=, *, c=`. A default's value may change, so it is left out."""
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):
+        return "..."
+    words = []
+    for p in parameters:
+        if p.kind is p.KEYWORD_ONLY and not any(word.startswith("*") for word in words):
+            words.append("*")
+        stars = {p.VAR_POSITIONAL: "*", p.VAR_KEYWORD: "**"}.get(p.kind, "")
+        words.append(f"{stars}{p.name}{'=' * (p.default is not p.empty)}")
+    return ", ".join(word for word in words if word != "self")
+
+
+def _is_ours(value):
+    return getattr(value, "__module__", "").startswith("tapewatch")
+
+
+def _walk(path, value, classes):
+    if isinstance(value, types.ModuleType):
+        names = getattr(value, "__all__", None) or [
+            name
+            for name, member in vars(value).items()
+            if not name.startswith("_") and _belongs(value, name, member)
+        ]
+        for name in names:
+            yield from _walk(f"{path}.{name}", getattr(value, name), classes)
+    elif isinstance(value, type) and _is_ours(value):
+        plain = issubclass(value, enum.Enum | BaseException)
+        yield path, "" if plain else _parameters(value)
+        if value not in classes and not issubclass(value, BaseException):
+            classes.add(value)
+            for name in sorted(_members(value)):
+                member = inspect.getattr_static(value, name, None)
+                is_method = isinstance(member, types.FunctionType | classmethod | staticmethod)
+                yield f"{path}.{name}", _parameters(getattr(value, name)) if is_method else ""
+    elif hasattr(value, "definition"):
+        yield path, ", ".join(value.definition.inputs)
+    else:
+        yield path, _parameters(value) if callable(value) and _is_ours(value) else ""
+
+
+def _members(kind):
+    """With the attributes that its methods set, which no class lists."""
+    names = set()
+    for base in filter(_is_ours, kind.__mro__):
+        names |= {*vars(base), *inspect.get_annotations(base)}
+        with contextlib.suppress(OSError, TypeError):  # A compiled class has no source.
+            names |= set(
+                re.findall(r"\bself\.(\w+)(?:: [^=\n]+)?(?:, self\.\w+)* = ", inspect.getsource(base))
+            )
+    return {name for name in names - _HOOKS if not name.startswith("_")}
+
+
+def _belongs(module, name, member):
+    if module.__name__ == "tapewatch.runtime":
+        return name not in _INTERNAL_MODULES
+    return not isinstance(member, types.ModuleType) and getattr(member, "__module__", "tapewatch").startswith(
+        module.__name__ if callable(member) else "tapewatch"
+    )
+
+
+def _adapter(name):
+    source = Path(catalogue.__file__).with_name("adapters") / f"{name}.py"
+    for node in ast.parse(source.read_text()).body:
+        members = [node, *node.body] if isinstance(node, ast.ClassDef) else [node]
+        for member in members if not getattr(node, "name", "_").startswith("_") else ():
+            if isinstance(member, ast.FunctionDef) and (member.name == "__init__" or member.name[0] != "_"):
+                arguments, namespace = member.args, {}
+                for argument in ast.walk(arguments):
+                    if isinstance(argument, ast.arg):
+                        argument.annotation = None
+                arguments.defaults = [ast.Constant(0) for _ in arguments.defaults]
+                arguments.kw_defaults = [d and ast.Constant(0) for d in arguments.kw_defaults]
+                exec(f"def function({ast.unparse(arguments)}): ...", namespace)
+                inner = "" if member is node or member.name == "__init__" else f".{member.name}"
+                yield f"monitoring.adapters.{name}.{node.name}{inner}", _parameters(namespace["function"])
+
+
+def current():
+    """Each public thing, with the parameters of a callable or the definition of a metric."""
+    found, classes = {}, set()
+    for name in MODULES:
+        found.update(_walk(name, importlib.import_module(f"tapewatch.{name}"), classes))
+    for name in ADAPTERS:
+        found.update(_adapter(name))
+    for name, command in typer.main.get_command(app).commands.items():
+        found.update({f"$ {name} {flag}": "" for parameter in command.params for flag in parameter.opts})
+    for name, metric in catalogue.descriptors().items():
+        limits = metric.bucket_limits
+        buckets = f" {len(limits)} buckets from {limits[0]} to {limits[-1]}" if limits else ""
+        found[name] = (
+            f"{metric.kind_name} {naming.prometheus_name(metric)}{{{','.join(metric.label_names)}}}{buckets}"
+        )
+    return found
+
+
+def recorded():
+    return dict(line.partition(": ")[::2] for line in RECORD.read_text().splitlines())
+
+
+def accepts(new, old):
+    """Whether every call that fitted the old parameters fits the new ones, and means the same."""
+    (old_first, old_rest), (new_first, new_rest) = (_split(text) for text in (old, new))
+    same_order = [word.rstrip("=") for word in new_first[: len(old_first)]] == [
+        w.rstrip("=") for w in old_first
+    ]
+    before, after = set(old_first + old_rest), set(new_first + new_rest)
+    kept = all(word in after or f"{word}=" in after for word in before)
+    return same_order and kept and all(word[-1] == "=" or word[0] == "*" for word in after - before)
+
+
+def _split(text):
+    words = text.split(", ") if text else []
+    star = next((at for at, word in enumerate(words) if word.startswith("*")), len(words))
+    return words[:star], [word for word in words[star:] if word != "*"]
+
+
+def broken(before, after):
+    return [name for name, old in before.items() if name not in after or not accepts(after[name], old)]
+
+
+if __name__ == "__main__":
+    now = current()
+    if lost := broken(recorded(), now):
+        sys.exit(f"These would break users' programs: {lost}")
+    RECORD.write_text("".join(f"{name}{text and ': '}{text}\n" for name, text in sorted(now.items())))
