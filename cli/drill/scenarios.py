@@ -124,7 +124,9 @@ def cardinality_overflow(run: "Run") -> None:
 def checkpoint_failing(run: "Run") -> None:
     checkpoints = tw.training.Checkpoints(run.folder / "checkpoints")
     run.trainer().fit(run.data, 1, checkpoints=checkpoints)
-    checkpoints.open(run.model, run.optimizer, run.data, 128, 0)  # It tries the disk, which must not be full yet.
+    checkpoints.open(
+        run.model, run.optimizer, run.data, 128, 0
+    )  # It tries the disk, which must not be full yet.
     with tw.faults.inject("file", "append", error="RESOURCE_EXHAUSTED", times=1):
         run.trainer().fit(run.data, 10_000, on_step=lambda loss: time.sleep(0.1), checkpoints=checkpoints)
 
@@ -164,6 +166,19 @@ def executor_errors(run: "Run") -> None:
     with suppress(tw.errors.CancelledError), manager:
         run.model(tw.zeros([1, *run.data.example_shape]))
     run.train(executor=executor)
+
+
+@drill("A copy to another device fails", rises(c.DEVICE_COPY_ERRORS, destination="CPU:1"))
+def copy_errors(run: "Run") -> None:
+    two_cpus = tw.Context(cpus=2)
+
+    def copy() -> None:
+        with two_cpus, suppress(tw.errors.UnavailableError):
+            tw.devices.copy(tw.ones([256]), "CPU:1")
+
+    with two_cpus, tw.faults.inject("device", "CPU:1", error="UNAVAILABLE", times=1):
+        copy()
+    run.train(each_step=copy)
 
 
 @drill("A sample is NaN, and a gauge's callback raises", rises(c.MONITORING_DROPPED_SAMPLES),

@@ -25,6 +25,7 @@ DASHBOARD = Dashboard("failures", "Failures", "What failed and where. Graphs cou
         totals("Function errors by code", "Failed calls of traced functions, in tracing too.",
                c.FUNCTION_ERRORS, "function, code"),
         totals("Pass errors", "Failed runs of optimization passes.", c.PASS_ERRORS, "pass_name, code"),
+        totals("Copy errors", "Failed copies between devices.", c.DEVICE_COPY_ERRORS, "source, destination, code"),
     ],
     "NaN and infinity": [
         totals("Origins", "Ops that turned finite inputs into NaN or infinity, forward or backward.",

@@ -24,6 +24,11 @@ DASHBOARD = Dashboard("runtime", "Runtime", "Where the time and the memory go.",
         gauge("Peak", "Most memory that tensors have held at once, between scrapes too.", "bytes",
               c.TENSOR_PEAK, "instance, device"),
     ],
+    "Copies between devices": [
+        rate("Copies", "Tensors copied each second; many mean that ops run apart from their inputs.",
+             c.DEVICE_COPIES, "source, destination"),
+        rate("Bytes copied", "Traffic between devices.", c.DEVICE_COPIED, "source, destination", "Bps"),
+    ],
     "Tapes": [
         rate("Recorded ops", "Ops recorded by gradient tapes; a traced step records only while it is traced.",
              c.TAPE_RECORDED_OPS, "instance"),
