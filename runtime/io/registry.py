@@ -15,6 +15,7 @@ from ..errors import (
     UnimplementedError,
 )
 from . import paths
+from .clouds import GcsFileSystem, S3FileSystem
 from .filesystem import INTERFACE_VERSION, FileSystem
 from .local import LocalFileSystem
 from .memory import MemoryFileSystem
@@ -23,7 +24,7 @@ ENTRY_POINT_GROUP = "tapewatch.filesystems"
 _REQUIRED = ("stat", "children", "open_random_access")
 
 _filesystems: dict[str, FileSystem] = {paths.LOCAL: LocalFileSystem(), "memory": MemoryFileSystem()}
-_ON_FIRST_USE: dict[str, Callable[[], FileSystem]] = {}
+_ON_FIRST_USE: dict[str, Callable[[], FileSystem]] = {"gs": GcsFileSystem, "s3": S3FileSystem}
 _lock = threading.RLock()
 
 

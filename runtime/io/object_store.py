@@ -1,0 +1,236 @@
+"""Buckets as filesystems, over a client with fsspec's interface.
+
+A directory exists while any object lies beneath it. `create_dir` stores an empty object named `dir/`, as the
+clouds' consoles do.
+"""
+
+import errno
+import posixpath
+from contextlib import closing, suppress
+from datetime import datetime
+from typing import Any
+
+from ..eager.context import context
+from ..errors import AbortedError, FailedPreconditionError, NotFoundError, OpError
+from .block_cache import BlockCache
+from .filesystem import CHUNK, FileStatistics, FileSystem, RandomAccessFile, WritableFile
+from .status import os_error
+
+
+class ObjectStore(FileSystem):
+    """`client` is an fsspec filesystem that caches no listings. Buckets are never created or deleted."""
+
+    interface_version = (1, 0)
+
+    def __init__(self, client: Any, cache: BlockCache) -> None:
+        self.client, self.cache = client, cache
+
+    def classify(self, error: Exception) -> OpError | None:
+        """The status of a client's error, where its class or errno does not already give it."""
+        return None
+
+    def stat(self, name: str) -> FileStatistics:
+        if (found := self.find(name)) is None:
+            self._check_ancestors(name)
+            raise os_error(errno.ENOENT)
+        return found
+
+    def find(self, name: str) -> FileStatistics | None:
+        if not name:
+            return FileStatistics(0, 0, True)
+        try:
+            info = self._call("info", name)
+        except FileNotFoundError as error:
+            # Clients keep the error in a cycle. Its traceback would keep alive, and so unclosed, the caller's file.
+            error.__traceback__ = None
+            return None
+        if info["type"] == "directory":
+            return FileStatistics(0, 0, True)
+        moment = info.get("mtime") or info.get("LastModified")
+        mtime_nsec = round(moment.timestamp() * 1e6) * 1000 if isinstance(moment, datetime) else 0
+        marks = [info.get(key) for key in ("size", "generation", "md5Hash", "ETag")]
+        return FileStatistics(
+            info["size"], mtime_nsec, False, tuple(marks) if any(marks[1:]) else (*marks, moment)
+        )
+
+    def children(self, name: str) -> list[str]:
+        if not self.stat(name).is_directory:
+            raise os_error(errno.ENOTDIR)
+        listed = {entry.strip("/") for entry in self._call("ls", name, detail=False)}
+        return [posixpath.basename(entry) for entry in listed - {name}]
+
+    def open_random_access(self, name: str) -> RandomAccessFile:
+        return _Download(self, name, self._file(name))
+
+    def open_writable(self, name: str) -> WritableFile:
+        self._check_target(name)
+        return _Upload(self, name, atomic=False)
+
+    def open_atomic(self, name: str) -> WritableFile:
+        self._check_target(name)
+        return _Upload(self, name, atomic=True)
+
+    def open_appendable(self, name: str) -> WritableFile:
+        upload = self.open_writable(name)
+        try:
+            if found := self.find(name):
+                for offset in range(0, found.length, CHUNK):
+                    upload.append(memoryview(self._fetch(name, found, offset, CHUNK)))
+        except BaseException:
+            upload.discard()
+            raise
+        return upload
+
+    def create_dir(self, name: str) -> None:
+        if self.find(name):
+            raise os_error(errno.EEXIST)
+        if "/" not in name:
+            raise NotFoundError(f"there is no bucket {name}; create it with the cloud's own tools")
+        if not self.stat(posixpath.dirname(name)).is_directory:
+            raise os_error(errno.ENOTDIR)
+        self._call("pipe_file", f"{name}/", b"")
+
+    def delete_file(self, name: str) -> None:
+        self._file(name)
+        self._call("rm_file", name)
+        self.cache.forget(name)
+
+    def delete_dir(self, name: str) -> None:
+        if self.children(name):
+            raise os_error(errno.ENOTEMPTY)
+        _refuse_bucket(name)
+        self._call("rm_file", f"{name}/")
+
+    def delete_recursively(self, name: str) -> None:
+        self.stat(name)
+        _refuse_bucket(name)
+        super().delete_recursively(name)
+
+    def copy(self, source: str, target: str) -> None:
+        self._file(source)
+        self._check_target(target)
+        if source != target:
+            self._call("cp_file", source, target)
+            self.cache.forget(target)
+
+    def flush_caches(self) -> None:
+        self.cache.clear()
+
+    def _call(self, method: str, *arguments: Any, **options: Any) -> Any:
+        try:
+            return getattr(self.client, method)(*arguments, **options)
+        except Exception as error:
+            if (status := self.classify(error)) is None:
+                raise
+            raise status from error
+
+    def _file(self, name: str) -> FileStatistics:
+        if (found := self.stat(name)).is_directory:
+            raise os_error(errno.EISDIR)
+        return found
+
+    def _fetch(self, name: str, opened: FileStatistics, offset: int, n: int) -> bytes:
+        end = min(offset + n, opened.length)
+        if offset >= end:
+            return b""
+        # Checked afterwards, so that the bytes of two versions are never given as one file, or cached as one.
+        try:
+            data = self._call("cat_file", name, start=offset, end=end)
+        except Exception:
+            with suppress(OSError):
+                self._check_unchanged(name, opened)
+            raise
+        self._check_unchanged(name, opened)
+        return data
+
+    def _check_unchanged(self, name: str, opened: FileStatistics) -> None:
+        if (now := self.find(name)) is None or now.signature != opened.signature:
+            raise AbortedError("the object was replaced or deleted while it was open; open it again")
+
+    def _check_target(self, name: str) -> None:
+        """The store itself would take an object in a directory's place, or beneath another object."""
+        with suppress(PermissionError):  # An account may be allowed to write but not to look.
+            if (found := self.find(name)) and found.is_directory:
+                raise os_error(errno.EISDIR)
+            if not found and not self._check_ancestors(name):
+                raise NotFoundError(f"there is no bucket {name.partition('/')[0]}")
+
+    def _check_ancestors(self, name: str) -> bool:
+        """Raises if the nearest one is a file. False if there is none, not even the bucket."""
+        while name := posixpath.dirname(name):
+            if found := self.find(name):
+                if not found.is_directory:
+                    raise os_error(errno.ENOTDIR)
+                return True
+        return False
+
+
+def _refuse_bucket(name: str) -> None:
+    if "/" not in name:
+        raise FailedPreconditionError("a whole bucket is never deleted; use the cloud's own tools")
+
+
+class _Download(RandomAccessFile):
+    def __init__(self, store: ObjectStore, name: str, opened: FileStatistics) -> None:
+        self._store, self._name, self._opened, self._context = store, name, opened, context()
+
+    def size(self) -> int:
+        return self._opened.length
+
+    def read(self, offset: int, n: int) -> bytes:
+        n = max(min(n, self.size() - offset), 0)
+        return self._store.cache.read(
+            self._name, self._opened.signature, offset, n, self._fetch, self._context
+        )
+
+    def read_into(self, offset: int, view: memoryview) -> int:
+        if self._store.cache.keeps(len(view)):
+            return super().read_into(offset, view)
+        done = 0
+        while data := self._fetch(offset + done, min(4 * CHUNK, len(view) - done)):
+            view[done : done + len(data)] = data
+            done += len(data)
+        return done
+
+    def _fetch(self, offset: int, n: int) -> bytes:
+        return self._store._fetch(self._name, self._opened, offset, n)
+
+
+class _Upload(WritableFile):
+    """Gathers the bytes on the local disk, so that a large object needs no memory and appears in one step."""
+
+    def __init__(self, store: ObjectStore, name: str, atomic: bool) -> None:
+        import tempfile  # Slow to import, and local paths never need it.
+
+        self._store, self._name, self._atomic = store, name, atomic
+        # With no name, it cannot outlive a killed process.
+        self._spool = tempfile.TemporaryFile()  # noqa: SIM115
+        self._size, self._sent = 0, -1
+
+    def append(self, view: memoryview) -> None:
+        self._size += self._spool.write(view)
+
+    def tell(self) -> int:
+        return self._size
+
+    def sync(self) -> None:
+        if not self._atomic:
+            self._send()
+
+    def close(self) -> None:
+        with closing(self._spool):
+            self._send()
+
+    def discard(self) -> None:
+        self._spool.close()
+
+    def _send(self) -> None:
+        if self._sent == self._size:
+            return
+        self._spool.seek(0)
+        try:
+            self._store._call("put_file", f"/dev/fd/{self._spool.fileno()}", self._name)
+            self._sent = self._size
+        finally:
+            self._spool.seek(self._size)
+            self._store.cache.forget(self._name)
