@@ -27,7 +27,7 @@ _DATE = re.compile(
     re.IGNORECASE,
 )
 
-_log = logging.getLogger(__name__)
+_log = logging.getLogger("tapewatch")
 
 
 def read_table(stream: BufferedIOBase, label: str | None) -> Dataset:
@@ -36,7 +36,7 @@ def read_table(stream: BufferedIOBase, label: str | None) -> Dataset:
     marks = {mark for each in readings.values() if each for mark in each.evidence}
     labels, names = _classes(table, marks)
     training_rows, _ = split(len(labels))
-    notes: list[str] = []
+    notes = _lone_classes(table.label, labels, names)
     parts: list[tuple[Column, Array]] = []  # With a row of features for each distinct cell.
     for column in table.others:
         numbers = readings.get(column)
@@ -110,6 +110,16 @@ def _classes(table: Table, marks: set[str]) -> tuple[Array, tuple[str, ...]]:
             f"{column} has {len(names):,} different values in {len(column.codes):,} rows, so they are not classes"
         )
     return classes[column.codes], names
+
+
+def _lone_classes(column: Column, labels: Array, names: tuple[str, ...]) -> list[str]:
+    """Among classes of ten rows or more, one of a single row is likely a slip of the hand."""
+    counts = np.bincount(labels)
+    lone = np.flatnonzero(counts[labels] == 1)[:5] if np.median(counts) >= 10 else []
+    return [
+        f"line {column.lines[row]}, {column}: no other row has the label {names[labels[row]]!r}; is it misspelled?"
+        for row in lone
+    ]
 
 
 def _check_letter_case(column: Column) -> None:

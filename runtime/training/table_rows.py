@@ -22,6 +22,7 @@ _SEPARATORS = "\t;|, "
 """In order of preference: a decimal comma can put as many commas in each row as a separator would."""
 _SAMPLE = 100
 _CELLS_AT_ONCE = 2**16
+_INVISIBLE = re.compile(r"[\0\xad\u200b\u200e\u200f\ufeff]|\x1b\[[0-9;]*m")
 _SUMMARY = re.compile(r"(grand |sub)?(totals?|sum|summe|gesamt|average|mean):?", re.IGNORECASE)
 
 _Row = tuple[int, list[str]]
@@ -68,7 +69,7 @@ def parse_table(text: str, label: str | None) -> Table:
 
 
 def tidy(cell: str) -> str:
-    return " ".join(unicodedata.normalize("NFC", cell).replace("\u200b", "").replace("\ufeff", "").split())
+    return " ".join(unicodedata.normalize("NFC", _INVISIBLE.sub("", cell)).split())
 
 
 def _folded(name: str) -> str:
@@ -171,8 +172,8 @@ def _columns(header: list[str], rows: Iterator[_Row]) -> list[Column]:
             lines.append(line)
             last = line, cells
         by_column = zip(*(cells for _, cells in chunk), strict=False)
-        for numbers, column, texts in zip(numbering, codes, by_column, strict=False):
-            column.extend(map(numbers.__getitem__, texts))
+        for numbers, so_far, texts in zip(numbering, codes, by_column, strict=False):
+            so_far.extend(map(numbers.__getitem__, texts))
     if not lines:
         raise InvalidArgumentError("the table has a header but no rows")
     columns = [
@@ -198,7 +199,7 @@ def _ragged(line: int, cells: list[str], width: int) -> InvalidArgumentError:
 
 
 def _column(name: str, number: int, cells: list[str], codes: Array, lines: Array) -> Column:
-    """Cells that differ only in their spaces become one."""
+    """Cells that differ only in spaces or invisible marks become one."""
     distinct: dict[str, int] = {}
     merged = np.array([distinct.setdefault(tidy(cell), len(distinct)) for cell in cells], np.int32)
     return Column(name, number, list(distinct), merged[codes], lines)
