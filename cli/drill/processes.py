@@ -2,8 +2,8 @@
 
 import json
 import os
-import re
 import signal
+import socket
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
@@ -82,18 +82,18 @@ class Prometheus(Process):
         (folder / "rules.yml").write_text(json.dumps(rule_file(SHORT)))  # JSON is YAML.
         (folder / "prometheus.yml").write_text(json.dumps(config))
         flags = f"--config.file={folder / 'prometheus.yml'}", f"--storage.tsdb.path={folder / 'data'}"
-        super().__init__([program, *flags, "--web.listen-address=127.0.0.1:0"], folder / "prometheus.log")
-        self._address = ""
+        # Given port 0, not every version tells which it chose. Should another program take this one first,
+        # Prometheus exits before it is ready, so no query can reach that program.
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            self._address = f"127.0.0.1:{free.getsockname()[1]}"
+        super().__init__(
+            [program, *flags, f"--web.listen-address={self._address}"], folder / "prometheus.log"
+        )
 
     def is_ready(self) -> bool:
         if (words := self.last_words()) is not None:
             raise DrillError(f"Prometheus {words}")
-        if not self._address and "Server is ready to receive web requests" in (log := self.log()):
-            found = re.search(r"Listening on.*address\W+(127\.0\.0\.1:[1-9]\d*)", log)
-            if found is None:
-                raise DrillError("this Prometheus does not log the port that it chose; use 2.42 or later")
-            self._address = found[1]
-        return bool(self._address)
+        return "Server is ready to receive web requests" in self.log()
 
     def api(self, path: str, **parameters: object) -> Any:
         url = f"http://{self._address}/api/v1/{path}?{urlencode(parameters)}"

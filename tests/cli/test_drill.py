@@ -87,6 +87,14 @@ def test_a_failed_drill_fails_the_command():
     assert [verdict["result"] for verdict in json.loads(result.stdout)] == ["FAIL"]
 
 
+def test_a_prometheus_that_cannot_start_is_one_message(tmp_path):
+    (tmp_path / "prometheus").write_text("#!/bin/sh\necho 'no room for data'; exit 3")
+    (tmp_path / "prometheus").chmod(0o755)
+    result = CliRunner().invoke(app, ["drill", "op-errors"], env={"PATH": str(tmp_path)})
+    assert result.exit_code == 1
+    assert result.stderr.endswith("Error: Prometheus exited with status 3: no room for data\n")
+
+
 def test_a_signal_ends_the_drills_and_leaves_nothing(tmp_path):
     environment = {**os.environ, "TMPDIR": str(tmp_path)}
     with subprocess.Popen(
