@@ -115,7 +115,7 @@ def _classes(table: Table, marks: set[str]) -> tuple[Array, tuple[str, ...]]:
 def _lone_classes(column: Column, labels: Array, names: tuple[str, ...]) -> list[str]:
     """Among classes of ten rows or more, one of a single row is likely a slip of the hand."""
     counts = np.bincount(labels)
-    lone = np.flatnonzero(counts[labels] == 1)[:5] if np.median(counts) >= 10 else []
+    lone = np.flatnonzero((counts[labels] == 1) & (np.median(counts) >= 10))[:5]
     return [
         f"line {column.lines[row]}, {column}: no other row has the label {names[labels[row]]!r}; is it misspelled?"
         for row in lone
