@@ -40,9 +40,13 @@ class Examples:
 
     def batches(self, batch_size: int, seed: Any = None, skip: int = 0) -> Iterator[tuple[Tensor, Tensor]]:
         """Every example once, shuffled if there is a seed, less the first `skip` batches. The last may be short."""
+        return (self.take(rows) for rows in self.batch_rows(batch_size, seed, skip))
+
+    def batch_rows(self, batch_size: int, seed: Any = None, skip: int = 0) -> Iterator[Array]:
+        """The row numbers of those batches, for a caller that takes only a share of each."""
         count = self.batch_count(batch_size)
         order = np.arange(len(self)) if seed is None else np.random.default_rng(seed).permutation(len(self))
-        return (self.take(order[at * batch_size : (at + 1) * batch_size]) for at in range(skip, count))
+        return (order[at * batch_size : (at + 1) * batch_size] for at in range(skip, count))
 
     def batch_count(self, batch_size: int) -> int:
         if batch_size < 1:
