@@ -10,69 +10,6 @@ from ._arrays cimport data, empty, floats, is_single, packed
 
 cnp.import_array()
 
-cdef extern from "loops.h":
-    void relu_float(const float*, float*, Py_ssize_t)
-    void relu_double(const double*, double*, Py_ssize_t)
-    void relu_grad_float(const float*, const float*, float*, Py_ssize_t)
-    void relu_grad_double(const double*, const double*, double*, Py_ssize_t)
-    void bias_add_float(const float*, const float*, float*, Py_ssize_t, Py_ssize_t)
-    void bias_add_double(const double*, const double*, double*, Py_ssize_t, Py_ssize_t)
-    void add_rows_float(const float*, double*, Py_ssize_t, Py_ssize_t)
-    void add_rows_double(const double*, double*, Py_ssize_t, Py_ssize_t)
-
-
-def relu(cnp.ndarray x not None):
-    x = floats(x)
-    cdef cnp.ndarray y = empty(x, cnp.PyArray_TYPE(x))
-    if is_single(x):
-        relu_float(<float*>data(x), <float*>data(y), cnp.PyArray_SIZE(x))
-    else:
-        relu_double(<double*>data(x), <double*>data(y), cnp.PyArray_SIZE(x))
-    return y
-
-
-def relu_grad(cnp.ndarray g not None, cnp.ndarray y not None):
-    g = floats(g)
-    y = packed(y, cnp.PyArray_TYPE(g))
-    if not cnp.PyArray_SAMESHAPE(g, y):
-        raise ValueError("the shapes differ")
-    cdef cnp.ndarray out = empty(g, cnp.PyArray_TYPE(g))
-    if is_single(g):
-        relu_grad_float(<float*>data(g), <float*>data(y), <float*>data(out), cnp.PyArray_SIZE(g))
-    else:
-        relu_grad_double(<double*>data(g), <double*>data(y), <double*>data(out), cnp.PyArray_SIZE(g))
-    return out
-
-
-def bias_add(cnp.ndarray x not None, cnp.ndarray bias not None):
-    """Adds `bias` along the last axis. NumPy would start a new inner loop for each short row."""
-    x = floats(x)
-    bias = packed(bias, cnp.PyArray_TYPE(x))
-    cdef Py_ssize_t size = cnp.PyArray_SIZE(x), channels = cnp.PyArray_SIZE(bias)
-    cdef int rank = cnp.PyArray_NDIM(x)
-    if rank < 1 or cnp.PyArray_NDIM(bias) != 1 or cnp.PyArray_DIM(x, rank - 1) != channels:
-        raise ValueError("the shapes do not fit")
-    cdef cnp.ndarray y = empty(x, cnp.PyArray_TYPE(x))
-    if is_single(x):
-        bias_add_float(<float*>data(x), <float*>data(bias), <float*>data(y), size, channels)
-    else:
-        bias_add_double(<double*>data(x), <double*>data(bias), <double*>data(y), size, channels)
-    return y
-
-
-def bias_add_grad(cnp.ndarray g not None):
-    """Sums over every axis but the last, in double precision, since a convolution's output has many rows."""
-    g = floats(g)
-    if cnp.PyArray_NDIM(g) < 1:
-        raise ValueError("a scalar has no channels")
-    cdef cnp.npy_intp channels = cnp.PyArray_DIM(g, cnp.PyArray_NDIM(g) - 1)
-    cdef cnp.ndarray sums = cnp.PyArray_ZEROS(1, &channels, cnp.NPY_FLOAT64, 0)
-    if not is_single(g):
-        add_rows_double(<double*>data(g), <double*>data(sums), cnp.PyArray_SIZE(g), channels)
-        return sums
-    add_rows_float(<float*>data(g), <double*>data(sums), cnp.PyArray_SIZE(g), channels)
-    return cnp.PyArray_Cast(sums, cnp.NPY_FLOAT32)
-
 
 def erf(cnp.ndarray x not None, bint complement=False):
     """The error function or, with `complement`, one minus it."""

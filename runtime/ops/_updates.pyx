@@ -3,20 +3,61 @@
 
 cimport numpy as cnp
 from cpython.object cimport PyObject
+from cython cimport floating
 from libc.string cimport memcpy
+
+from ._threads cimport parts_of, share
 
 cnp.import_array()
 
 cdef extern from "Python.h":
     Py_ssize_t references "Py_REFCNT" (PyObject*)
 
-cdef extern from "loops.h":
+cdef extern from "loops.h" nogil:
     void adam_float(float*, float*, float*, const float*, Py_ssize_t, float, float, float, float, float)
     void adam_double(double*, double*, double*, const double*, Py_ssize_t, double, double, double, double, double)
     void momentum_float(float*, float*, const float*, Py_ssize_t, float, float, float, int)
     void momentum_double(double*, double*, const double*, Py_ssize_t, double, double, double, int)
     void descent_float(float*, const float*, Py_ssize_t, float, float)
     void descent_double(double*, const double*, Py_ssize_t, double, double)
+
+
+cdef enum:
+    PART = 32768
+
+cdef struct Job:
+    void* w
+    void* m
+    void* v
+    void* g
+    Py_ssize_t size, slots
+    bint single
+    double keep, rate, a, b, c
+
+
+cdef inline void update(floating* w, floating* m, floating* v, floating* g, Py_ssize_t n, Job* job) noexcept nogil:
+    if floating is float:
+        if job.slots == 2:
+            adam_float(w, m, v, g, n, job.keep, job.rate, 1 - job.a, 1 - job.b, job.c)
+        elif job.slots == 1:
+            momentum_float(w, m, g, n, job.keep, job.rate, job.a, job.b != 0)
+        else:
+            descent_float(w, g, n, job.keep, job.rate)
+    elif job.slots == 2:
+        adam_double(w, m, v, g, n, job.keep, job.rate, 1 - job.a, 1 - job.b, job.c)
+    elif job.slots == 1:
+        momentum_double(w, m, g, n, job.keep, job.rate, job.a, job.b != 0)
+    else:
+        descent_double(w, g, n, job.keep, job.rate)
+
+
+cdef void update_part(void* pointer, Py_ssize_t part) noexcept nogil:
+    cdef Job* job = <Job*>pointer
+    cdef Py_ssize_t at = part * PART, n = min(PART, job.size - at)
+    if job.single:
+        update(<float*>job.w + at, <float*>job.m + at, <float*>job.v + at, <float*>job.g + at, n, job)
+    else:
+        update(<double*>job.w + at, <double*>job.m + at, <double*>job.v + at, <double*>job.g + at, n, job)
 
 
 cdef make_exclusive(variable):
@@ -41,11 +82,11 @@ def apply(tuple groups not None, tuple gradients not None, iterations, double ke
     The number of slots picks the rule: none for plain descent, one for momentum (`rest` is momentum and
     nesterov), two for Adam (`rest` is beta_1, beta_2 and epsilon). Each weight is first multiplied by `keep`.
     """
-    cdef double a, b, c
+    cdef Job job
     cdef cnp.ndarray g
     cdef tuple group
-    cdef Py_ssize_t index, n
-    a, b, c = (*rest, 0, 0, 0)[:3]
+    cdef Py_ssize_t index
+    job.keep, job.rate, job.a, job.b, job.c = (keep, rate, *rest, 0, 0, 0)[:5]
     if len(groups) != len(gradients) or cnp.PyArray_TYPE(<cnp.ndarray?>iterations._array) != cnp.NPY_INT64:
         raise ValueError("the arguments do not fit")
     cdef list packed = []
@@ -65,32 +106,10 @@ def apply(tuple groups not None, tuple gradients not None, iterations, double ke
             make_exclusive(variable)
     for index in range(len(groups)):
         group, g = <tuple>groups[index], packed[index]
-        n = cnp.PyArray_SIZE(g)
-        if cnp.PyArray_TYPE(g) == cnp.NPY_FLOAT32:
-            if len(group) == 3:
-                adam_float(
-                    <float*>data(group[0]), <float*>data(group[1]), <float*>data(group[2]),
-                    <float*>cnp.PyArray_DATA(g), n, keep, rate, 1 - a, 1 - b, c,
-                )
-            elif len(group) == 2:
-                momentum_float(
-                    <float*>data(group[0]), <float*>data(group[1]), <float*>cnp.PyArray_DATA(g),
-                    n, keep, rate, a, b != 0,
-                )
-            else:
-                descent_float(<float*>data(group[0]), <float*>cnp.PyArray_DATA(g), n, keep, rate)
-        elif len(group) == 3:
-            adam_double(
-                <double*>data(group[0]), <double*>data(group[1]), <double*>data(group[2]),
-                <double*>cnp.PyArray_DATA(g), n, keep, rate, 1 - a, 1 - b, c,
-            )
-        elif len(group) == 2:
-            momentum_double(
-                <double*>data(group[0]), <double*>data(group[1]), <double*>cnp.PyArray_DATA(g),
-                n, keep, rate, a, b != 0,
-            )
-        else:
-            descent_double(<double*>data(group[0]), <double*>cnp.PyArray_DATA(g), n, keep, rate)
+        job.size, job.slots, job.single = cnp.PyArray_SIZE(g), len(group) - 1, cnp.PyArray_TYPE(g) == cnp.NPY_FLOAT32
+        job.w, job.m, job.v = data(group[0]), data(group[min(1, job.slots)]), data(group[job.slots])
+        job.g = cnp.PyArray_DATA(g)
+        share(update_part, &job, parts_of(job.size, PART))
     iterations._array = following
 
 

@@ -5,6 +5,7 @@ cimport numpy as cnp
 from libc.stdint cimport int64_t
 
 from ._arrays cimport data, floats, is_single, packed
+from ._threads cimport parts_of, share
 
 cnp.import_array()
 
@@ -83,6 +84,26 @@ cdef cnp.ndarray operand(cnp.ndarray given, tuple shape, int number):
     return packed(given, number)
 
 
+cdef struct PoolJob:
+    Pooling kind
+    Window window
+    void* x
+    void* large
+    void* small
+    bint single
+    int64_t batch, each, large_size, small_size
+
+
+cdef void pool_part(void* pointer, Py_ssize_t part) noexcept nogil:
+    cdef PoolJob* job = <PoolJob*>pointer
+    cdef int64_t first = part * job.each, count = min(job.each, job.batch - first)
+    cdef int64_t i = first * job.large_size, j = first * job.small_size
+    if job.single:
+        pool_float(job.kind, <float*>job.x + i, <float*>job.large + i, <float*>job.small + j, job.window, count)
+    else:
+        pool_double(job.kind, <double*>job.x + i, <double*>job.large + i, <double*>job.small + j, job.window, count)
+
+
 cdef pool(Pooling kind, tuple shape, axes, cnp.ndarray x, cnp.ndarray large, cnp.ndarray small):
     """Whichever of `large` and `small` is None is the result. Averages need no `x`."""
     cdef Window window = window_of(shape, axes)
@@ -95,16 +116,13 @@ cdef pool(Pooling kind, tuple shape, axes, cnp.ndarray x, cnp.ndarray large, cnp
     small = operand(small, (batch, window.down.outputs, window.across.outputs, window.channels), number)
     x = large if x is None else operand(x, shape, number)
     cdef cnp.ndarray result = large if backward else small
-    cdef void* x_data = data(x)
-    cdef void* large_data = data(large)
-    cdef void* small_data = data(small)
     if cnp.PyArray_SIZE(result) == 0:
         return result
+    cdef PoolJob job = PoolJob(kind, window, data(x), data(large), data(small), is_single(large), batch, 0, 0, 0)
+    job.large_size, job.small_size = cnp.PyArray_SIZE(large) // batch, cnp.PyArray_SIZE(small) // batch
+    job.each = 65536 // max(job.large_size, 1) + 1
     with nogil:
-        if number == cnp.NPY_FLOAT32:
-            pool_float(kind, <float*>x_data, <float*>large_data, <float*>small_data, window, batch)
-        else:
-            pool_double(kind, <double*>x_data, <double*>large_data, <double*>small_data, window, batch)
+        share(pool_part, &job, parts_of(batch, job.each))
     return result
 
 

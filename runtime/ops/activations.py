@@ -15,7 +15,7 @@ from ..eager.opdef import Array
 from ..eager.registry import define
 from ..errors import InvalidArgumentError
 from ..shapes import TensorSpec
-from . import _fused
+from . import _channels, _fused
 from .arithmetic import cast, exp, multiply
 from .creation import zeros
 from .families import elementwise, linear
@@ -24,7 +24,7 @@ from .reduction import SUM
 _CHANNEL_AXES = {"NHWC": -1, "NWC": -1, "NDHWC": -1, "N...C": -1, "NCHW": 1, "NCW": 1, "NCDHW": 1, "NC...": 1}
 
 
-def _channels(value: TensorSpec, data_format: str) -> int | None:
+def _channel_count(value: TensorSpec, data_format: str) -> int | None:
     if data_format not in _CHANNEL_AXES:
         raise InvalidArgumentError(f"data_format must be NHWC or NCHW, got {data_format!r}")
     shapes.check_min_rank(value.dims, 2, "value")
@@ -32,7 +32,7 @@ def _channels(value: TensorSpec, data_format: str) -> int | None:
 
 
 def bias_add_spec(value: TensorSpec, bias: TensorSpec, data_format: str) -> TensorSpec:
-    channels = _channels(value, data_format)
+    channels = _channel_count(value, data_format)
     if not shapes.same_size(channels, *shapes.with_rank(bias.dims, 1, "bias")):
         raise InvalidArgumentError(
             f"a value of shape {value.dims} in {data_format} has {channels} channels, but bias has shape {bias.dims}"
@@ -45,7 +45,7 @@ def _bias_add(value: Array, bias: Array, data_format: str) -> Any:
     if value.ndim < 2 or bias.shape != (value.shape[axis],):
         raise ValueError
     if axis == -1 and value.dtype.kind == "f":
-        return _fused.bias_add(value, bias)
+        return _channels.bias_add(value, bias)
     return value + (bias if axis == -1 else bias.reshape(len(bias), *[1] * (value.ndim - 2)))
 
 
@@ -55,7 +55,7 @@ def _bias_add_grad(g: Array, data_format: str) -> Any:
         raise ValueError
     if axis == 1:
         return np.add.reduce(g, (0, *range(2, g.ndim)))
-    return _fused.bias_add_grad(g) if g.dtype.kind == "f" else np.add.reduce(g, tuple(range(g.ndim - 1)))
+    return _channels.bias_add_grad(g) if g.dtype.kind == "f" else np.add.reduce(g, tuple(range(g.ndim - 1)))
 
 
 BIAS_ADD = linear(
@@ -73,7 +73,7 @@ BIAS_ADD_GRAD: Op = linear(
     dtypes=dt.INEXACT,
     attrs={"data_format": "NHWC"},
     kernel=_bias_add_grad,
-    infer=lambda g, data_format: g.with_dims([_channels(g, data_format)]),
+    infer=lambda g, data_format: g.with_dims([_channel_count(g, data_format)]),
     transpose=lambda op, g: BIAS_ADD(zeros(op.shape(), g.dtype), g, **op.attrs),
     kernel_checks_shapes=True,
 )
@@ -87,7 +87,7 @@ def bias_add(
 
 
 def relu_kernel(x: Array) -> Any:
-    return _fused.relu(x) if x.dtype.kind == "f" else np.maximum(x, 0)
+    return _channels.relu(x) if x.dtype.kind == "f" else np.maximum(x, 0)
 
 
 relu = elementwise(
@@ -95,7 +95,7 @@ relu = elementwise(
 )
 RELU_GRAD: Op = elementwise(
     "ReluGrad",
-    lambda g, y: _fused.relu_grad(g, y) if g.shape == y.shape else np.where(y > 0, g, 0),
+    lambda g, y: _channels.relu_grad(g, y) if g.shape == y.shape else np.where(y > 0, g, 0),
     dtypes=dt.FLOATS,
     saves=("y",),
     partials=[lambda t, y: RELU_GRAD(t, y), None],

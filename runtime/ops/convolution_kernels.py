@@ -24,13 +24,10 @@ def convolve(x: Array, filters: Array, axes: Axes, shape: tuple[int, ...]) -> Ar
     _keep_freed_memory()
     if not (x.size and filters.size):
         return np.zeros(shape, x.dtype)
-    y = np.empty(shape, x.dtype)
     matrix = np.ascontiguousarray(filters).reshape(-1, shape[3])
     if _is_direct(x, axes, shape[3]):
-        for padded, pixels, taps, block in _padded_blocks(x, axes, y):
-            _indexed.product(padded, pixels, taps, matrix, block, add=False)
-        return y
-    x = np.ascontiguousarray(x)
+        return _indexed.convolve(x, *_layout(x.shape[1:], axes), matrix).reshape(shape)
+    x, y = np.ascontiguousarray(x), np.empty(shape, x.dtype)
     for first, block, patches in _patch_blocks(y, len(matrix)):
         _windows.gather_patches(x, axes, first, patches)
         np.matmul(patches, matrix, out=block)
@@ -57,15 +54,13 @@ def input_gradient(filters: Array, g: Array, axes: Axes, shape: tuple[int, ...])
 
 
 def filter_gradient(x: Array, g: Array, axes: Axes, shape: tuple[int, ...]) -> Array:
-    gradient = np.zeros(shape, g.dtype)
     if not (x.size and g.size):
-        return gradient
-    matrix = gradient.reshape(-1, shape[3])
+        return np.zeros(shape, g.dtype)
     if _is_direct(x, axes, shape[3]):
-        for padded, pixels, taps, block in _padded_blocks(x, axes, g):
-            _indexed.product(padded, taps, pixels, block, matrix, add=True)
-        return gradient
-    x = np.ascontiguousarray(x)
+        by_image = g.reshape(len(g), -1, shape[3])
+        return _indexed.filter_gradient(x, *_layout(x.shape[1:], axes), by_image).reshape(shape)
+    x, gradient = np.ascontiguousarray(x), np.zeros(shape, g.dtype)
+    matrix = gradient.reshape(-1, shape[3])
     for first, block, patches in _patch_blocks(np.ascontiguousarray(g), len(matrix)):
         _windows.gather_patches(x, axes, first, patches)
         matrix += patches.T @ block
@@ -119,28 +114,21 @@ def _is_direct(x: Array, axes: Axes, channels: int) -> bool:
     )
 
 
-def _padded_blocks(x: Array, axes: Axes, y: Array) -> Iterator[tuple[Array, Array, Array, Array]]:
-    """For each block of images: a padded copy, the offsets of its windows and within one, and its rows of `y`."""
-    down, across = axes
-    batch, height, width, channels = x.shape
-    shape = _padded_size(down, height), _padded_size(across, width), channels
-    count = min(max(_BLOCK_BYTES // (max(math.prod(shape), y[0].size // 2) * x.itemsize), 1), batch)
-    padded = np.zeros((count, *shape), x.dtype)
-    inside = padded[:, down.before : down.before + height, across.before : across.before + width]
-    row = shape[1] * channels
-    pixels = _offsets(
-        (count, padded[0].size), (down.outputs, down.stride * row), (across.outputs, across.stride * channels)
-    )
+@functools.lru_cache(maxsize=16)
+def _layout(image: tuple[int, ...], axes: Axes) -> tuple[tuple[int, ...], Array, Array]:
+    """The frame of a padded image, the offsets of its windows, and the offsets within one window."""
+    (height, width, channels), (down, across) = image, axes
+    frame = _padded_size(down, height), _padded_size(across, width), down.before, across.before
+    row = frame[1] * channels
+    pixels = _offsets((down.outputs, down.stride * row), (across.outputs, across.stride * channels))
     taps = _offsets(
         (down.taps, down.dilation * row), (across.taps, across.dilation * channels), (channels, 1)
     )
-    for first in range(0, batch, count):
-        images, block = x[first : first + count], y[first : first + count].reshape(-1, y.shape[3])
-        inside[: len(images)] = images
-        yield padded, pixels[: len(block)], taps, block
+    return frame, pixels, taps
 
 
 def _offsets(*grid: tuple[int, int]) -> Array:
-    """The positions, in order, on a grid with a (count, step) for each of three axes."""
-    outer, middle, inner = (np.arange(count, dtype=np.int64) * step for count, step in grid)
-    return (outer[:, None, None] + middle[:, None] + inner).ravel()
+    """The positions, in order, on a grid with a (count, step) for each axis."""
+    return functools.reduce(
+        np.add.outer, [np.arange(count, dtype=np.int64) * step for count, step in grid]
+    ).ravel()

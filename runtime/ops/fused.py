@@ -3,13 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
 from .. import dtypes as dt
 from ..eager.opdef import Array
 from ..eager.registry import define, find_kernel
 from ..errors import InvalidArgumentError
 from ..shapes import TensorSpec
+from . import _channels
 from .activations import bias_add_spec
 from .linalg import matmul_kernel, matmul_spec
 
@@ -30,8 +29,8 @@ def _kernel(
     y = matmul_kernel(a, b, transpose_a, transpose_b)
     if bias.shape != y.shape[1:] or (activation is not None and activation not in ACTIVATIONS):
         raise ValueError
-    np.add(y, bias, y)
-    return y if activation is None else find_kernel(activation, "CPU")(y)
+    _channels.add_bias_in_place(y, bias, activation == "Relu")
+    return y if activation is None or activation == "Relu" else find_kernel(activation, "CPU")(y)
 
 
 def _parts(attrs: Mapping[str, Any]) -> list[str]:

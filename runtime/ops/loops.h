@@ -40,6 +40,13 @@
     for (ptrdiff_t row = 0; row < n; row += channels)                                                        \
       for (ptrdiff_t c = 0; c < channels; c++) y[row + c] = x[row + c] + bias[c];                            \
   }                                                                                                          \
+  TW_LOOP bias_relu_##T(T *__restrict x, const T *bias, ptrdiff_t n, ptrdiff_t channels, T floor) {          \
+    for (ptrdiff_t row = 0; row < n; row += channels)                                                        \
+      for (ptrdiff_t c = 0; c < channels; c++) {                                                             \
+        T sum = x[row + c] + bias[c];                                                                        \
+        x[row + c] = sum < floor ? floor : sum;                                                              \
+      }                                                                                                      \
+  }                                                                                                          \
   TW_LOOP add_rows_##T(const T *x, double *__restrict sums, ptrdiff_t n, ptrdiff_t channels) {               \
     ptrdiff_t row = 0;                                                                                       \
     for (; row + 3 * channels < n; row += 4 * channels) /* Four at a time, for fewer waits on `sums`. */     \

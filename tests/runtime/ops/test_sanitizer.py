@@ -10,10 +10,11 @@ import numpy as np
 import pytest
 
 from tapewatch.runtime import ops
-from tapewatch.runtime.ops import _fused, _indexed, _updates, _windows
+from tapewatch.runtime.ops import _channels, _fused, _indexed, _threads, _updates, _windows
 
 REFUSALS = (TypeError, ValueError, IndexError, OverflowError, MemoryError)
 AXES = ((3, 2, 1, 1, 3), (2, 2, 1, 0, 2))  # Over images of 5 by 4.
+FRAME = (3, 3, 1, 0)  # Around images of 2 by 2, which leaves room for offsets up to 8.
 IMAGES, POOLED = (2, 5, 4, 9), (2, 3, 2, 9)
 
 
@@ -29,10 +30,16 @@ def scatter_patches(patches):
     return images
 
 
-def product(a, rows, columns, b):
-    out = np.empty((7, 32), np.float32)
-    _indexed.product(a, rows, columns, b, out, False)
-    return out
+def convolve(images, pixels, taps, filters):
+    return _indexed.convolve(images, FRAME, pixels, taps, filters)
+
+
+def filter_gradient(images, pixels, taps, g):
+    return _indexed.filter_gradient(images, FRAME, pixels, taps, g)
+
+
+def add_bias_in_place(x, bias):
+    return _channels.add_bias_in_place(np.array(x, x.dtype.newbyteorder("="), order="C"), bias, True)
 
 
 def holder(array):
@@ -48,11 +55,11 @@ def update(gradient, *state):
 
 # For each compiled function, calls with the shapes of their arrays. A list stands for indices of that shape.
 CALLS = {
-    _fused.relu: [(_fused.relu, (3, 7))],
-    _fused.relu_grad: [(_fused.relu_grad, (3, 7), (3, 7))],
+    _channels.relu: [(_channels.relu, (3, 7))],
+    _channels.relu_grad: [(_channels.relu_grad, (3, 7), (3, 7))],
     _fused.erf: [(_fused.erf, (3, 7)), (lambda x: _fused.erf(x, True), (3, 7))],
-    _fused.bias_add: [(_fused.bias_add, (2, 3, 11), (11,))],
-    _fused.bias_add_grad: [(_fused.bias_add_grad, (3, 3, 11))],
+    _channels.bias_add: [(_channels.bias_add, (2, 3, 11), (11,))],
+    _channels.bias_add_grad: [(_channels.bias_add_grad, (3, 3, 11))],
     _fused.sparse_cross_entropy: [
         (_fused.sparse_cross_entropy, (2, 3, 5), [2, 3]),
         (_fused.sparse_cross_entropy, (2, 3, 5), [2, 3], (2, 3)),
@@ -65,13 +72,18 @@ CALLS = {
     _windows.max_pool_grad_grad: [(lambda x, t: _windows.max_pool_grad_grad(x, t, AXES), IMAGES, IMAGES)],
     _windows.avg_pool: [(lambda x: _windows.avg_pool(x, AXES), IMAGES)],
     _windows.avg_pool_grad: [(lambda g: _windows.avg_pool_grad(g, IMAGES, AXES), POOLED)],
-    _indexed.product: [(product, (9,), [7], [300], (300, 32))] if _indexed.AVAILABLE else [],
+    _indexed.convolve: [(convolve, (3, 2, 2, 1), [7], [300], (300, 32))] * _indexed.AVAILABLE,
+    _indexed.filter_gradient: [(filter_gradient, (3, 2, 2, 1), [300], [7], (3, 300, 16))]
+    * _indexed.AVAILABLE,
+    _channels.add_bias_in_place: [(add_bias_in_place, (2, 3, 11), (11,))],
+    _threads.count: [],
+    _threads.set_count: [],
 }
 CASES = [
     pytest.param(call, shapes, dtype, id=f"{kernel.__name__}-{len(shapes)}-{dtype}")
     for kernel, calls in CALLS.items()
     for call, *shapes in calls
-    for dtype in (["float32"] if kernel is _indexed.product else ["float32", "float64"])
+    for dtype in (["float32"] if kernel.__module__ == _indexed.__name__ else ["float32", "float64"])
 ]
 each_case = pytest.mark.parametrize(("call", "shapes", "dtype"), CASES)
 
@@ -129,7 +141,11 @@ def test_an_input_of_another_shape_is_refused_unless_it_is_the_only_one(call, sh
     arrays = arrays_of(shapes, dtype)
     for index, array in enumerate(arrays):
         for shape in [(), (0,), (1,), (0,) * array.ndim, (*array.shape, 0), (*array.shape[:-1], 2)]:
-            with pytest.raises(REFUSALS) if len(arrays) > 1 else contextlib.suppress(*REFUSALS):
+            # A convolution may have any number of channels, and of pixels.
+            is_free = (call in (convolve, filter_gradient) and shape == (3, 2, 2, 2)) or (
+                (call, index) in [(convolve, 1), (filter_gradient, 2)] and shape in [(1,), (2,)]
+            )
+            with contextlib.suppress(*REFUSALS) if is_free or len(arrays) == 1 else pytest.raises(REFUSALS):
                 call(*replaced(arrays, index, np.ones(shape, array.dtype)))
 
 
@@ -148,9 +164,9 @@ def test_an_input_of_another_kind_is_refused(call, shapes, dtype):
 @pytest.mark.parametrize("shape", [(0, 3), (3, 0), (0, 0), (2**40, 0), (0, 2**20)])
 def test_empty_inputs_give_empty_or_zero_results(shape):
     x = np.empty(shape, np.float32)
-    results = _fused.relu(x), _fused.relu_grad(x, x), _fused.erf(x), update(x, x, x, x)[0]
-    assert {y.shape for y in (*results, _fused.bias_add(x, np.ones(shape[1], np.float32)))} == {shape}
-    np.testing.assert_array_equal(_fused.bias_add_grad(x), np.zeros(shape[1], np.float32), strict=True)
+    results = _channels.relu(x), _channels.relu_grad(x, x), _fused.erf(x), update(x, x, x, x)[0]
+    assert {y.shape for y in (*results, _channels.bias_add(x, np.ones(shape[1], np.float32)))} == {shape}
+    np.testing.assert_array_equal(_channels.bias_add_grad(x), np.zeros(shape[1], np.float32), strict=True)
     assert _fused.sparse_cross_entropy(x[:0], np.empty(0, int)).shape == (0,)
 
 
@@ -158,10 +174,10 @@ def test_empty_inputs_give_empty_or_zero_results(shape):
 def test_indices_outside_their_array_are_refused(index):
     with pytest.raises(IndexError, match=f"label {index} of example 1"):
         _fused.sparse_cross_entropy(np.ones((2, 5)), np.array([0, index]))
-    a, rows, b = arrays_of([(9,), [7], (3, 32)], np.float32)
+    a, rows, b = arrays_of([(1, 2, 2, 1), [7], (3, 32)], np.float32)
     for offsets in ([*rows[:6], index], [0, 4, 0]), ([4] * 7, [0, 0, index]):
         with pytest.raises(ValueError if _indexed.AVAILABLE else NotImplementedError):
-            product(a, *offsets, b)
+            convolve(a, *offsets, b)
 
 
 @pytest.mark.parametrize(
@@ -169,10 +185,7 @@ def test_indices_outside_their_array_are_refused(index):
     [
         (lambda out: _windows.gather_patches(np.ones(IMAGES, np.float32), AXES, 0, out), (7, 54)),
         (lambda out: _windows.scatter_patches(np.ones((7, 54), np.float32), AXES, 0, out), IMAGES),
-        (
-            lambda out: _indexed.product(np.float32([1]), [0] * 7, [0], np.ones((1, 16), "f"), out, True),
-            (7, 16),
-        ),
+        (lambda out: _channels.add_bias_in_place(out, np.ones(16, np.float32), True), (7, 16)),
     ],
 )
 def test_a_target_that_cannot_be_written_in_place_is_refused(call, shape):
@@ -186,6 +199,14 @@ def test_a_target_that_cannot_be_written_in_place_is_refused(call, shape):
     ):
         with pytest.raises((*REFUSALS, NotImplementedError)):
             call(variant)
+
+
+@pytest.mark.parametrize(
+    "frame", [(1, 3, 0, 0), (3, 3, 2, 0), (3, 3, 0, -1), (2**40, 2**40, 0, 0), (3, 3, 0)]
+)
+def test_a_frame_that_does_not_hold_its_image_is_refused(frame):
+    with pytest.raises((*REFUSALS, NotImplementedError)):
+        _indexed.convolve(np.ones((1, 2, 2, 1), "f"), frame, [0], [0], np.ones((1, 16), "f"))
 
 
 @pytest.mark.parametrize("first", [-1, 6, 2**62, 2**63 - 1, 2**64])
