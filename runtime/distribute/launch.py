@@ -13,6 +13,7 @@ from types import TracebackType
 from typing import Any
 
 from ..errors import FailedPreconditionError
+from ..ops import _threads
 
 # MPICH, its relatives and Slurm set the first, and Open MPI the second.
 _SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE")
@@ -75,6 +76,7 @@ def divide_threads(host: Any) -> None:
     cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
     share = share_of_cores(cores, host.allgather(cores))
     if not any(os.environ.get(variable) for variable in _THREAD_VARIABLES):
+        _threads.set_count(min(share, _threads.count()))
         for pool in _require("threadpoolctl").ThreadpoolController().select(user_api="blas").lib_controllers:
             pool.set_num_threads(min(share, pool.num_threads))
 
