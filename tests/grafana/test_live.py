@@ -5,7 +5,10 @@ import math
 import re
 import sys
 import time
+from importlib.util import find_spec
 from pathlib import Path
+
+import pytest
 
 from support.programs import Program, require
 from tapewatch.cli.drill.rehearsal import Rehearsal
@@ -77,6 +80,8 @@ def queries_without_data(prometheus, start):
 
 def test_the_drills_pass_and_every_panel_has_data(tmp_path):
     program, start = require("prometheus"), time.time()
+    if not (find_spec("torch") and find_spec("jax")):
+        pytest.skip("the adapters' panels need the frameworks extra")
     command = "-m", "tapewatch.cli", "train", "--port=0", "--traced", "--epochs=5", "--linger=600"
     with Serving(tmp_path / "run", *command) as run, Serving(tmp_path / "work", "-c", OTHER_WORK) as work:
         jobs = {"train": [run.target], "work": [work.target]}
