@@ -5,11 +5,13 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from ..monitoring import CollectionRegistry, catalogue
+from .devices.hosting import held_by
 from .eager import scopes
 from .eager._dispatch import Link, Op, Scope, proceed
 from .eager._tensor import Operand, Tensor
 from .eager._watch import FiniteCheck, all_finite
 from .eager.context import executing_eagerly
+from .eager.opdef import Array
 from .eager.sites import Site, current_site
 from .errors import InvalidArgumentError
 from .ops.checks import check_numerics, what_is_not_finite
@@ -94,13 +96,16 @@ class NumericsWatch(FiniteCheck):
             self.step += is_update
         return result
 
+    def _is_finite(self, tensor: Tensor) -> bool:
+        return _finite([tensor])
+
     def _found(self, scope: Scope, op: Op, inputs: Sequence[Operand], outputs: Sequence[Operand]) -> None:
         begins_here = _finite(inputs)
         if self.first_seen is not None and not begins_here:
             return
         origin = Origin(
             op.name,
-            what_is_not_finite(*[y._value() for y in outputs]),
+            what_is_not_finite(*_arrays(outputs)),
             tuple(TensorSpec.from_tensor(x) for x in inputs),
             tuple(TensorSpec.from_tensor(y) for y in outputs),
             self.step,
@@ -116,4 +121,12 @@ class NumericsWatch(FiniteCheck):
 
 
 def _finite(operands: Sequence[Operand]) -> bool:
-    return all(all_finite(x._value()) for x in operands)
+    return all(map(all_finite, _arrays(operands)))
+
+
+def _arrays(operands: Sequence[Operand]) -> list[Array]:
+    arrays = []
+    for x in operands:
+        held = held_by(x)
+        arrays += held.arrays() if held else [x._value()]
+    return arrays

@@ -14,6 +14,7 @@ from ..eager.executor import check_cancellation
 from ..eager.opdef import Array
 from ..errors import InternalError, OpError, UnavailableError, UnimplementedError
 from ..shapes import Dims
+from ..variables import Variable
 from .calls import OpCall
 
 T = TypeVar("T")
@@ -86,6 +87,17 @@ class Held:
 
     def array(self) -> Array:
         return METHODS["copy_off"](self)._value()
+
+    def arrays(self) -> list[Array]:
+        """The value of each component, for a look that no op needs, and so is no copy to count."""
+        host = self.host
+        if isinstance(self.data, Variable):
+            return [self.data._value()]
+        try:
+            components = host.call(host.device.unpack_components, self.data)
+        except UnimplementedError:
+            components = [host.call(host.device.copy_from, self.data)]
+        return [x._value() for x in components]
 
     def final_dims(self, dims: Dims) -> Dims:
         if dims is None:

@@ -42,7 +42,7 @@ cdef bint is_backward(Scope scope) except -1:
 
 cdef class FiniteCheck(Interceptor):
     """Calls `_found(scope, op, inputs, outputs)` for an op that gives what is not finite, and `_write` for one
-    that changes variables.
+    that changes variables. `_is_finite` judges a tensor that has no array at hand.
     """
 
     only_looks = True
@@ -59,7 +59,7 @@ cdef class FiniteCheck(Interceptor):
         if outputs and op.differentiable and not op.reads_variable and not is_backward(scope):
             (<Tensor?>outputs[0])._mark().origin = current_site(scope)
         for y in outputs:
-            if y.bit & INEXACT and not all_finite(y.data()):
+            if y.bit & INEXACT and not (all_finite(y.data()) if y._source is None else self._is_finite(y)):
                 self._found(scope, op, (attrs["variable"],) if op.reads_variable else inputs, outputs)
                 break
         return result

@@ -10,7 +10,7 @@ from ..eager._dispatch import Op, current_scope
 from ..eager._tensor import Tensor
 from ..eager.conversion import TensorLike, convert_to_tensor, is_symbolic
 from ..eager.opdef import REQUIRED
-from ..errors import InvalidArgumentError
+from ..errors import InvalidArgumentError, UnimplementedError
 from ..shapes import TensorSpec
 from .execution import EXPANSIONS, is_recording, run
 from .graph import Graph
@@ -27,7 +27,7 @@ def cond(
     """`true_fn()` if `pred`, else `false_fn()`. Traced, both must give the same structure and dtypes."""
     pred = _predicate("cond", pred)
     if not is_symbolic(pred):
-        return true_fn() if pred else false_fn()
+        return true_fn() if _holds(pred) else false_fn()
     yes, no = trace("true_fn", true_fn), trace("false_fn", false_fn)
     if _outline(yes) != _outline(no):
         raise InvalidArgumentError(
@@ -48,12 +48,23 @@ def _predicate(what: str, value: TensorLike) -> Tensor:
     return tensor
 
 
+def _holds(pred: Tensor) -> bool:
+    if not getattr(pred._source, "stays_a_tensor", False):
+        return bool(pred)
+    answers = [bool(array) for array in pred._source.arrays()]
+    if len(set(answers)) > 1:
+        raise UnimplementedError(f"the components of a parallel condition must agree, got {answers}")
+    return answers[0]
+
+
 def _if(pred: Tensor, *captures: Tensor, then_branch: Graph, else_branch: Graph) -> Sequence[Tensor]:
     if current_scope().tracer is not None:
         return _add_node(IF, [pred, *captures], then_branch=then_branch, else_branch=else_branch)
     split = len(then_branch.inputs)
     return (
-        run(then_branch, captures[:split]) if _predicate("cond", pred) else run(else_branch, captures[split:])
+        run(then_branch, captures[:split])
+        if _holds(_predicate("cond", pred))
+        else run(else_branch, captures[split:])
     )
 
 
@@ -62,6 +73,7 @@ def while_loop(
     body: Callable[..., Any],
     loop_vars: Sequence[Any],
     shape_invariants: Any = None,
+    parallel_iterations: int = 10,
     *,
     maximum_iterations: TensorLike = None,
     name: str | None = None,
@@ -69,6 +81,7 @@ def while_loop(
     """Replaces `loop_vars` by `body(*loop_vars)` while `cond(*loop_vars)`, and returns them.
 
     Each keeps its dtype. A size that the body changes is unknown in the trace, so `shape_invariants` is not needed.
+    Iterations run one at a time, whatever `parallel_iterations` allows.
     """
     if not isinstance(loop_vars, list | tuple):
         raise InvalidArgumentError(
@@ -78,11 +91,19 @@ def while_loop(
     if not limit.dtype.is_integer or limit._dims not in ((), None):
         raise InvalidArgumentError(f"while_loop: maximum_iterations must be one integer, got {limit._spec}")
 
+    before = ", ".join(_names(loop_vars))
+
     def test(*values: Tensor) -> Tensor:
         return _predicate("while_loop", cond(*nest.rebuild(loop_vars, iter(values))))
 
     def advance(*values: Tensor) -> list[Tensor]:
-        return _next_values(values, body(*nest.rebuild(loop_vars, iter(values))))
+        returned = body(*nest.rebuild(loop_vars, iter(values)))
+        results = _next_values(values, returned)
+        if (after := ", ".join(_names(returned))) != before:
+            raise InvalidArgumentError(
+                f"while_loop: the body turns the keys {before or '()'} into {after or '()'}"
+            )
+        return results
 
     start = [convert_to_tensor(x) for x in nest.flatten(loop_vars)]
     if current_scope().tracer is None:
@@ -91,6 +112,13 @@ def while_loop(
     check = trace("cond", test, specs)
     inputs = [limit, *start, *check.captures, *step.captures]
     return nest.rebuild(loop_vars, iter(_while(*inputs, cond=check.graph, body=step.graph)))
+
+
+def _names(structure: Any) -> list[str]:
+    """The keys and fields in a structure. Lists and tuples have none, and may stand for each other."""
+    if isinstance(structure, list | tuple):
+        return [name for child in structure if type(child) is not Tensor for name in _names(child)]
+    return [name for key, child in nest.children(structure, "").items() for name in (key, *_names(child))]
 
 
 def _next_values(values: Sequence[Tensor], returned: Any) -> list[Tensor]:
@@ -124,7 +152,7 @@ def _loop(
     test: Callable[..., Tensor], advance: Callable[..., list[Tensor]], values: Sequence[Tensor], limit: Tensor
 ) -> Sequence[Tensor]:
     for _ in itertools.repeat(None, int(limit)):
-        if not test(*values):
+        if not _holds(test(*values)):
             break
         values = advance(*values)
     return values

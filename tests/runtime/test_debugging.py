@@ -115,3 +115,11 @@ def test_check_numerics_checks_the_gradient_too_and_its_message_is_on_the_record
         y = tw.sqrt(tw.debugging.check_numerics(x, "the input"))
     with pytest.raises(tw.errors.InvalidArgumentError, match="the gradient of the input : Tensor had Inf"):
         tape.gradient(y, x)
+
+
+@every_mode
+def test_an_origin_among_constants_is_found(wrap):
+    zero = tw.constant(0.0)
+    with NumericsWatch() as watch:
+        wrap(lambda x: x + tw.math.log(zero))(tw.constant(1.0))
+    assert watch.origin.op == "Log"

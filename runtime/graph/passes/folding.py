@@ -45,4 +45,10 @@ def _values(node: Node) -> list[Array] | None:
             result = find_kernel(node.type, "CPU")(*arrays[: node.arity], **attrs)
     except Exception:  # The node stays, to fail and be counted if a call ever reaches it.
         return None
-    return list(result) if node.op.multiple else [result]
+    results = list(result) if node.op.multiple else [result]
+    # An op at which NaN or infinity begins stays, for the numerics watch to find.
+    return results if _all_finite(results) or not _all_finite(arrays) else None
+
+
+def _all_finite(arrays: Sequence[Array]) -> bool:
+    return all(np.isfinite(array).all() for array in arrays)

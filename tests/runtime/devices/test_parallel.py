@@ -186,3 +186,24 @@ def test_components_run_at_the_same_time(parallel, new_op):
     meet = new_op("Meet", kernel=lambda x: x + 0 * both.wait())
     with parallel:
         assert values(parallel, meet(parallel.pack([1, 2]))) == [1, 2]
+
+
+def test_the_numerics_watch_looks_at_each_component(parallel, watched):
+    x = parallel.pack([1.0, 0.0])
+    with parallel, tw.debugging.NumericsWatch() as watch:
+        total = tw.Variable(0.0)
+        total.assign_add(parallel.all_reduce(tw.math.log(x)))
+    assert (watch.origin.op, watch.origin.found) == ("Log", "Inf")
+    watched.assert_delta("/tapewatch/numerics/origins", 1)
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, tw.function], ids=["eager", "traced"])
+def test_control_flow_needs_components_that_agree(parallel, wrap):
+    x = parallel.pack([1.0, 3.0])
+    doubled_twice = wrap(lambda x: tw.while_loop(lambda i, x: i < 2, lambda i, x: (i + 1, x * 2), [0, x])[1])
+    negated_above = wrap(lambda x, limit: tw.cond(x > limit, lambda: -x, lambda: x))
+    with parallel:
+        assert values(parallel, doubled_twice(x)) == [4, 12]
+        assert values(parallel, negated_above(x, 0)) == [-1, -3]
+        with pytest.raises(tw.errors.UnimplementedError, match=r"must agree, got \[False, True\]"):
+            negated_above(x, 2)

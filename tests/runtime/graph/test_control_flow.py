@@ -196,3 +196,14 @@ def test_misuse_is_explained(wrap, function, message):
 def test_traced_branches_must_agree(other):
     with pytest.raises(tw.errors.InvalidArgumentError, match="same structure and dtypes"):
         tw.function(lambda x: tw.cond(x > 0, lambda: x, lambda: other(x)))(tw.constant(1.0))
+
+
+@every_mode
+def test_a_loop_body_may_not_rename_its_variables(wrap):
+    def loop():
+        return tw.while_loop(lambda d: d["a"] < 2, lambda d: [{"a": d["a"] + 1, "c": 0}], [{"a": 0, "b": 1}])
+
+    with pytest.raises(
+        tw.errors.InvalidArgumentError, match=r"turns the keys \['a'\], \['b'\] into \['a'\], \['c'\]"
+    ):
+        wrap(loop)()
