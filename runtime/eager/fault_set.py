@@ -115,7 +115,7 @@ class FaultSet:
     def at(self, site: str) -> bool:
         return any(fault.site == site for fault in self.active)
 
-    def strikes(self, site: str, names: Iterable[str]) -> list[Strike]:
+    def strikes(self, site: str, names: Iterable[str], among: Sequence[Fault] | None = None) -> list[Strike]:
         """Offers one event for each name to the faults at a site."""
         if not self.active:
             return []
@@ -123,7 +123,7 @@ class FaultSet:
             return [
                 Strike(fault, name, self._count)
                 for name in names
-                for fault in self.active
+                for fault in (self.active if among is None else among)
                 if fault.site == site and fault.matches(name) and fault.choose()
             ]
 
@@ -149,10 +149,11 @@ class FaultSet:
             return None
 
         def arm(attrs: dict[str, Any]) -> Kernel:
-            names = [op.name]
-            if parts and not any(fault.match == op.name for fault in self.active):
-                names = list(parts(attrs))
-            return struck(kernel, self.strikes("device", [device]) + self.strikes("op", names))
+            strikes = self.strikes("device", [device])
+            names = list(parts(attrs)) if parts else []
+            # A fault meets a fused op as its parts or, if it matches none of them, as a whole.
+            whole = [fault for fault in self.active if not any(map(fault.matches, names))]
+            return struck(kernel, strikes + self.strikes("op", [op.name], whole) + self.strikes("op", names))
 
         return arm
 

@@ -236,3 +236,11 @@ def test_a_fault_is_parsed_from_text():
 def test_bad_text_is_explained(text, message):
     with pytest.raises(tw.errors.InvalidArgumentError, match=message):
         tw.faults.parse(text)
+
+
+@pytest.mark.parametrize("whole", ["_FusedMatMul", "_Fused*"])
+def test_faults_meet_a_fused_op_whole_and_by_its_parts_at_once(whole):
+    layer = tw.function(lambda x: tw.nn.relu(tw.nn.bias_add(x @ x, x[0])))
+    with inject("op", whole, delay=1e-6) as fused, inject("op", "Relu", delay=1e-6) as part:
+        layer(tw.ones([2, 2]))
+    assert (fused.fired, part.fired) == (1, 1)
