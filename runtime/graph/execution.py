@@ -102,11 +102,8 @@ def _call(scope: Scope, node: Node, inputs: list[Tensor], attrs: dict[str, Any])
 def _backward(backward: Callable[..., Any], schedule: Schedule, values: list[Any], *upstream: Tensor) -> Any:
     """Runs a custom gradient whose closure holds tensors of the trace, on the values that they had in this call."""
     traced = trace("backward", backward, [g._spec for g in upstream])
-    slots = (
-        {(x.node.key, x.value_index): slot for x, slot in schedule.slots.items()} if traced.captures else {}
-    )
     captured = []
     for tensor in traced.captures:
-        slot = slots.get((tensor._source.output.node.key, tensor._source.output.value_index))
+        slot = schedule.slots_by_key.get((tensor._source.output.node.key, tensor._source.output.value_index))
         captured.append(tensor if slot is None else values[slot])
     return traced.pack(run(traced.graph, [*upstream, *captured]))

@@ -95,7 +95,7 @@ class Function(Callee):
 
     def _bind_to(self, python_function: Callable[..., Any], cache: TraceCache[ConcreteFunction]) -> None:
         self.python_function, self._cache = python_function, cache
-        self._signature = inspect.signature(python_function)
+        self._signature = _signature_of(python_function)
         kinds = [parameter.kind for parameter in self._signature.parameters.values()]
         # Calls that pass a tensor for every parameter, by position, skip the binding.
         plain = all(kind < inspect.Parameter.VAR_POSITIONAL for kind in kinds)
@@ -104,14 +104,20 @@ class Function(Callee):
 
     def __get__(self, instance: object, owner: type | None = None) -> "Function":
         """As a method, it has traces for each instance, which go when the instance does."""
-        if instance is None:
+        if instance is None or not hasattr(self.python_function, "__get__"):
             return self
         method = self.python_function.__get__(instance)
         if id(instance) not in self._methods:
             template = copy.copy(self)
             template._bind_to(method, TraceCache(self.name, self._max_traces))
             template.python_function = self.python_function
-            weakref.finalize(instance, self._methods.pop, id(instance), None)
+            try:
+                weakref.finalize(instance, self._methods.pop, id(instance), None)
+            except TypeError:
+                raise InvalidArgumentError(
+                    f"{self.name} keeps traces for each instance, so add '__weakref__' to the __slots__ of "
+                    f"{type(instance).__name__}"
+                ) from None
             self._methods.setdefault(id(instance), template)
         bound = copy.copy(self._methods[id(instance)])
         bound.python_function = method
@@ -132,9 +138,9 @@ class Function(Callee):
 
     def get_concrete_function(self, /, *args: Any, **kwargs: Any) -> ConcreteFunction:
         """The trace for these arguments, in which a TensorSpec may stand for a tensor."""
-        if self.input_signature is not None and not args and not kwargs:
+        if self.input_signature is not None and not args and not kwargs.keys() & self._declared().keys():
             args = tuple(self.input_signature)
-        return self._concrete(self._call(args, kwargs)[0])
+        return self._concrete(*self._call(args, kwargs))
 
     def _resolve(
         self, args: tuple[Any, ...], kwargs: dict[str, Any]
@@ -152,18 +158,18 @@ class Function(Callee):
             raise ConversionError(
                 f"{self.name} was called with a TensorSpec; give that to get_concrete_function"
             )
-        return self._concrete(call)._with(inputs)
+        return self._concrete(call, inputs)._with(inputs)
 
     def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Call, list[Tensor]]:
         """The call as it is traced, and its tensors."""
-        bound = self._signature.bind(*args, **kwargs)
+        try:
+            bound = self._signature.bind(*args, **kwargs)
+        except TypeError as error:
+            raise ConversionError(f"{self.name}: {error}") from None
         if self.input_signature is None:
             call = Call(bound)
             return call, call.tensors
-        try:
-            declared = self._signature.bind_partial(*self.input_signature).arguments
-        except TypeError:
-            raise ConversionError(f"input_signature is longer than the parameters of {self.name}") from None
+        declared = self._declared()
         bound.apply_defaults()
         inputs: list[Tensor] = []
         for name, specs in declared.items():
@@ -172,7 +178,14 @@ class Function(Callee):
         call = Call(bound)
         return call, inputs + call.tensors[len(inputs) :]
 
-    def _concrete(self, call: Call) -> ConcreteFunction:
+    def _declared(self) -> dict[str, Any]:
+        """The input signature, by parameter."""
+        try:
+            return self._signature.bind_partial(*self.input_signature or ()).arguments
+        except TypeError:
+            raise ConversionError(f"input_signature is longer than the parameters of {self.name}") from None
+
+    def _concrete(self, call: Call, inputs: Sequence[Tensor]) -> ConcreteFunction:
         cache = self._cache
         with cache.lock:
             if (concrete := cache.get(call.key)) is not None:
@@ -187,7 +200,7 @@ class Function(Callee):
             cache.in_progress.add(call.key)
             start = time.perf_counter()
             try:
-                concrete = self._trace(call)
+                concrete = self._trace(call, inputs)
             finally:
                 cache.in_progress.discard(call.key)
                 catalogue.FUNCTION_TRACE_DURATION.on(registry).get_cell(self.name).add(
@@ -197,7 +210,7 @@ class Function(Callee):
                 cache.put(call.key, concrete)
             return concrete
 
-    def _trace(self, call: Call) -> ConcreteFunction:
+    def _trace(self, call: Call, inputs: Sequence[Tensor]) -> ConcreteFunction:
         def body(*tensors: Tensor) -> Any:
             arguments = call.with_tensors(tensors)
             return self.python_function(*arguments.args, **arguments.kwargs)
@@ -209,11 +222,10 @@ class Function(Callee):
         names = [
             x.name or re.sub(r"\W+", "_", p)[:200].rstrip("_") for x, p in zip(specs, paths, strict=True)
         ]
-        traced = trace(self.name, body, specs, names)
-        if (
-            traced.variables_made
-        ):  # The first trace built something. The second shows what later calls would do.
-            traced = trace(self.name, body, specs, names)
+        traced = trace(self.name, body, specs, names, inputs)
+        if traced.variables_made:
+            # The first trace built something. The second shows what later calls would do.
+            traced = trace(self.name, body, specs, names, inputs)
             if traced.variables_made:
                 raise FailedPreconditionError(
                     f"{self.name} makes a new variable at every call, which a graph cannot do; "
@@ -225,6 +237,13 @@ class Function(Callee):
 
     def __repr__(self) -> str:
         return f"<Function {self.name} with {len(self._cache)} trace(s)>"
+
+
+def _signature_of(function: Callable[..., Any]) -> inspect.Signature:
+    try:
+        return inspect.signature(function)
+    except ValueError:  # A compiled callable, such as an op, may declare none.
+        return inspect.signature(lambda *args, **kwargs: None)
 
 
 def _qualified_name(function: Any) -> str:
@@ -241,6 +260,9 @@ def function(
     *,
     max_traces: int = ...,
     disable_passes: bool | Iterable[str] = False,
+    autograph: bool = False,
+    jit_compile: bool | None = None,
+    reduce_retracing: bool = False,
 ) -> Function: ...
 @overload
 def function(
@@ -249,6 +271,9 @@ def function(
     *,
     max_traces: int = ...,
     disable_passes: bool | Iterable[str] = False,
+    autograph: bool = False,
+    jit_compile: bool | None = None,
+    reduce_retracing: bool = False,
 ) -> Callable[[Callable[..., Any]], Function]: ...
 def function(
     func: Callable[..., Any] | None = None,
@@ -256,11 +281,15 @@ def function(
     *,
     max_traces: int = DEFAULT_MAX_TRACES,
     disable_passes: bool | Iterable[str] = False,
+    autograph: bool = False,
+    jit_compile: bool | None = None,
+    reduce_retracing: bool = False,
 ) -> Any:
     """Makes a function run as an optimized graph. Use it as a decorator, with or without arguments.
 
     `input_signature` has a TensorSpec, or a structure of them, for each leading parameter; one trace then serves
     every tensor that fits. `disable_passes` names passes to leave out, or is True for all.
+    `autograph`, `jit_compile` and `reduce_retracing` are TensorFlow's, and have no effect.
     """
     make = functools.partial(
         Function, input_signature=input_signature, max_traces=max_traces, disable_passes=disable_passes

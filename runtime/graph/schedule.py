@@ -1,5 +1,6 @@
 """Where each value of a graph is kept while it runs, and when it can go."""
 
+import functools
 from collections import defaultdict
 from typing import NamedTuple
 
@@ -45,6 +46,11 @@ class Schedule:
             )
             for node in nodes
         ]
+
+    @functools.cached_property
+    def slots_by_key(self) -> dict[tuple[object, int], int]:
+        """Finds a value by its node in any copy of the graph."""
+        return {(x.node.key, x.value_index): slot for x, slot in self.slots.items()}
 
 
 def schedule_of(graph: Graph) -> Schedule:

@@ -2,14 +2,13 @@
 
 import inspect
 import reprlib
-from collections.abc import Callable, Hashable, Sequence
+from collections import deque
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from .. import nest
-from ..eager._tensor import Tensor
+from ..eager._tensor import Operand, Tensor
 from ..eager.conversion import convert_to_tensor
 from ..errors import ConversionError
 from ..shapes import TensorSpec
@@ -21,6 +20,8 @@ class Key(NamedTuple):
     layout: Hashable
     leaves: tuple[Any, ...]
     """`(dims, dtype name)` for a tensor, and a `_Value` for anything else."""
+    orders: tuple[tuple[Any, ...], ...] = ()
+    """The keys of each dict as a loop meets them, which the layout leaves out."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,13 +41,31 @@ class _Value:
 def _leaf_key(value: Any) -> Any:
     if isinstance(value, Tensor | TensorSpec):
         return value._dims if isinstance(value, Tensor) else value.dims, value.dtype.name
+    return _python_value(value)
+
+
+def _python_value(value: Any) -> _Value:
     if isinstance(value, float | complex):  # NaN equals itself here, and -0.0 is not 0.0.
         return _Value((type(value), repr(value)), value)
-    if isinstance(value, set):
-        return _Value((set, frozenset(value)), value)
+    if isinstance(value, set | frozenset):
+        return _Value((type(value), frozenset(map(_python_value, value))), value)
+    if isinstance(value, deque | bytearray):
+        return _Value((type(value), *map(_python_value, value)), value)
     # Variables compare element by element, and so go by identity, as objects without a hash do.
     by_value = isinstance(value, Hashable) and not hasattr(value, "__array__")
     return _Value((type(value), value if by_value else id(value)), value)
+
+
+def _is_array(value: Any) -> bool:
+    return hasattr(type(value), "__array__") and not isinstance(value, Operand)
+
+
+def _key_orders(structure: Any) -> Iterator[tuple[Any, ...]]:
+    if isinstance(structure, Mapping):
+        yield tuple(structure)
+    for child in structure if type(structure) in (list, tuple) else nest.children(structure, "").values():
+        if type(child) is not Tensor and nest.is_nested(child):
+            yield from _key_orders(child)
 
 
 class Call:
@@ -57,8 +76,8 @@ class Call:
         self._bound = bound
         self._values = tuple(bound.arguments.values())
         leaves, layout = nest.flatten_with_layout(self._values)
-        self.leaves = [convert_to_tensor(x) if isinstance(x, np.ndarray | np.generic) else x for x in leaves]
-        self.key = Key(layout, tuple(map(_leaf_key, self.leaves)))
+        self.leaves = [convert_to_tensor(x) if _is_array(x) else x for x in leaves]
+        self.key = Key(layout, tuple(map(_leaf_key, self.leaves)), tuple(_key_orders(self._values)))
 
     @property
     def tensors(self) -> list[Any]:
@@ -79,6 +98,8 @@ def differences(old: Key, new: Key, paths: Callable[[], list[str]]) -> list[tupl
     """Each way in which two calls differ, as a reason and a phrase, the weightiest first."""
     if old.layout != new.layout:
         return [("structure", "the lengths, keys or types of its containers changed")]
+    if old.orders != new.orders:
+        return [("structure", "the order of a dict's keys changed")]
     changed = [at for at, (a, b) in enumerate(zip(old.leaves, new.leaves, strict=True)) if a != b]
     names = paths() if changed else []
     found = []

@@ -86,6 +86,6 @@ class TraceCache(Generic[T]):
 
 
 def _distance(old: Key, new: Key) -> float:
-    if old.layout != new.layout:
+    if (old.layout, old.orders) != (new.layout, new.orders):
         return float("inf")
     return sum(a != b for a, b in zip(old.leaves, new.leaves, strict=True))

@@ -18,8 +18,8 @@ from ..eager.conversion import convert_to_tensor, is_symbolic
 from ..eager.opdef import REQUIRED
 from ..eager.sites import current_site
 from ..errors import InvalidArgumentError, OperatorNotAllowedInGraphError
-from ..shapes import Dims, TensorSpec
-from .graph import Graph, ancestors
+from ..shapes import Dims, TensorSpec, is_known
+from .graph import Graph
 from .node import CONST, PLACEHOLDER, Fed, Node, Output, map_attr, structural
 
 # Marks where a derivative rule gave its results, so that a fault can strike there in a function already traced.
@@ -75,9 +75,15 @@ class Tracer(Interceptor):
         """Tensors of enclosing graphs. Each has become one more input of this one."""
         self.variables_made = 0
         self._adopted: dict[int, Output] = {}
+        self._outer: Tracer | None = current_scope().tracer
+        self._given: dict[Node, Tensor] = {}
+        self._first_values: dict[Output, Tensor] = {}
+        self._positions: dict[Node, int] = {}
 
     def active(self) -> AbstractContextManager[None]:
         scope = current_scope()
+        if scope.executor is not None:
+            scope.executor._drain()  # What runs eagerly during the trace must come after what is queued.
         return scopes.using(
             scope.replace(
                 link=Link(self, None),
@@ -89,9 +95,12 @@ class Tracer(Interceptor):
             )
         )
 
-    def placeholder(self, spec: TensorSpec, name: str | None = None) -> Tensor:
+    def placeholder(self, spec: TensorSpec, name: str | None = None, given: Any = None) -> Tensor:
+        """`given` is what the call that is being traced passes for it."""
         output = Output(self.graph.add_node(PLACEHOLDER, (), {"spec": spec}, name=name))
         self.graph.inputs.append(output)
+        if type(given) is Tensor:
+            self._given[output.node] = given
         return symbolic(output)
 
     def output_of(self, tensor: Tensor) -> Output:
@@ -100,7 +109,9 @@ class Tracer(Interceptor):
         if id(tensor) not in self._adopted:
             if is_symbolic(tensor):
                 self.captures.append(tensor)
-                output = self.placeholder(tensor._spec, tensor._source.output.node.name)._source.output
+                output = self.placeholder(
+                    tensor._spec, tensor._source.output.node.name, tensor
+                )._source.output
             else:
                 output = self.graph.add_constant(tensor)
             self._adopted[id(tensor)] = output
@@ -140,28 +151,45 @@ class Tracer(Interceptor):
     def initial_value(self, tensor: Tensor) -> Tensor:
         """Computes a new variable's first value now, as the variable outlives the graph."""
         self.variables_made += 1
+        return self._first_value(tensor)
+
+    def _first_value(self, tensor: Tensor) -> Tensor:
+        """What a tensor is in the call that is being traced. Each is computed once, since it may be random."""
         if not is_symbolic(tensor):
             return tensor
-        needed = ancestors([self.output_of(tensor).node])
-        values: dict[Output, Tensor] = {}
+        wanted, values, positions = self.output_of(tensor), self._first_values, self._positions
+        for node in self.graph.nodes[len(positions) :]:
+            positions[node] = len(positions)
+        needed, pending = set(), [wanted]
+        while pending:
+            x = pending.pop()
+            if x not in values and x.node not in needed:
+                needed.add(x.node)
+                pending += () if _is_known_shape(x.node) else x.node.inputs
         with init_scope():
-            for node in filter(needed.__contains__, self.graph.nodes):
-                values.update(
-                    zip(node.outputs, _evaluate(node, [values[x] for x in node.inputs]), strict=True)
-                )
-        return values[self.output_of(tensor)]
+            for node in sorted(needed, key=positions.__getitem__):
+                values.update(zip(node.outputs, self._evaluate(node), strict=True))
+        return values[wanted]
+
+    def _evaluate(self, node: Node) -> Sequence[Tensor]:
+        if node.op is CONST:
+            return [node.attrs["value"]]
+        if _is_known_shape(node):
+            return [convert_to_tensor(node.inputs[0].spec.dims, node.specs[0].dtype)]
+        if (given := self._given.get(node)) is not None and not (is_symbolic(given) and self._outer is None):
+            return [self._outer._first_value(given) if self._outer else given]
+        if node.op.structural:
+            raise InvalidArgumentError(
+                f"a variable's first value depends on {node.name!r}, which is not known while tracing; "
+                "make the variable outside the function"
+            )
+        inputs = [self._first_values[x] for x in node.inputs]
+        result = node.op(*inputs[: node.arity], **node.filled_attrs(inputs))
+        return result if node.op.multiple else [result]
 
 
-def _evaluate(node: Node, inputs: list[Tensor]) -> Sequence[Tensor]:
-    if node.op is CONST:
-        return [node.attrs["value"]]
-    if node.op.structural:
-        raise InvalidArgumentError(
-            f"a variable's first value depends on {node.name!r}, which is not known while tracing; "
-            "make the variable outside the function"
-        )
-    result = node.op(*inputs[: node.arity], **node.filled_attrs(inputs))
-    return result if node.op.multiple else [result]
+def _is_known_shape(node: Node) -> bool:
+    return node.type == "Shape" and is_known(node.inputs[0].spec.dims)
 
 
 @dataclass(frozen=True)
@@ -183,12 +211,19 @@ class Trace:
 
 
 def trace(
-    name: str, function: Callable[..., Any], specs: Sequence[TensorSpec] = (), names: Sequence[str] = ()
+    name: str,
+    function: Callable[..., Any],
+    specs: Sequence[TensorSpec] = (),
+    names: Sequence[str] = (),
+    given: Sequence[Any] = (),
 ) -> Trace:
     """Calls `function` on a placeholder for each spec."""
     tracer, outer = Tracer(Graph(name)), current_scope().tracer
     with tracer.active():
-        arguments = [tracer.placeholder(spec, names[at] if names else "arg") for at, spec in enumerate(specs)]
+        arguments = [
+            tracer.placeholder(spec, names[at] if names else "arg", given[at] if given else None)
+            for at, spec in enumerate(specs)
+        ]
         returned = function(*arguments)
         leaves = [_as_result(name, leaf) for leaf in nest.flatten(returned)]
         tracer.graph.outputs = [tracer.output_of(leaf) for leaf in leaves if type(leaf) is Tensor]

@@ -194,7 +194,7 @@ def test_variables_may_be_made_on_the_first_call_only():
     with pytest.raises(tw.errors.FailedPreconditionError, match="new variable at every call"):
         tw.function(lambda: tw.Variable(1.0) + 1)()
     with pytest.raises(tw.errors.InvalidArgumentError, match="first value depends on 'x'"):
-        tw.function(lambda x: tw.Variable(x))(x)
+        tw.function(lambda x: tw.Variable(x)).get_concrete_function(tw.TensorSpec([1, 3]))
 
 
 def test_a_python_if_on_a_traced_tensor_names_cond(metrics):
