@@ -24,8 +24,7 @@ def route(scope: Scope, op: Op, inputs: tuple[Tensor, ...], attrs: dict[str, Any
         target = _choose(scope, call)
         if isinstance(target, Host):
             # What the scope's own code or a traced function supplies is put on the device. The rest is its to judge.
-            in_graph = scope.backward is not None and isinstance(scope.backward[0], Site)
-            inputs = tuple(copy_to(x, target) if in_graph or is_staged(x) else x for x in inputs)
+            inputs = tuple(copy_to(x, target) if _in_graph(scope) or is_staged(x) else x for x in inputs)
         else:
             inputs = tuple(_brought(scope, op, index, x, target) for index, x in enumerate(inputs))
     except OpError as error:
@@ -33,6 +32,10 @@ def route(scope: Scope, op: Op, inputs: tuple[Tensor, ...], attrs: dict[str, Any
     if isinstance(target, Host):
         return target.execute(op, OpCall(op.name, inputs, attrs, in_scope=scope.device is target))
     return execute(scope.replace(device=target), op, inputs, attrs)
+
+
+def _in_graph(scope: Scope) -> bool:
+    return scope.backward is not None and isinstance(scope.backward[0], Site)
 
 
 def _choose(scope: Scope, call: OpCall) -> Device:
@@ -54,7 +57,8 @@ def _choose(scope: Scope, call: OpCall) -> Device:
 def _brought(scope: Scope, op: Op, index: int, tensor: Tensor, target: Device) -> Tensor:
     if is_staged(tensor):
         return copy_to(unstaged(tensor), target)
-    source, policy = label_of(tensor), scope.context.device_policy
+    # A graph's constants lie where it was traced, which its caller cannot help.
+    source, policy = label_of(tensor), "silent" if _in_graph(scope) else scope.context.device_policy
     # Identity is how a program asks for a copy, and a custom device's tensor is of no use here without one.
     if source and source != target.label and op.name != "Identity" and host_of(tensor) is None:
         if policy == "explicit" or (policy == "silent_for_int32" and tensor.dtype is not dt.int32):

@@ -3,7 +3,7 @@
 import time
 
 from ....monitoring import catalogue
-from ...eager.context import context, init_scope
+from ...eager.context import context, device, init_scope
 from ...errors import InternalError, OpError, code_of
 from ...shapes import compatible
 from ..graph import Graph
@@ -21,7 +21,7 @@ def optimize(graph: Graph, disabled: bool | frozenset[str] = False) -> None:
         runs.get_cell(each.name).increase_by(1)
         start = time.perf_counter()
         try:
-            with init_scope():
+            with init_scope(), device(None):  # The result serves callers on every device.
                 _run(each, graph)
         except Exception as error:
             errors.get_cell(each.name, code_of(error).name).increase_by(1)

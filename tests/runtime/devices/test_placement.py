@@ -132,3 +132,12 @@ def test_a_device_fault_hits_its_ops_and_copies_and_no_others(watched):
     assert here.numpy() == on("CPU:1", tw.abs, here).numpy() == 1
     with pytest.raises(tw.errors.InvalidArgumentError, match="no device matches 'CPU:7'"):
         tw.faults.inject("device", "CPU:7", nan=True)
+
+
+def test_one_trace_serves_each_device_under_the_explicit_policy(registry):
+    with tw.Context(registry, cpus=2, device_policy="explicit"):
+        f = tw.function(lambda x: x * 2 + tw.exp(0.0))
+        for name in ("CPU:1", "CPU:0"):
+            with tw.device(name):
+                y = f(tw.constant(3.0))
+                assert (float(y), y.device[-5:]) == (7, name)
