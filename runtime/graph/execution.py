@@ -104,6 +104,6 @@ def _backward(backward: Callable[..., Any], schedule: Schedule, values: list[Any
     traced = trace("backward", backward, [g._spec for g in upstream])
     captured = []
     for tensor in traced.captures:
-        slot = schedule.slots_by_key.get((tensor._source.output.node.key, tensor._source.output.value_index))
+        slot = schedule.slots_by_identity.get(tensor._source.output.identity)
         captured.append(tensor if slot is None else values[slot])
     return traced.pack(run(traced.graph, [*upstream, *captured]))

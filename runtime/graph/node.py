@@ -42,6 +42,11 @@ class Output(NamedTuple):
         return f"{self.node.name}:{self.value_index}"
 
     @property
+    def identity(self) -> tuple[object, int]:
+        """The same in every copy of the graph, and in the nested graphs that capture the value."""
+        return self.node.stands_for or (self.node.key, self.value_index)
+
+    @property
     def constant(self) -> Tensor | None:
         """The value, if it is fixed and a pass can read it, as it cannot on a custom device."""
         value = self.node.attrs["value"] if self.node.op is CONST else None
@@ -68,6 +73,8 @@ class Node:
     assigned_device: str = ""
     reuses: int | None = None
     """An input whose buffer may take the output."""
+    stands_for: tuple[object, int] | None = None
+    """For a placeholder that captures a value of an enclosing graph, that value's `identity`."""
     key: object = field(default_factory=object)
     """The same in every copy of the node."""
 

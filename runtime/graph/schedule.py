@@ -48,9 +48,8 @@ class Schedule:
         ]
 
     @functools.cached_property
-    def slots_by_key(self) -> dict[tuple[object, int], int]:
-        """Finds a value by its node in any copy of the graph."""
-        return {(x.node.key, x.value_index): slot for x, slot in self.slots.items()}
+    def slots_by_identity(self) -> dict[tuple[object, int], int]:
+        return {x.identity: slot for x, slot in self.slots.items()}
 
 
 def schedule_of(graph: Graph) -> Schedule:

@@ -207,3 +207,25 @@ def test_a_loop_body_may_not_rename_its_variables(wrap):
         tw.errors.InvalidArgumentError, match=r"turns the keys \['a'\], \['b'\] into \['a'\], \['c'\]"
     ):
         wrap(loop)()
+
+
+@every_mode
+@pytest.mark.parametrize("tape_inside", [False, True])
+def test_a_custom_gradient_in_a_branch_may_close_over_its_argument(wrap, tape_inside):
+    @tw.custom_gradient
+    def steep(x):
+        return x + 1, lambda upstream: upstream * x * 10
+
+    def branch(x):
+        return tw.cond(x > 0, lambda: steep(x), lambda: x)
+
+    forward = branch if tape_inside else wrap(branch)
+
+    def slope(x):
+        with tw.GradientTape() as tape:
+            tape.watch(x)
+            y = forward(x)
+        return tape.gradient(y, x)
+
+    f = wrap(slope) if tape_inside else slope
+    assert [float(f(tw.constant(x))) for x in (3.0, 4.0, -1.0)] == [30, 40, 1]
