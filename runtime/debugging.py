@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from ..monitoring import CollectionRegistry, catalogue
-from .devices.hosting import held_by
 from .eager import scopes
 from .eager._dispatch import Link, Op, Scope, proceed
 from .eager._tensor import Operand, Tensor
@@ -127,6 +126,6 @@ def _finite(operands: Sequence[Operand]) -> bool:
 def _arrays(operands: Sequence[Operand]) -> list[Array]:
     arrays = []
     for x in operands:
-        held = held_by(x)
-        arrays += held.arrays() if held else [x._value()]
+        source: Any = getattr(x, "_source", None)  # On a custom device, it has an array for each component.
+        arrays += source.arrays() if hasattr(source, "arrays") else [x._value()]
     return arrays
