@@ -124,7 +124,7 @@ def _finite(operands: Sequence[Operand]) -> bool:
 
 
 def _arrays(operands: Sequence[Operand]) -> list[Array]:
-    arrays = []
+    arrays: list[Array] = []
     for x in operands:
         source: Any = getattr(x, "_source", None)  # On a custom device, it has an array for each component.
         arrays += source.arrays() if hasattr(source, "arrays") else [x._value()]
