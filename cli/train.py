@@ -5,15 +5,16 @@ import math
 import os
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from typing import TYPE_CHECKING, Any
 
 import typer
 
 from .interrupts import Interrupts
 from .plot import Plot, PlotError
+from .ranks import Rank
 from .report import Summary, progress_bar
-from .terminal import console, describe, fail, say, show_warnings
+from .terminal import console, describe, say, show_warnings
 from .train_options import Model, Options
 
 if TYPE_CHECKING:
@@ -29,36 +30,43 @@ def train(**given: Any) -> None:
 
     options = Options(**given)
     show_warnings()
-    resource = {} if options.run_name is None else {"tapewatch.run.name": options.run_name}
+    rank = Rank()
+    resource: dict[str, str | int] = {"rank": rank.number} if rank.size > 1 else {}
+    if options.run_name is not None:
+        resource["tapewatch.run.name"] = options.run_name
     with ExitStack() as stack:
         try:
-            run = _Run(options, stack)
-            interrupts = stack.enter_context(Interrupts(run.trainer.stop))
-            server = exporters.serve_prometheus(
-                options.port,
-                options.host,
-                resource=resource,
-                certfile=options.tls_cert,
-                keyfile=options.tls_key,
-            )
-            stack.enter_context(server)
-            pushers = stack.enter_context(ExitStack())
-            for pusher in _pushers(options, resource):
-                pushers.enter_context(pusher)
+            with tw.distribute.together():
+                run = _Run(options, rank, stack)
+                interrupts = stack.enter_context(Interrupts(run.trainer.stop))
+                server = exporters.serve_prometheus(
+                    rank.port(options.port),
+                    options.host,
+                    resource=resource,
+                    certfile=options.tls_cert,
+                    keyfile=options.tls_key,
+                )
+                stack.enter_context(server)
+                pushers = stack.enter_context(ExitStack())
+                for pusher in _pushers(options, rank, resource):
+                    pushers.enter_context(pusher)
+                rank.announce(server.url, options.file_sd, options.run_name)
         except (tw.errors.OpError, exporters.ExporterError, PlotError) as error:
-            fail(error)
-        say(f"Metrics at {server.url}")
+            rank.fail(error)
 
         summary = run.train(interrupts, server.url)
-        stopped = interrupts.received
-        summary.show(console(stderr=options.as_json))
+        summary.error, stopped = rank.settle(summary.error, interrupts.received or 0)
+        summary.interrupted = bool(stopped)
+        if rank.is_first:
+            summary.show(console(stderr=options.as_json))
         if summary.error:
-            say(f"Error: {summary.error}")
+            rank.say(f"Error: {summary.error}")
         pushers.close()  # Before the JSON, which a script may take to mean that all is delivered.
-        if options.as_json:
+        rank.wait_for_all()
+        if options.as_json and rank.is_first:
             print(summary.as_json(), flush=True)
-        if options.linger and not interrupts.received:
-            say(f"Serving {server.url} for {options.linger:g} s more. Press Ctrl-C to stop.")
+        if options.linger and not (stopped or interrupts.received):
+            rank.say(f"Serving {server.url} for {options.linger:g} s more. Press Ctrl-C to stop.")
             interrupts.wait(options.linger)
     raise typer.Exit(128 + stopped if stopped else 1 if summary.error else 0)
 
@@ -69,13 +77,14 @@ train.__signature__ = inspect.signature(Options)  # type: ignore[attr-defined]  
 class _Run:
     """Making one does all that can be refused before training."""
 
-    def __init__(self, options: Options, stack: ExitStack) -> None:
+    def __init__(self, options: Options, rank: Rank, stack: ExitStack) -> None:
         from .. import runtime as tw
 
-        self.options = options
-        self.plot = None if options.plot is None else Plot(options.plot)
-        self.faults = [tw.faults.parse(text) for text in options.inject or ()]
-        sites = {fault.site for fault in self.faults}
+        self.options, self.rank = options, rank
+        self.plot = None if options.plot is None or not rank.is_first else Plot(options.plot)
+        faults = [rank.fault(text) for text in options.inject or ()]
+        self.faults = [fault for fault, is_ours in faults if is_ours]
+        sites = {fault.site for fault, _ in faults}
         self.data = tw.training.load_data(options.data, options.label)
         tw.random.set_seed(options.seed)
         self.trainer = tw.training.Trainer(
@@ -87,7 +96,7 @@ class _Run:
             on_error=options.on_error.value,
         )
         self.checkpoints, self.resumed_at = None, 0
-        if options.checkpoint_dir is not None:
+        if options.checkpoint_dir is not None and rank.is_first:
             self.checkpoints = tw.training.Checkpoints(
                 options.checkpoint_dir, options.checkpoint_every, options.checkpoint_keep
             )
@@ -108,23 +117,27 @@ class _Run:
                 say(
                     f"The run is finished. To go on, give --epochs above {self.resumed_at // steps_per_epoch}."
                 )
-        start, failure = time.perf_counter(), None
+        start, failure, unfired = time.perf_counter(), None, None
+        progress = progress_bar(epochs, steps_per_epoch, self.resumed_at)
+        quiet = nullcontext(lambda loss: None)
         try:
-            with ExitStack() as installed, progress_bar(epochs, steps_per_epoch, self.resumed_at) as on_step:
+            with ExitStack() as installed, progress if self.rank.is_first else quiet as on_step:
                 for fault in self.faults:
                     installed.enter_context(tw.faults.installed(fault))
                 report = on_step if self.plot is None else self.plot.recording(on_step)
                 trainer.fit(self.data, epochs, options.batch_size, options.seed, report, self.checkpoints)
         except tw.faults.FaultNeverFiredError as error:
-            failure = None if interrupts.received else str(error)
+            unfired = str(error)
         except tw.errors.OpError as error:
             failure = describe(error)
+        if not self.rank.any_was_interrupted(interrupts):
+            failure = failure or unfired
         if trainer.failed_steps and not trainer.steps:
             failure = failure or "every step failed"
         seconds = time.perf_counter() - start
 
         try:
-            loss, accuracy = trainer.evaluate(self.data.test)
+            loss, accuracy = trainer.evaluate(self.data.test) if self.rank.is_first else (math.nan, math.nan)
         except tw.errors.OpError as error:
             loss, accuracy, failure = math.nan, math.nan, failure or describe(error)
         if self.plot is not None:
@@ -138,7 +151,7 @@ class _Run:
         )  # fmt: skip
 
 
-def _pushers(options: Options, resource: dict[str, str]) -> Iterator["Pusher"]:
+def _pushers(options: Options, rank: Rank, resource: dict[str, str | int]) -> Iterator["Pusher"]:
     from .. import exporters
 
     endpoint, protocol = options.otlp_endpoint, options.otlp_protocol
@@ -152,4 +165,4 @@ def _pushers(options: Options, resource: dict[str, str]) -> Iterator["Pusher"]:
     if options.pushgateway is not None:
         yield exporters.push_gateway(options.pushgateway, resource=resource)
     if options.metrics_file is not None:
-        yield exporters.write_textfile(options.metrics_file, resource=resource)
+        yield exporters.write_textfile(rank.file(options.metrics_file), resource=resource)

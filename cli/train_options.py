@@ -47,7 +47,7 @@ class Options:
     model: Annotated[Model, Option(help="Hidden layers of 256 and 128, or convolutions of 16 and 32.")] = Model.MLP
     epochs: Annotated[int | None, Option(
         min=1, metavar="N", help="Passes over the data. By default 10, or enough for 500 steps.")] = None
-    batch_size: Annotated[int, Option(min=1, metavar="N", help="Examples in a step.")] = 128
+    batch_size: Annotated[int, Option(min=1, metavar="N", help="Examples in a step, over all ranks.")] = 128
     learning_rate: Annotated[float, Option(callback=_positive, metavar="X", help="Adam's learning rate.")] = 0.001
     seed: Annotated[int, Option(metavar="N", help="For the first weights and the order of batches.")] = 0
     traced: Annotated[bool, Option("--traced", help="Run the step as an optimized graph.")] = False
@@ -57,10 +57,14 @@ class Options:
         min=1, metavar="STEPS", help="How often to save. By default, after each epoch.")] = None
     checkpoint_keep: Annotated[int, Option(min=1, metavar="N", help="How many checkpoints to keep.")] = 3
     inject: Annotated[list[str] | None, Option(
-        metavar="FAULT", help="A fault, such as site=op,match=MatMul,error=INTERNAL,after=2. Repeatable.")] = None
+        metavar="FAULT", help="A fault, such as site=op,match=MatMul,error=INTERNAL,after=2. Repeatable. "
+        "Adding rank=N keeps it to one rank.")] = None
     on_error: Annotated[OnError, Option(help="What to do when a step fails.")] = OnError.STOP
     host: Annotated[str, Option(metavar="H", help="The address on which to serve metrics.")] = "127.0.0.1"
-    port: Annotated[int, Option(min=0, max=65535, metavar="N", help="Its port. 0 picks a free one.")] = 9464
+    port: Annotated[int, Option(
+        min=0, max=65535, metavar="N", help="Its port, plus the local rank. 0 picks a free one.")] = 9464
+    file_sd: Annotated[Path | None, Option(
+        metavar="FILE.json", help="List every rank's address here, for Prometheus's file_sd_configs.")] = None
     tls_cert: Annotated[Path | None, Option(metavar="FILE", help="Serve HTTPS with this certificate.")] = None
     tls_key: Annotated[Path | None, Option(metavar="FILE", help="Its key, if in a file of its own.")] = None
     linger: Annotated[float, Option(

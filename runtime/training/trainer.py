@@ -2,12 +2,14 @@
 
 import logging
 from collections.abc import Callable, Iterator
-from contextlib import closing, nullcontext
+from contextlib import AbstractContextManager, closing, nullcontext
+from itertools import starmap
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from ...monitoring import TrainingMonitor
+from .. import distribute
 from ..autodiff import GradientTape
 from ..eager._tensor import Tensor
 from ..eager.context import context
@@ -24,6 +26,7 @@ from ..shapes import TensorSpec
 from ..variables import Variable
 from .dataset import Dataset, Examples
 from .diagnosis import Moment, diagnose
+from .replicas import Batch, Replicas, weight_of
 from .resuming import Checkpoints
 
 _log = logging.getLogger("tapewatch")
@@ -47,6 +50,9 @@ class Trainer:
     A step that fails changes no weight, optimizer slot or layer state. One whose loss or gradient is not finite
     fails with a NumericsError that names the op where it began. `fit` then raises or, with `on_error="skip"`,
     goes on to the next batch.
+
+    Under `mpiexec` the ranks train one model, unless `distributed` is False. Each makes the same calls with the
+    same data, and takes its shard of every batch. A step that fails on one rank fails on all.
     """
 
     def __init__(
@@ -58,6 +64,7 @@ class Trainer:
         on_error: Literal["stop", "skip"] = "stop",
         executor: Executor | None = None,
         monitor: TrainingMonitor | None = None,
+        distributed: bool = True,
     ) -> None:
         if on_error not in ("stop", "skip"):
             raise InvalidArgumentError(f"on_error must be 'stop' or 'skip', got {on_error!r}")
@@ -66,7 +73,8 @@ class Trainer:
         self.steps = self.failed_steps = 0
         self._earlier_steps = 0
         self._traced, self._skips, self._executor = traced, on_error == "skip", executor
-        self._run: Callable[[Tensor, Tensor], _Outcome] | None = None
+        self._run: Callable[..., _Outcome] | None = None
+        self._replicas = Replicas() if distributed and distribute.size() > 1 else None
         self._stopping = False
         self._is_built = model.built
         self._find_variables()
@@ -83,42 +91,42 @@ class Trainer:
         """`seed` orders the batches. `on_step` gets each step's loss, or None if the step was skipped.
 
         With `checkpoints` the run goes on from the newest, and `epochs` includes those that are done. A save that
-        fails on the way is logged, and the one at the end raises.
+        fails on the way is logged, and the one at the end raises. Only rank 0 reads and writes them.
         """
+        if self._replicas and not self._replicas.is_first:
+            checkpoints = None
         try:
             with closing(checkpoints) if checkpoints else nullcontext():
-                done = self._resume(checkpoints, data, batch_size, seed) if checkpoints else 0
+                done = self._begin(checkpoints, data, epochs, batch_size, seed)
                 with self.monitor:
-                    for x, y in self._batches(data.train, epochs, batch_size, seed, done):
-                        loss = self._step_or_skip(x, y, checkpoints)
+                    for batch in self._batches(data.train, epochs, batch_size, seed, done):
+                        loss = self._step_or_skip(batch, checkpoints)
                         if on_step is not None:
                             on_step(loss)
                         if checkpoints:
                             checkpoints.advance()
+                    if self._replicas and self._layer_state:  # Each rank has seen other examples.
+                        self._replicas.equalize(self._layer_state)
                     if checkpoints:
                         checkpoints.save()
         finally:
             self._stopping = False
 
     def stop(self) -> None:
-        """Makes `fit` return before its next step. For a signal handler, another thread or `on_step`."""
+        """Makes `fit` return before its next step, on every rank. For a signal handler, a thread or `on_step`."""
         self._stopping = True
 
     def step(self, features: TensorLike, labels: TensorLike) -> float:
         """Trains on one batch, and returns its loss."""
         x, y = convert_to_tensor(features), convert_to_tensor(labels)
-        if not self._is_built:
-            self._build(x)
-        before = Moment(self._layer_state)
-        try:
-            with self.monitor.step(examples=len(x)):
-                loss = self._checked_step(x, y, before)
-        except BaseException as error:
-            before.restore_variables()
-            self.failed_steps += isinstance(error, Exception)
-            raise
-        self.steps += 1
-        return loss
+        if not self._replicas:
+            return self._step(Batch(x, y))
+        batch = self._replicas.shard(x, y)
+        if not self._replicas.are_equal:
+            with self._together():
+                self._build(batch.x)
+            self._replicas.equalize(self._variables())
+        return self._step(batch)
 
     def evaluate(self, examples: Examples, batch_size: int = 256, split: str = "test") -> Evaluation:
         loss = correct = 0.0
@@ -131,76 +139,118 @@ class Trainer:
         return Evaluation(loss / len(examples), correct / len(examples))
 
     def _build(self, x: Tensor) -> None:
-        self.model(x, training=False)
-        self._find_variables()
-        self._is_built = True
-
-    def _resume(self, checkpoints: Checkpoints, data: Dataset, batch_size: int, seed: int) -> int:
         if not self._is_built:
-            self._build(next(data.train.batches(batch_size))[0])
-        done = checkpoints.open(self.model, self.optimizer, data, batch_size, seed)
-        self._earlier_steps = done - self.steps - self.failed_steps
-        return done
+            self.model(x, training=False)
+            self._find_variables()
+            self._is_built = True
+
+    def _together(self) -> AbstractContextManager[None]:
+        return self._replicas.together() if self._replicas else nullcontext()
+
+    def _begin(
+        self, checkpoints: Checkpoints | None, data: Dataset, epochs: int, batch_size: int, seed: int
+    ) -> int:
+        """Gives the number of batches that are done."""
+        if not checkpoints and not self._replicas:
+            return 0
+        done = None
+        with self._together():
+            if not self._is_built:
+                self._build(next(data.train.batches(batch_size))[0])
+            if checkpoints:
+                done = checkpoints.open(self.model, self.optimizer, data, batch_size, seed)
+        if self._replicas:
+            plan = (
+                f"{epochs} epochs of {len(data.train)} examples in batches of {batch_size}, with seed {seed}"
+            )
+            done = self._replicas.equalize(self._variables(), plan, done)
+        if done is not None:
+            self._earlier_steps = done - self.steps - self.failed_steps
+        return done or 0
 
     def _batches(
         self, examples: Examples, epochs: int, batch_size: int, seed: int, done: int
-    ) -> Iterator[tuple[Tensor, Tensor]]:
+    ) -> Iterator[Batch]:
+        replicas = self._replicas
         first, skip = divmod(done, examples.batch_count(batch_size))
         for epoch in range(first, epochs):
-            for batch in self.monitor.batches(examples.batches(batch_size, (seed % 2**64, epoch), skip)):
-                if self._stopping:
+            order = batch_size, (seed % 2**64, epoch), skip
+            source = (
+                replicas.shards(examples, *order) if replicas else starmap(Batch, examples.batches(*order))
+            )
+            for batch in self.monitor.batches(source):
+                if replicas.any_stops(self._stopping) if replicas else self._stopping:
                     return
                 yield batch
             self.monitor.record_epoch()
             skip = 0
 
-    def _step_or_skip(self, x: Tensor, y: Tensor, checkpoints: Checkpoints | None) -> float | None:
+    def _step_or_skip(self, batch: Batch, checkpoints: Checkpoints | None) -> float | None:
         before = Moment(()) if checkpoints else None
         try:
-            return self.step(x, y)
+            return self._step(batch)
         except OpError as error:
-            if not self._skips:
+            if not self._skips or (self._replicas and self._replicas.are_lost):
                 if checkpoints and before:
                     before.restore()  # So that the step draws the same numbers when the run is resumed.
                     checkpoints.try_to_save()
                 raise
-            if self.failed_steps == 1:
+            if self.failed_steps == 1 and (not self._replicas or self._replicas.is_first):
                 _log.warning("Skipping a failed step, and any later ones: %s", error)
             return None
 
-    def _checked_step(self, x: Tensor, y: Tensor, before: Moment) -> float:
+    def _step(self, batch: Batch) -> float:
+        self._build(batch.x)
+        replicas, number = self._replicas, self._earlier_steps + self.steps + self.failed_steps + 1
+        examples = len(batch.x) if batch.weight is None else batch.weight
+        with replicas.own_numbers(number) if replicas else nullcontext():
+            # A peer may fail after this rank has updated its weights, which it must then take back.
+            before = Moment(self._variables() if replicas else self._layer_state)
+            try:
+                with self.monitor.step(examples), self._together():
+                    loss = self._checked_step(batch, before, number)
+            except BaseException as error:
+                before.restore_variables()
+                self.failed_steps += isinstance(error, Exception)
+                raise
+        self.steps += 1
+        return loss
+
+    def _checked_step(self, batch: Batch, before: Moment, number: int) -> float:
         rate = float(self.optimizer.learning_rate)
-        outcome = self._execute(x, y)
+        outcome = self._execute(batch)
         loss, norm = float(outcome.loss), float(outcome.gradient_norm)
         self.monitor.record_loss(loss)
         self.monitor.record_gradient_norm(norm)
         if not outcome.applied:
             before.restore_variables()
             symptom = f"the gradient norm is {norm}" if np.isfinite(loss) else f"the loss is {loss}"
-            variables = [*self.model.variables, *self.optimizer.variables]
-            step = self._earlier_steps + self.steps + self.failed_steps + 1
-            raise diagnose(lambda: self._execute(x, y), before, variables, step, symptom)
+            with self._replicas.alone() if self._replicas else nullcontext():
+                raise diagnose(lambda: self._execute(batch), before, self._variables(), number, symptom)
         self.monitor.record_learning_rate(rate)
-        self.monitor.record_accuracy(_correct(outcome.logits, y) / max(y._value().size, 1))
+        if batch.weight != 0:
+            self.monitor.record_accuracy(_correct(outcome.logits, batch.y) / max(batch.y._value().size, 1))
         return loss
 
-    def _execute(self, x: Tensor, y: Tensor) -> _Outcome:
+    def _execute(self, batch: Batch) -> _Outcome:
+        weight = weight_of(batch)
         if self._run is None and self._traced:
-            self._run = function(
-                self._train_step, [TensorSpec((None, *t.shape[1:]), t.dtype) for t in (x, y)]
-            )
+            specs = [TensorSpec((None, *t.shape[1:]), t.dtype) for t in (batch.x, batch.y)]
+            self._run = function(self._train_step, [*specs, *map(TensorSpec.from_tensor, weight)])
         try:
             with self._executor or nullcontext():
-                return (self._run or self._train_step)(x, y)
+                return (self._run or self._train_step)(batch.x, batch.y, *weight)
         finally:
             if self._executor is not None:
                 self._executor.clear_error()
 
-    def _train_step(self, x: Tensor, y: Tensor) -> _Outcome:
+    def _train_step(self, x: Tensor, y: Tensor, weight: Tensor | None = None) -> _Outcome:
         with GradientTape() as tape:
             logits = self.model(x, training=True)
             loss = reduce_mean(sparse_softmax_cross_entropy_with_logits(y, logits))
         gradients = tape.gradient(loss, self._weights)
+        if weight is not None:
+            loss, *gradients = distribute.average_gradients([loss, *gradients], weight)
         norm = global_norm(gradients)
         finite = is_finite(loss + norm)
         # The update is the last op, so whatever else fails, the weights have not been touched.
@@ -210,6 +260,10 @@ class Trainer:
             lambda: None,
         )
         return _Outcome(logits, loss, norm, finite)
+
+    def _variables(self) -> list[Variable]:
+        rate = [self.optimizer._rate] if isinstance(self.optimizer._rate, Variable) else []
+        return [*self._weights, *self._layer_state, *self.optimizer.variables, *rate]
 
     def _find_variables(self) -> None:
         self._weights: list[Variable] = self.model.trainable_variables
