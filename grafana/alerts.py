@@ -66,6 +66,14 @@ def alerts(limits: Thresholds, rules: Recorder) -> Iterator[Alert]:
     input_share = rules.record(
         "model:tapewatch_train_data_wait:ratio", f"{waiting} / ({waiting} + {stepping})"
     )
+    # The rank is a target label where a file_sd list gives it, and else only on target_info.
+    peer_wait = f"sum without (collective) ({rules.rate(c.COLLECTIVE_WAIT, '_sum')})"
+    own_wait = rules.record(
+        "rank:tapewatch_collective_wait:ratio",
+        f'{peer_wait} * on (job, instance) group_left (rank) topk by (job, instance) (1, target_info{{rank!=""}})'
+        f' or {peer_wait} and on (job, instance) {name(c.COLLECTIVE_WAIT)}_sum{{rank!=""}}',
+    )
+    ranks, each_rank = f"without (instance, rank) ({own_wait})", "ignoring (instance, rank)"
     low_point = f"min_over_time({name(c.TENSOR_LIVE)}[{window}]"
 
     yield Alert(
@@ -100,6 +108,15 @@ def alerts(limits: Thresholds, rules: Recorder) -> Iterator[Alert]:
         "warning",
         f"{input_share} > {limits.input_share} and {running}",
         "model {{ $labels.model }} waits for data {{ $value | humanizePercentage }} of the time",
+        limits.sustained,
+    )
+    yield Alert(
+        "Straggler",
+        "warning",
+        # Against the mean of the others, so that one rank with little to do does not accuse all the rest.
+        f"(sum {ranks} - {each_rank} group_right () {own_wait}) / {each_rank} group_left () (count {ranks} - 1 > 0)"
+        f" - {own_wait} > {limits.straggler_share}",
+        "rank {{ $labels.rank }} keeps its peers waiting {{ $value | humanizePercentage }} of the time",
         limits.sustained,
     )
     yield Alert(

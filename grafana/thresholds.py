@@ -25,6 +25,8 @@ class Thresholds:
     """…if they also take this long. Shorter ones vary that much with the machine's load."""
     input_share: float = 0.5
     """A run is input-bound when it waits for data for this share of its time."""
+    straggler_share: float = 0.25
+    """A rank straggles when its peers wait for this much more of their time than it does."""
     memory_growth: int = 16 * 2**20
     """Bytes by which the low point of tensor memory may rise from one window to the next."""
     retraces: int = 10
@@ -40,6 +42,8 @@ class Thresholds:
             raise ValueError(f"sustained ({self.sustained}) must be longer than window ({self.window})")
         if self.input_share >= 1:
             raise ValueError(f"input_share must be below 1, got {self.input_share}")
+        if self.straggler_share >= 1:
+            raise ValueError(f"straggler_share must be below 1, got {self.straggler_share}")
         if "{{" in self.runbook:
             raise ValueError("runbook may not hold '{{', which Prometheus would run as a template")
 

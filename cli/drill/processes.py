@@ -16,6 +16,9 @@ from urllib.request import ProxyHandler, build_opener
 from ...grafana.alerts import rule_file
 from .declaration import SHORT, Drill
 
+# MPICH would otherwise open a port on each network interface.
+_LOCAL_MPI = {"UCX_TLS": "self,sm", "FI_PROVIDER": "shm", "HYDRA_IFACE": "lo"}
+
 
 class DrillError(Exception):
     """The drills could not be run, which says nothing about the alerts."""
@@ -34,7 +37,7 @@ class Process:
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
-                env={**environment, "OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"},
+                env={**environment, "OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1", **_LOCAL_MPI},
                 start_new_session=True,  # So that a launcher's children end with it.
             )
 

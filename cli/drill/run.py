@@ -18,6 +18,7 @@ from typing import Any
 from ... import exporters
 from ... import runtime as tw
 from ...monitoring import TrainingMonitor
+from ...runtime.distribute.agreement import any_rank
 
 PACE = 0.1
 """The pause between steps, which lets all the drills share a small machine. No metric times it."""
@@ -77,12 +78,13 @@ def main(module: str, name: str, folder: Path) -> None:
     drill, run = importlib.import_module(module).DRILLS[name], Run(folder)
     for needed in drill.needs:
         importlib.import_module(needed)  # A slow import would otherwise look like a stall.
-    with exporters.serve_prometheus(port=0) as server:
+    resource = {"rank": tw.distribute.rank()} if drill.launcher else {}
+    with exporters.serve_prometheus(port=0, resource=resource) as server:
         run.train(3)
         draft = folder / f"{os.getpid()}.draft"
         draft.write_text(f"127.0.0.1:{server.port}")
         draft.rename(draft.with_suffix(".target"))
-        while not (folder / "go").exists():
+        while not any_rank("the start of the drill", (folder / "go").exists()):
             run.train(3)
         drill.script(run)
         threading.Event().wait()

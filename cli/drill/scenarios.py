@@ -3,6 +3,8 @@
 import itertools
 import math
 import os
+import shutil
+import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -19,6 +21,8 @@ if TYPE_CHECKING:
 
 Script = Callable[["Run"], None]
 DRILLS: dict[str, Drill] = {}
+# The one beside Python belongs to the MPI that mpi4py loads, and need not be on the path.
+_MPIEXEC = shutil.which("mpiexec", path=os.path.dirname(sys.executable)) or "mpiexec"
 
 
 def drill(fault: str, *signs: Sign, **options: Any) -> Callable[[Script], Script]:
@@ -71,6 +75,15 @@ def slow_steps(run: "Run") -> None:
 @drill("Each batch comes 0.3 s late", slower_than(c.TRAIN_DATA_WAIT, 0.25), alert="InputBound")
 def input_bound(run: "Run") -> None:
     run.train(data_delay=0.3)
+
+
+@drill("Each step of rank 1 takes 0.3 s longer", slower_than(c.COLLECTIVE_WAIT, 0.1), alert="Straggler",
+       targets=2, launcher=(_MPIEXEC, "-n", "2"), needs=["mpi4py", "threadpoolctl"])  # fmt: skip
+def straggler(run: "Run") -> None:
+    if tw.distribute.rank() == 1:
+        with tw.faults.inject("op", "ResourceApplyAdam", delay=0.3):
+            run.train()
+    run.train()
 
 
 @drill("Each step keeps a tensor", rises(c.TENSOR_LIVE, by=SHORT.memory_growth), alert="MemoryGrowth")

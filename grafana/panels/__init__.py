@@ -2,8 +2,14 @@
 
 from ..layout import Dashboard
 from ..thresholds import Thresholds
-from . import exporters, failures, runtime, training
+from . import exporters, failures, ranks, runtime, training
 
 
 def dashboards(limits: Thresholds) -> list[Dashboard]:
-    return [training.dashboard(limits), runtime.DASHBOARD, failures.DASHBOARD, exporters.DASHBOARD]
+    return [
+        training.dashboard(limits),
+        runtime.DASHBOARD,
+        ranks.DASHBOARD,
+        failures.DASHBOARD,
+        exporters.DASHBOARD,
+    ]

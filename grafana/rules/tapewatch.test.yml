@@ -149,3 +149,51 @@ tests:
       - {eval_time: 13m, expr: 'ALERTS{alertname="TapewatchCheckpointFailing"}', exp_samples: []}
       - {eval_time: 13m, expr: 'ALERTS{alertname="TapewatchCardinalityOverflow"}', exp_samples: []}
       - {eval_time: 13m, expr: 'ALERTS{alertname="TapewatchExportFailing"}', exp_samples: []}
+
+  - name: The rank that the others wait for is named, by its target label or by its resource
+    interval: 1m
+    input_series:
+      - {series: 'tapewatch_collective_wait_seconds_sum{job="a", instance="a0", rank="0", collective="all_reduce"}', values: 0+30x30}
+      - {series: 'tapewatch_collective_wait_seconds_sum{job="a", instance="a1", rank="1", collective="all_reduce"}', values: 0x30}
+      - {series: 'tapewatch_collective_wait_seconds_sum{job="a", instance="a2", rank="2", collective="all_reduce"}', values: 0+30x30}
+      - {series: 'tapewatch_collective_wait_seconds_sum{job="b", instance="b0", collective="all_reduce"}', values: 0x30}
+      - {series: 'tapewatch_collective_wait_seconds_sum{job="b", instance="b1", collective="all_reduce"}', values: 0+45x30}
+      - {series: 'target_info{job="b", instance="b0", rank="0"}', values: 1x30}
+      - {series: 'target_info{job="b", instance="b1", rank="1"}', values: 1x30}
+    promql_expr_test:
+      - {eval_time: 5m, expr: *firing, exp_samples: []}
+      - eval_time: 20m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="TapewatchStraggler", instance="a1"}', value: 1}
+          - {labels: '{alertname="TapewatchStraggler", instance="b0"}', value: 1}
+    alert_rule_test:
+      - eval_time: 20m
+        alertname: TapewatchStraggler
+        exp_alerts:
+          - exp_labels: {job: a, instance: a1, rank: "1", severity: warning}
+            exp_annotations:
+              summary: "a1: rank 1 keeps its peers waiting 50% of the time."
+              runbook_url: docs/runbook.md#straggler
+          - exp_labels: {job: b, instance: b0, rank: "0", severity: warning}
+            exp_annotations:
+              summary: "b0: rank 0 keeps its peers waiting 75% of the time."
+              runbook_url: docs/runbook.md#straggler
+
+  - name: No straggler among equals, in one pause, beside one idle rank, alone, or among processes that are no ranks
+    interval: 1m
+    input_series:
+      - {series: 'tapewatch_collective_wait_seconds_sum{job="equal", instance="e0", rank="0", collective="all_reduce"}', values: 0+30x30}
+      - {series: 'tapewatch_collective_wait_seconds_sum{job="equal", instance="e1", rank="1", collective="all_reduce"}', values: 0+28x30}
+      - {series: 'tapewatch_collective_wait_seconds_sum{job="pause", instance="p0", rank="0", collective="all_reduce"}', values: 0x5 200x25}
+      - {series: 'tapewatch_collective_wait_seconds_sum{job="pause", instance="p1", rank="1", collective="all_reduce"}', values: 0x30}
+      - {series: 'tapewatch_collective_wait_seconds_sum{job="idle", instance="i0", rank="0", collective="all_reduce"}', values: 0x30}
+      - {series: 'tapewatch_collective_wait_seconds_sum{job="idle", instance="i1", rank="1", collective="all_reduce"}', values: 0x30}
+      - {series: 'tapewatch_collective_wait_seconds_sum{job="idle", instance="i2", rank="2", collective="all_reduce"}', values: 0x30}
+      - {series: 'tapewatch_collective_wait_seconds_sum{job="idle", instance="i3", rank="3", collective="all_reduce"}', values: 0+36x30}
+      - {series: 'tapewatch_collective_wait_seconds_sum{job="alone", instance="l0", rank="0", collective="all_reduce"}', values: 0+30x30}
+      - {series: 'tapewatch_collective_wait_seconds_sum{job="unrelated", instance="u0", collective="all_reduce"}', values: 0+30x30}
+      - {series: 'tapewatch_collective_wait_seconds_sum{job="unrelated", instance="u1", collective="all_reduce"}', values: 0x30}
+    promql_expr_test:
+      - {eval_time: 30m, expr: *ever_fired, exp_samples: []}
+      - {eval_time: 30m, expr: 'ALERTS{alertname="TapewatchStraggler"}', exp_samples: []}

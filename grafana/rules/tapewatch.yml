@@ -9,6 +9,10 @@ groups:
   - record: model:tapewatch_train_data_wait:ratio
     expr: rate(tapewatch_train_data_wait_seconds_sum[300s]) / (rate(tapewatch_train_data_wait_seconds_sum[300s])
       + rate(tapewatch_train_step_duration_seconds_sum[300s]))
+  - record: rank:tapewatch_collective_wait:ratio
+    expr: sum without (collective) (rate(tapewatch_collective_wait_seconds_sum[300s])) * on (job, instance) group_left
+      (rank) topk by (job, instance) (1, target_info{rank!=""}) or sum without (collective) (rate(tapewatch_collective_wait_seconds_sum[300s]))
+      and on (job, instance) tapewatch_collective_wait_seconds_sum{rank!=""}
   - record: process:tapewatch_numerics_replays:count
     expr: tapewatch_numerics_replays_total * on (job, instance) group_left (service_instance_id) topk by (job, instance)
       (1, target_info) or ignoring (service_instance_id) tapewatch_numerics_replays_total
@@ -71,6 +75,17 @@ groups:
       summary: '{{ $labels.instance }}: model {{ $labels.model }} waits for data {{ $value | humanizePercentage
         }} of the time.'
       runbook_url: docs/runbook.md#inputbound
+  - alert: TapewatchStraggler
+    expr: (sum without (instance, rank) (rank:tapewatch_collective_wait:ratio) - ignoring (instance, rank) group_right
+      () rank:tapewatch_collective_wait:ratio) / ignoring (instance, rank) group_left () (count without (instance,
+      rank) (rank:tapewatch_collective_wait:ratio) - 1 > 0) - rank:tapewatch_collective_wait:ratio > 0.25
+    for: 600s
+    labels:
+      severity: warning
+    annotations:
+      summary: '{{ $labels.instance }}: rank {{ $labels.rank }} keeps its peers waiting {{ $value | humanizePercentage
+        }} of the time.'
+      runbook_url: docs/runbook.md#straggler
   - alert: TapewatchMemoryGrowth
     expr: min_over_time(tapewatch_tensor_live_bytes[300s]) - min_over_time(tapewatch_tensor_live_bytes[300s] offset
       300s) > 16777216
