@@ -36,7 +36,7 @@ LABEL_VALUES: dict[str, set[str]] = {
     "site": {"op", "gradient", "pass", "function", "executor", "device", "file"},
     "adapter": {"torch", "jax", "keras"},
     "part": {"step", "loss", "examples", "gradients", "learning_rate", "accuracy", "ops", "compilations"},
-    "collective": {"all_reduce", "all_gather", "broadcast", "barrier"},
+    "collective": {"all_reduce", "broadcast", "barrier"},
     "direction": {"read", "write"},
     "phase": {"forward", "backward"},
     "split": {"train", "validation", "test"},
