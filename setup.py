@@ -30,7 +30,7 @@ def extension(source: Path) -> Extension:
 
 
 # Cython finds a module's declarations by its full name, which the folders here do not spell out.
-for declarations in Path("runtime").rglob("*.pxd"):
+for declarations in [*Path("monitoring").rglob("*.pxd"), *Path("runtime").rglob("*.pxd")]:
     staged = INCLUDE / "tapewatch" / declarations
     staged.parent.mkdir(parents=True, exist_ok=True)
     shutil.copy2(declarations, staged)
@@ -43,5 +43,5 @@ setup(
         build_dir="build/cython",
         include_path=[str(INCLUDE)],
         compiler_directives={"language_level": 3, "binding": False, "auto_pickle": False},
-    )
+    ),
 )

@@ -93,7 +93,9 @@ def import_time(module: str) -> Measure:
     script = f"import time; began = time.perf_counter(); import {module}; print(time.perf_counter() - began)"
 
     def measure() -> float:
-        return float(subprocess.check_output([sys.executable, "-c", script]))
+        # An installed package has its bytecode, and a checkout gets it only if Python may write it.
+        environment = {**os.environ, "PYTHONDONTWRITEBYTECODE": ""}
+        return float(subprocess.check_output([sys.executable, "-c", script], env=environment))
 
     measure()  # Writes the bytecode.
     return measure

@@ -90,7 +90,9 @@ cdef class CounterCell(Cell):
 
     def increase_by(self, value):
         """Adds a whole number that is not negative."""
-        cdef int64_t amount = as_int64(value)
+        return self.increase(as_int64(value))
+
+    cdef inline increase(self, int64_t amount):
         if amount < 0:
             raise ValueError(f"{self.table.name}: a counter cannot decrease, got {amount}")
         if self.removed:
@@ -169,6 +171,9 @@ cdef class SamplerCell(Cell):
 
     def add(self, double value):
         """Records a sample. NaN and infinities are dropped and counted."""
+        return self.record(value)
+
+    cdef inline record(self, double value):
         if not isfinite(value):
             return self.table.report("dropped")
         if self.removed:
@@ -205,6 +210,12 @@ cdef class SamplerCell(Cell):
     cdef void restart(self) noexcept:
         self.moments = Moments(0, DBL_MAX, -DBL_MAX, 0.0, 0.0)
         memset(self.counts, 0, self.table.size * sizeof(int64_t))
+
+
+cdef int count_and_time(counter, sampler, double seconds) except -1:
+    (<CounterCell?>counter).increase(1)
+    (<SamplerCell?>sampler).record(seconds)
+    return 0
 
 
 cdef struct Sample:

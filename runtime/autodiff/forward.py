@@ -18,8 +18,8 @@ from ..ops.shaping import BROADCAST_TO, SUM_TO_SHAPE
 from ..shapes import compatible, is_known
 from .tape import (
     GradientTape,
-    UnconnectedGradients,
     add_derivatives,
+    asks_for_zeros,
     count_gradient_error,
     gradient_site,
     operands,
@@ -77,7 +77,7 @@ class ForwardAccumulator(Interceptor):
 
     def jvp(self, primals: Any, unconnected_gradients: str = "none") -> Any:
         """The tangent of each tensor in a structure; None, or zeros on request, where it has none."""
-        wants_zeros = UnconnectedGradients(unconnected_gradients) is UnconnectedGradients.ZERO
+        wants_zeros = asks_for_zeros(unconnected_gradients)
         results = []
         for operand in operands(primals, "jvp"):
             tangent = self._tangents.get(operand._mark())

@@ -28,6 +28,10 @@ class UnconnectedGradients(StrEnum):
     ZERO = "zero"
 
 
+def asks_for_zeros(choice: str) -> bool:
+    return choice != "none" and UnconnectedGradients(choice) is UnconnectedGradients.ZERO
+
+
 class GradientTape:
     """Records the ops in its block that depend on a watched tensor or a trainable variable.
 
@@ -95,7 +99,7 @@ class GradientTape:
         `output_gradients` weighs the targets. A source that `target` does not depend on gets None or, with
         `unconnected_gradients="zero"`, zeros.
         """
-        wants_zeros = UnconnectedGradients(unconnected_gradients) is UnconnectedGradients.ZERO
+        wants_zeros = asks_for_zeros(unconnected_gradients)
         flat_sources = operands(sources, "sources")
         marks = [source._mark() for source in flat_sources]
         gradients = _seeds(target, output_gradients)
@@ -118,7 +122,7 @@ class GradientTape:
 
         It takes one backward pass for each element of `target`, whatever the last two arguments say.
         """
-        wants_zeros = UnconnectedGradients(unconnected_gradients) is UnconnectedGradients.ZERO
+        wants_zeros = asks_for_zeros(unconnected_gradients)
         flat_sources = operands(sources, "sources")
         shape = _known_shape(target)
         with self._single_use():
@@ -141,7 +145,7 @@ class GradientTape:
         experimental_use_pfor: bool = True,
     ) -> Tensor | None:
         """The Jacobian of each example, where `target[i]` depends on `source[i]` alone."""
-        wants_zeros = UnconnectedGradients(unconnected_gradients) is UnconnectedGradients.ZERO
+        wants_zeros = asks_for_zeros(unconnected_gradients)
         shape, source_shape = _known_shape(target), _known_shape(source)
         if not shape or shape[:1] != source_shape[:1]:
             raise errors.InvalidArgumentError(

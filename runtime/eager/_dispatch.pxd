@@ -2,11 +2,11 @@ cimport cython
 from libc.stdint cimport uint32_t
 
 from ._loops cimport InnerLoops
-from ._tensor cimport Memory
+from ._tensor cimport Callable, Memory
 
 
 @cython.final
-cdef class Op:
+cdef class Op(Callable):
     cdef readonly object definition
     cdef readonly str name
     cdef readonly bint multiple, reads_variable, broadcasts, differentiable, structural

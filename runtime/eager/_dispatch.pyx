@@ -10,8 +10,9 @@ from cpython.time cimport PyTime_PerfCounterRaw, PyTime_t
 from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
 from libc.stdint cimport uint32_t
 
+from ...monitoring._cells cimport count_and_time
 from ._loops cimport InnerLoops
-from ._tensor cimport Memory, Operand, Tensor, bits_of, wrap
+from ._tensor cimport Callable, Memory, Operand, Tensor, bits_of, wrap
 
 import contextvars
 
@@ -22,6 +23,7 @@ from ._tensor import METHODS
 cnp.import_array()
 
 SCOPE = contextvars.ContextVar("tapewatch.scope")
+cdef dict methods = METHODS
 cdef object scope_variable = SCOPE
 cdef Scope default_scope = None
 
@@ -123,8 +125,8 @@ cdef class Entry:
         self.kernel = kernel
         self.arm = arm
         self.memory = memory
-        self.count = executions.increase_by
-        self.time = duration.add
+        self.count = executions
+        self.time = duration
         self.fail = fail
         self.loops = InnerLoops(kernel) if isinstance(kernel, np.ufunc) else None
 
@@ -137,9 +139,7 @@ cdef class Entry:
                 if result is None:
                     result = call_quietly(kernel, arrays, attrs)
             finally:
-                start = PyTime_PerfCounterRaw() - start
-                self.count(1)
-                self.time(start * 1e-9)
+                count_and_time(self.count, self.time, (PyTime_PerfCounterRaw() - start) * 1e-9)
             if type(result) is tuple or type(result) is list:
                 return tuple([self.memory.adopt(array) for array in result])
             return self.memory.adopt(result)
@@ -148,8 +148,7 @@ cdef class Entry:
 
     def reject(self, error):
         """Counts an attempt that failed before its kernel, and raises."""
-        self.count(1)
-        self.time(0.0)
+        count_and_time(self.count, self.time, 0)
         self.fail(error, None, None)
 
 
@@ -162,7 +161,7 @@ cpdef object proceed(Scope scope, Link link, Op op, tuple inputs, dict attrs):
     if op.structural:
         return op.definition.kernel(*inputs, **attrs)
     if scope.custom or is_elsewhere(scope.memory, op, inputs, attrs):
-        return METHODS["route"](scope, op, inputs, attrs)
+        return methods["route"](scope, op, inputs, attrs)
     return execute(scope, op, inputs, attrs)
 
 
@@ -213,7 +212,7 @@ cdef Tensor float_scalar(double value, int number, Memory memory):
 
 
 @cython.final
-cdef class Op:
+cdef class Op(Callable):
     """A registered op. Call it with tensors as positional arguments and attributes as keywords."""
 
     def __init__(self, definition):
@@ -264,16 +263,20 @@ cdef class Op:
             return None
         return tuple([
             value if type(value) is Tensor
-            else <Tensor?>value.read_value() if isinstance(value, Operand)
+            else <Tensor?>proceed(scope, scope.link, <Op?>methods["read"], (), {"variable": value})
+            if isinstance(value, Operand)
             else float_scalar(value, number, scope.memory)
             for value in inputs
         ])
 
     def __call__(self, *inputs, name=None, **attrs):
+        return self.call(inputs, attrs, name)
+
+    cdef call(self, tuple inputs, dict attrs, name):
         cdef Scope scope = current_scope()
         cdef tuple tensors = self.accept(scope, inputs) if len(attrs) == self.attr_count else None
         if tensors is None:
-            tensors, attrs = METHODS["bind"](scope, self, inputs, attrs)
+            tensors, attrs = methods["bind"](scope, self, inputs, attrs)
             for tensor in tensors:
                 if type(tensor) is not Tensor:
                     raise TypeError(f"{self.name}: {tensor!r} is not a tensor")
@@ -283,7 +286,7 @@ cdef class Op:
         return outputs
 
     def __reduce__(self):
-        return METHODS["find_op"], (self.name,)
+        return methods["find_op"], (self.name,)
 
     def __repr__(self):
         return f"<op {self.name}>"

@@ -38,8 +38,8 @@ cdef class Record:
     cdef fill(self, Op op, tuple inputs, tuple outputs, dict attrs, bint keep_all):
         self.op = op
         self.attrs = attrs
-        self.input_marks = tuple([(<Operand?>x)._mark() for x in inputs])
-        self.output_marks = tuple([(<Tensor?>y)._mark() for y in outputs])
+        self.input_marks = marks_of(inputs)
+        self.output_marks = marks_of(outputs)
         if op.saved:
             self.saved = tuple([outputs[0] if at == -1 else inputs[at] for at in <tuple>op.saved])
         else:
@@ -100,6 +100,14 @@ cdef class Record:
             if (<Mark>mark).alive:
                 return True
         return False
+
+
+cdef tuple marks_of(tuple operands):
+    if len(operands) == 1:
+        return ((<Operand?>operands[0])._mark(),)
+    if len(operands) == 2:
+        return (<Operand?>operands[0])._mark(), (<Operand?>operands[1])._mark()
+    return tuple([(<Operand?>x)._mark() for x in operands])
 
 
 cdef bint any_unknown(tuple operands) except -1:
@@ -182,7 +190,8 @@ cdef class Recorder(Interceptor):
         while self.records:
             record = self.records.pop()
             if record.is_reachable(used):
-                used.update(record.input_marks)
+                for mark in record.input_marks:
+                    used.add(mark)
                 kept.append(record)
             else:
                 self.tracked.difference_update(record.output_marks)
@@ -199,11 +208,15 @@ cdef class Recorder(Interceptor):
         cdef set wanted = set(sources)
         cdef set reached = wanted & self.tracked
         cdef list path = []
+        cdef dict rules = {}
         cdef Record record
         for record in self.records:
-            if not reached.isdisjoint(record.input_marks):
-                reached.update(record.output_marks)
-                path.append(record)
+            for mark in record.input_marks:
+                if mark in reached:
+                    for mark in record.output_marks:
+                        reached.add(mark)
+                    path.append(record)
+                    break
         if release:
             self.records = []  # Each record's tensors now go as soon as its rule has run.
         while path:
@@ -213,12 +226,12 @@ cdef class Recorder(Interceptor):
                 if gradient is not None:
                     cursor[0] = record
                     record.needs = tuple([x in reached and x in self.tracked for x in record.input_marks])
-                    propagate(record, incoming, gradients, lookup, hook)
+                    propagate(record, incoming, gradients, lookup, rules, hook)
                     break
         cursor[0] = None
 
 
-cdef propagate(Record record, list incoming, dict gradients, lookup, hook):
+cdef propagate(Record record, list incoming, dict gradients, lookup, dict rules, hook):
     cdef Py_ssize_t index
     cdef Mark mark
     if record.op.multiple:
@@ -227,9 +240,9 @@ cdef propagate(Record record, list incoming, dict gradients, lookup, hook):
                 incoming[index] = methods["zeros"](record.output_shape(index), mark.dtype)
     if record.op.structural:  # Its rule runs those of other ops, which must come from the same registry.
         record.lookup, rule, hook = lookup, record.op.definition.vjp, None
-    else:
-        rule = lookup(record.op.name)
-    results = rule(record, *incoming)
+    elif (rule := rules.get(record.op)) is None:
+        rule = rules[record.op] = lookup(record.op.name)
+    results = rule(record, incoming[0]) if len(incoming) == 1 else rule(record, *incoming)
     if not isinstance(results, (tuple, list)):
         results = (results,)
     if len(results) != len(record.input_marks):

@@ -12,11 +12,16 @@ cdef class Memory:
 
 
 @cython.final
+@cython.no_gc
 cdef class Mark:
     cdef readonly bint alive
     cdef readonly object dtype, dims
     cdef public object origin
     cdef object __weakref__
+
+
+cdef class Callable:
+    cdef call(self, tuple inputs, dict attrs, name)
 
 
 cdef class Operand:

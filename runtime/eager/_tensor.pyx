@@ -77,9 +77,22 @@ cdef class Memory:
 
 
 @cython.final
+@cython.no_gc
 @cython.freelist(64)
 cdef class Mark:
     """A tensor's identity, which a tape can keep without keeping the tensor's memory."""
+
+
+cdef class Callable:
+    """What an op is to the operators, which call it without Python's passing of arguments."""
+
+    cdef call(self, tuple inputs, dict attrs, name):
+        raise NotImplementedError
+
+
+cdef inline object binary(str name, x, y):
+    method = methods[name]
+    return (<Callable>method).call((x, y), {}, None) if isinstance(method, Callable) else method(x, y)
 
 
 cdef class Operand:
@@ -133,34 +146,34 @@ cdef class Operand:
         return methods["ref"](self)
 
     def __hash__(self): return <Py_ssize_t><void*>self >> 4
-    def __add__(self, other): return methods["add"](self, other)
-    def __radd__(self, other): return methods["add"](other, self)
-    def __sub__(self, other): return methods["sub"](self, other)
-    def __rsub__(self, other): return methods["sub"](other, self)
-    def __mul__(self, other): return methods["mul"](self, other)
-    def __rmul__(self, other): return methods["mul"](other, self)
-    def __truediv__(self, other): return methods["truediv"](self, other)
-    def __rtruediv__(self, other): return methods["truediv"](other, self)
-    def __floordiv__(self, other): return methods["floordiv"](self, other)
-    def __rfloordiv__(self, other): return methods["floordiv"](other, self)
-    def __mod__(self, other): return methods["mod"](self, other)
-    def __rmod__(self, other): return methods["mod"](other, self)
-    def __pow__(self, other, modulo): return methods["pow"](self, other)
-    def __rpow__(self, other, modulo): return methods["pow"](other, self)
-    def __matmul__(self, other): return methods["matmul"](self, other)
-    def __rmatmul__(self, other): return methods["matmul"](other, self)
-    def __and__(self, other): return methods["and"](self, other)
-    def __rand__(self, other): return methods["and"](other, self)
-    def __or__(self, other): return methods["or"](self, other)
-    def __ror__(self, other): return methods["or"](other, self)
-    def __xor__(self, other): return methods["xor"](self, other)
-    def __rxor__(self, other): return methods["xor"](other, self)
-    def __lt__(self, other): return methods["lt"](self, other)
-    def __le__(self, other): return methods["le"](self, other)
-    def __gt__(self, other): return methods["gt"](self, other)
-    def __ge__(self, other): return methods["ge"](self, other)
-    def __eq__(self, other): return methods["eq"](self, other)
-    def __ne__(self, other): return methods["ne"](self, other)
+    def __add__(self, other): return binary("add", self, other)
+    def __radd__(self, other): return binary("add", other, self)
+    def __sub__(self, other): return binary("sub", self, other)
+    def __rsub__(self, other): return binary("sub", other, self)
+    def __mul__(self, other): return binary("mul", self, other)
+    def __rmul__(self, other): return binary("mul", other, self)
+    def __truediv__(self, other): return binary("truediv", self, other)
+    def __rtruediv__(self, other): return binary("truediv", other, self)
+    def __floordiv__(self, other): return binary("floordiv", self, other)
+    def __rfloordiv__(self, other): return binary("floordiv", other, self)
+    def __mod__(self, other): return binary("mod", self, other)
+    def __rmod__(self, other): return binary("mod", other, self)
+    def __pow__(self, other, modulo): return binary("pow", self, other)
+    def __rpow__(self, other, modulo): return binary("pow", other, self)
+    def __matmul__(self, other): return binary("matmul", self, other)
+    def __rmatmul__(self, other): return binary("matmul", other, self)
+    def __and__(self, other): return binary("and", self, other)
+    def __rand__(self, other): return binary("and", other, self)
+    def __or__(self, other): return binary("or", self, other)
+    def __ror__(self, other): return binary("or", other, self)
+    def __xor__(self, other): return binary("xor", self, other)
+    def __rxor__(self, other): return binary("xor", other, self)
+    def __lt__(self, other): return binary("lt", self, other)
+    def __le__(self, other): return binary("le", self, other)
+    def __gt__(self, other): return binary("gt", self, other)
+    def __ge__(self, other): return binary("ge", self, other)
+    def __eq__(self, other): return binary("eq", self, other)
+    def __ne__(self, other): return binary("ne", self, other)
     def __neg__(self): return methods["neg"](self)
     def __pos__(self): return self
     def __abs__(self): return methods["abs"](self)

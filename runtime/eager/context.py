@@ -74,8 +74,8 @@ class Context:
                 return candidate
         is_local = spec.device_type and not (spec.job or spec.replica or spec.task)
         raise NotFoundError(
-            f"there is no device {short_name(str(spec)) if is_local else spec}, only {', '.join(d.label for d in self.devices)}. "
-            "tw.Context(cpus=N) has more CPUs."
+            f"there is no device {short_name(str(spec)) if is_local else spec}, "
+            f"only {', '.join(d.label for d in self.devices)}. tw.Context(cpus=N) has more CPUs."
         )
 
     def __enter__(self) -> Self:

@@ -56,7 +56,9 @@ def _spread_spec(g: TensorSpec, shape: Dims, axis: Any, keepdims: bool) -> Tenso
 
 def _spread(g: Array, shape: tuple[int, ...], axis: Any, keepdims: bool) -> Array:
     if axis is None and not g.ndim and not keepdims:
-        return np.full(shape, g)
+        spread = np.empty(shape, g.dtype)
+        spread.fill(g)  # In a third of the time of np.full.
+        return spread
     _spread_spec(TensorSpec.of(g.shape, dt.float32), shape, axis, keepdims)
     return np.full(shape, g if keepdims else np.expand_dims(g, axis))
 

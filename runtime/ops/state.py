@@ -10,6 +10,7 @@ import numpy as np
 from .. import dtypes as dt
 from .. import shapes
 from ..eager._dispatch import Op
+from ..eager._tensor import METHODS
 from ..eager.opdef import REQUIRED, Array, Kernel
 from ..eager.registry import define
 from ..errors import InvalidArgumentError
@@ -29,6 +30,7 @@ READ = define(
     stateful=True,
     kernel_checks_shapes=True,
 )
+METHODS["read"] = READ
 
 
 def _check_fits(value: TensorSpec, variable: Any, what: str) -> None:
