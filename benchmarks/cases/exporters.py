@@ -1,7 +1,11 @@
 """The time of a scrape, and what being scraped and pushing take from training."""
 
+import math
+import select
+import statistics
 import subprocess
 import sys
+import threading
 import time
 from functools import partial
 
@@ -10,7 +14,7 @@ from ..harness import Benchmark, Contender, Measure, timed
 from ..workloads import Step, tapewatch_mlp_step
 from .monitoring import LIMITS, SAMPLE
 
-WINDOW = 5
+WINDOW, SHORT_WINDOW = 5, 0.2
 
 
 def our_scrape(count: int) -> Measure:
@@ -68,14 +72,17 @@ def training_alone(period: float) -> Measure:
     return measure
 
 
+def start_backend() -> tuple[subprocess.Popen[str], str]:
+    command = [sys.executable, "-m", "benchmarks.backend"]
+    backend = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+    return backend, backend.stdout.readline().strip()
+
+
 def training_exported(period: float) -> Measure:
     from tapewatch import exporters
 
     step, count = monitored_step(), round(WINDOW / period)
-    backend = subprocess.Popen(
-        [sys.executable, "-m", "benchmarks.backend"], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
-    )
-    endpoint = backend.stdout.readline().strip()
+    backend, endpoint = start_backend()
 
     def measure() -> float:
         # They run only for this turn, so as not to slow the other contender's.
@@ -101,6 +108,48 @@ def training(period: float, at_most: float | None) -> Benchmark:
     )
 
 
+def slowdown(period: float, exporting: bool) -> Measure:
+    """From the steps lost in short windows that hold one scrape and one push, against the windows between them.
+
+    A machine's speed drifts by more than 2% within seconds, but little from one such window to the next.
+    """
+    from tapewatch import exporters
+
+    step, (backend, endpoint) = monitored_step(), start_backend()
+    server, pusher = exporters.serve_prometheus(0), exporters.push_otlp(endpoint, interval=math.inf)
+
+    def lost_seconds() -> float:
+        before = mean_time(step, SHORT_WINDOW / 2)
+        print(server.url, int(exporting), SHORT_WINDOW, file=backend.stdin, flush=True)
+        push = threading.Timer(SHORT_WINDOW / 10, pusher.flush if exporting else lambda: None)
+        push.start()
+        began, steps = time.perf_counter(), 0
+        while time.perf_counter() - began < SHORT_WINDOW or push.is_alive() or not answered(backend):
+            step()
+            steps += 1
+        took = time.perf_counter() - began
+        backend.stdout.readline()
+        return took - steps * (before + mean_time(step, SHORT_WINDOW / 2)) / 2
+
+    lost_seconds()
+    return lambda: 1 + statistics.mean(lost_seconds() for _ in range(10)) / period
+
+
+def answered(backend: subprocess.Popen[str]) -> bool:
+    return bool(select.select([backend.stdout], [], [], 0)[0])
+
+
+def paired(period: float, at_most: float | None) -> Benchmark:
+    return Benchmark(
+        f"Training with a scrape and a push every {period} s, from paired windows",
+        Contender("exporting", partial(slowdown, period, True)),
+        [Contender("the same windows with neither", partial(slowdown, period, False))],
+        at_most,
+        unit="times",
+        rounds=7,
+    )
+
+
 BENCHMARKS = [
     Benchmark(
         "Scrape of 10,000 histogram series, as gzipped OpenMetrics",
@@ -119,4 +168,6 @@ BENCHMARKS = [
     ),
     training(5, at_most=1.02),
     training(1, at_most=None),
+    paired(5, at_most=1.02),
+    paired(1, at_most=None),
 ]

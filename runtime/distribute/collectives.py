@@ -13,6 +13,7 @@ from ..eager._dispatch import Op
 from ..eager._tensor import Operand, Tensor
 from ..eager.context import context
 from ..eager.conversion import TensorLike, convert_to_tensor
+from ..eager.heap import keep_freed_memory
 from ..eager.opdef import REQUIRED, Array
 from ..eager.registry import define
 from ..errors import InvalidArgumentError
@@ -149,6 +150,7 @@ def _average(
             )
         if not job.has_peers:
             return results
+        keep_freed_memory()
         share = float(weight) / sum(weights)
         with job.in_traffic():
             for bucket in _buckets(values, bucket_bytes):

@@ -4,13 +4,13 @@ Each works on a block of the batch at a time, which stays in the cache. In gener
 for BLAS. With few output channels that copy would cost as much as the product, so they are read where they lie.
 """
 
-import contextlib
 import functools
 import math
 from collections.abc import Iterator
 
 import numpy as np
 
+from ..eager.heap import keep_freed_memory
 from ..eager.opdef import Array
 from . import _indexed, _windows
 from .windows import Axes, Axis
@@ -21,7 +21,7 @@ _MAX_DIRECT_CHANNELS = 64
 
 
 def convolve(x: Array, filters: Array, axes: Axes, shape: tuple[int, ...]) -> Array:
-    _keep_freed_memory()
+    keep_freed_memory()
     if not (x.size and filters.size):
         return np.zeros(shape, x.dtype)
     matrix = np.ascontiguousarray(filters).reshape(-1, shape[3])
@@ -65,17 +65,6 @@ def filter_gradient(x: Array, g: Array, axes: Axes, shape: tuple[int, ...]) -> A
         _windows.gather_patches(x, axes, first, patches)
         matrix += patches.T @ block
     return gradient
-
-
-@functools.cache
-def _keep_freed_memory() -> None:
-    """Spares a CNN the page faults of taking its activations' memory from the system again at every step.
-
-    glibc keeps free memory up to twice the largest block that it has seen freed, of those below 32 MiB. This block is
-    never touched, so it takes no memory, and other allocators are unaffected.
-    """
-    with contextlib.suppress(MemoryError):
-        np.empty(31 << 20, np.uint8)
 
 
 def _patch_blocks(y: Array, depth: int) -> Iterator[tuple[int, Array, Array]]:
