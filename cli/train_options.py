@@ -44,6 +44,7 @@ class Options:
         metavar="PATH", help="A CSV or TSV table, an .npz or a folder of IDX files, by path or URI. "
         "By default, the UCI handwritten digits.")] = None
     label: Annotated[str | None, Option(metavar="COLUMN", help="The table's column that holds the classes.")] = None
+    ignore: Annotated[list[str] | None, Option(metavar="COLUMN", help="A column to leave out. Repeatable.")] = None
     model: Annotated[Model, Option(help="Hidden layers of 256 and 128, or convolutions of 16 and 32.")] = Model.MLP
     epochs: Annotated[int | None, Option(
         min=1, metavar="N", help="Passes over the data. By default 10, or enough for 500 steps.")] = None

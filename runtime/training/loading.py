@@ -1,6 +1,7 @@
 """From a path to a Dataset."""
 
 import os
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -26,19 +27,24 @@ def load_digits() -> Dataset:
     return Dataset.from_arrays(table[:, :-1].reshape(-1, 8, 8), table[:, -1])
 
 
-def load_data(path: io.PathLike | None = None, label: str | None = None) -> Dataset:
+def load_data(
+    path: io.PathLike | None = None, label: str | None = None, ignore: str | Iterable[str] = ()
+) -> Dataset:
     """A folder of IDX files, an `.npz`, or a table whose column `label` holds the classes. With no path, the digits.
 
-    The path may be a URI, and IDX files and tables may be gzipped.
+    The path may be a URI, and IDX files and tables may be gzipped. `ignore` names a table's columns to leave out.
     """
     if label is not None and not isinstance(label, str):
         raise errors.InvalidArgumentError(f"label must be a column's name, got {label!r}")
+    ignored = list(ignore) if isinstance(ignore, Iterable) and not isinstance(ignore, str) else [ignore]
+    if not all(isinstance(name, str) for name in ignored):
+        raise errors.InvalidArgumentError(f"ignore must be the names of columns, got {ignore!r}")
     if path is None:
-        _check_no_label(label, "the built-in digits")
+        _check_no_columns(label, ignored, "the built-in digits")
         return load_digits()
     source = os.path.expanduser(io.join(path))
     try:
-        return _load(source, label)
+        return _load(source, label, ignored)
     except errors.OpError as error:
         # File operations have named their path already.
         raise type(error)(error.message if f" {source}" in error.message else f"{source}: {error}") from None
@@ -46,26 +52,28 @@ def load_data(path: io.PathLike | None = None, label: str | None = None) -> Data
         raise errors.ResourceExhaustedError(f"{source}: the data does not fit in memory") from None
 
 
-def _load(source: str, label: str | None) -> Dataset:
+def _load(source: str, label: str | None, ignore: list[str]) -> Dataset:
     if (found := io.stat(source)).is_directory:
-        _check_no_label(label, "a folder of IDX files")
+        _check_no_columns(label, ignore, "a folder of IDX files")
         return Dataset.from_arrays(*read_idx_folder(source))
     with unpacked(source) as stream:
         start = stream.read(8)
         if start.startswith(b"PK\3\4") or source.lower().endswith(".npz"):
             arrays = read_npz(source)
-            _check_no_label(label, "an .npz")
+            _check_no_columns(label, ignore, "an .npz")
             return Dataset.from_arrays(*arrays)
         for magic, advice in _NOT_TABLES.items():
             if start.startswith(magic):
                 raise errors.InvalidArgumentError(advice)
         check_table_size(found.length)
         stream.seek(0)
-        return read_table(stream, label)
+        return read_table(stream, label, ignore)
 
 
-def _check_no_label(label: str | None, what: str) -> None:
+def _check_no_columns(label: str | None, ignore: list[str], what: str) -> None:
     if label is not None:
         raise errors.InvalidArgumentError(
             f"the label {label!r} names a column of a table, but the data is {what}"
         )
+    if ignore:
+        raise errors.InvalidArgumentError(f"only a table's columns can be ignored, but the data is {what}")

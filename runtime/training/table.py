@@ -3,6 +3,7 @@
 import dataclasses
 import logging
 import re
+from collections.abc import Sequence
 from io import BufferedIOBase
 
 import numpy as np
@@ -30,8 +31,8 @@ _DATE = re.compile(
 _log = logging.getLogger("tapewatch")
 
 
-def read_table(stream: BufferedIOBase, label: str | None) -> Dataset:
-    table = parse_table(_text(stream), label)
+def read_table(stream: BufferedIOBase, label: str | None, ignore: Sequence[str]) -> Dataset:
+    table = parse_table(_text(stream), label, ignore)
     readings = {column: read_numbers(column) for column in table.others if not _is_dates(column)}
     marks = {mark for each in readings.values() if each for mark in each.evidence}
     labels, names = _classes(table, marks)

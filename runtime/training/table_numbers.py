@@ -67,7 +67,8 @@ def read_numbers(column: Column) -> Readings | None:
         return None
     if len(doubtful):
         cause = f"{column.texts[doubtful[0]][:60]!r} is not a number, as most of the column is"
-        raise column.error(doubtful[0], f"{cause}; correct or empty the cell, or remove the column")
+        remedy = "correct or empty the cell, or leave the column out with --ignore or ignore="
+        raise column.error(doubtful[0], f"{cause}; {remedy}")
     by_mark = {mark: values[mark] for mark in values if fits[mark][present].all()}
     if not by_mark:
         one, other = sorted(int((present & ~fit).argmax()) for fit in fits.values())

@@ -6,7 +6,7 @@ import re
 import unicodedata
 from array import array
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from io import StringIO
@@ -56,16 +56,19 @@ class Table:
     separator: str
 
 
-def parse_table(text: str, label: str | None) -> Table:
+def parse_table(text: str, label: str | None, ignore: Sequence[str] = ()) -> Table:
     source = StringIO(text.rstrip("\x1a"), newline="")
     separator = max(_SEPARATORS, key=lambda each: _agreement(_sample(source, each)))
     wanted = set(USUAL_LABELS) if label is None else {_folded(label)}
     header_line = _header_line(_sample(source, separator), wanted)
     rows = itertools.dropwhile(lambda row: row[0] < header_line, _rows(source, separator))
     _, header = next(rows)
-    at = _label_index(header, header_line, label, wanted)
+    names = [tidy(cell) for cell in header]
+    ignored = _ignored(names, header_line, ignore)
+    at = _label_index(names, header_line, label, wanted, ignored)
     columns = _columns(header, rows)
-    return Table(columns.pop(at), columns, separator)
+    others = [column for index, column in enumerate(columns) if index != at and index not in ignored]
+    return Table(columns[at], others, separator)
 
 
 def tidy(cell: str) -> str:
@@ -130,10 +133,25 @@ def _is_number(cell: str) -> bool:
     return re.fullmatch(r"[-+]?[0-9][0-9.,]*([eE][-+]?[0-9]+)?", cell.strip()) is not None
 
 
-def _label_index(header: list[str], line: int, label: str | None, wanted: set[str]) -> int:
-    names = [tidy(cell) for cell in header]
-    exact = [at for at, name in enumerate(names) if name == label]
-    found = exact or [at for at, name in enumerate(names) if _folded(name) in wanted]
+def _matches(names: list[str], exact: str | None, folded: set[str]) -> list[int]:
+    found = [at for at, name in enumerate(names) if name == exact]
+    return found or [at for at, name in enumerate(names) if _folded(name) in folded]
+
+
+def _ignored(names: list[str], line: int, ignore: Sequence[str]) -> set[int]:
+    ignored: set[int] = set()
+    for name in ignore:
+        if not (found := _matches(names, name, {_folded(name)})):
+            raise _no_such_column(names, line, name, " Name each column on its own." if "," in name else "")
+        ignored.update(found)
+    return ignored
+
+
+def _label_index(names: list[str], line: int, label: str | None, wanted: set[str], ignored: set[int]) -> int:
+    named = _matches(names, label, wanted)
+    found = [at for at in named if at not in ignored]
+    if label is not None and named and not found:
+        raise InvalidArgumentError(f"column {names[named[0]]!r} holds the label, so it cannot be ignored")
     numbers = [name for name in names if _is_number(name)]
     counts_up = (
         numbers == [str(at) for at in range(len(numbers))] and len(numbers) > 1
@@ -149,14 +167,22 @@ def _label_index(header: list[str], line: int, label: str | None, wanted: set[st
         raise InvalidArgumentError(
             f"line {line}: columns {which} could each be the label; rename one, or give --label"
         )
-    listed = ", ".join(
-        repr(name[:40]) for name in (names if len(names) <= 20 else [*names[:15], "…", *names[-4:]])
-    )
     if label is None:
         raise InvalidArgumentError(
-            f"say which column holds the label, with --label or label=; there are {listed}"
+            f"say which column holds the label, with --label or label=; there are {_listed(names)}"
         )
-    raise NotFoundError(f"line {line} names no column {label!r}, only {listed}.{did_you_mean(label, names)}")
+    raise _no_such_column(names, line, label)
+
+
+def _no_such_column(names: list[str], line: int, name: str, advice: str = "") -> NotFoundError:
+    return NotFoundError(
+        f"line {line} names no column {name!r}, only {_listed(names)}.{advice or did_you_mean(name, names)}"
+    )
+
+
+def _listed(names: list[str]) -> str:
+    shown = names if len(names) <= 20 else [*names[:15], "…", *names[-4:]]
+    return ", ".join(repr(name[:40]) for name in shown)
 
 
 def _columns(header: list[str], rows: Iterator[_Row]) -> list[Column]:

@@ -29,8 +29,9 @@ HEADER, *ROWS = CLEAN.splitlines()
 SEMICOLONS = CLEAN.replace(",", ";").replace(".", ",")
 
 
-def load(text, label="species"):
-    return load_data(write("memory://table.csv", text.encode() if isinstance(text, str) else text), label)
+def load(text, label="species", ignore=()):
+    path = write("memory://table.csv", text.encode() if isinstance(text, str) else text)
+    return load_data(path, label, ignore)
 
 
 def in_file_order(data):
@@ -119,6 +120,35 @@ def test_columns_that_are_no_features_are_left_out_and_named(name, cells, why, n
 )
 def test_numbers(name, cells, values):
     assert [row[0] for row in in_file_order(load(with_column(name, cells)))[0]] == values
+
+
+@pytest.mark.parametrize("ignore", ["ticket", ["Ticket"], ("TICKET", "ticket")])
+def test_an_ignored_column_may_hold_anything(ignore, notes):
+    text = with_column("Ticket", "A/5 21171|113803|373450|330877|17463|349909")
+    with pytest.raises(errors.InvalidArgumentError, match=r"'A/5 21171' is not a number.*--ignore"):
+        load(text)
+    assert (in_file_order(load(text, ignore=ignore)), notes) == ([FEATURES, LABELS], [])
+
+
+def test_an_ignored_column_is_not_taken_for_the_label():
+    text = with_column("class", "1|2|3|1|2|3").replace("species", "target")
+    assert in_file_order(load(text, None, "class")) == [FEATURES, LABELS]
+
+
+@pytest.mark.parametrize(
+    ("ignore", "message"),
+    [
+        ("iland", "no column 'iland'.*Did you mean 'island'"),
+        ("mass,island", "Name each column on its own"),
+        ("Species", "'species' holds the label"),
+        (["length", "mass", "island"], "nothing but column 'species'"),
+        ([2], "must be the names of columns"),
+        (2, "must be the names of columns"),
+    ],
+)
+def test_what_cannot_be_ignored_is_named(ignore, message):
+    with pytest.raises(errors.OpError, match=message):
+        load(CLEAN, ignore=ignore)
 
 
 def test_missing_numbers_take_the_mean_of_the_training_rows(notes):
