@@ -2,8 +2,8 @@
 
 import typer
 
-from .inspect import inspect
 from .drill import drill
+from .inspect import inspect
 from .metrics import metrics
 from .top import top
 from .train import train

@@ -34,6 +34,7 @@ def train(**given: Any) -> None:
     resource: dict[str, str | int] = {"rank": rank.number} if rank.size > 1 else {}
     if options.run_name is not None:
         resource["tapewatch.run.name"] = options.run_name
+    pushers: list[Pusher] = []
     with ExitStack() as stack:
         try:
             with tw.distribute.together():
@@ -47,9 +48,8 @@ def train(**given: Any) -> None:
                     keyfile=options.tls_key,
                 )
                 stack.enter_context(server)
-                pushers = stack.enter_context(ExitStack())
-                for pusher in _pushers(options, rank, resource):
-                    pushers.enter_context(pusher)
+                stack.callback(exporters.close_together, pushers)
+                pushers.extend(_pushers(options, rank, resource))
                 rank.announce(server.url, options.file_sd, options.run_name)
         except (tw.errors.OpError, exporters.ExporterError, PlotError) as error:
             rank.fail(error)
@@ -61,7 +61,8 @@ def train(**given: Any) -> None:
             summary.show(console(stderr=options.as_json))
         if summary.error:
             rank.say(f"Error: {summary.error}")
-        pushers.close()  # Before the JSON, which a script may take to mean that all is delivered.
+        # Before the JSON, which a script may take to mean that all is delivered.
+        exporters.close_together(pushers)
         rank.wait_for_all()
         if options.as_json and rank.is_first:
             print(summary.as_json(), flush=True)
@@ -85,7 +86,7 @@ class _Run:
         faults = [rank.fault(text) for text in options.inject or ()]
         self.faults = [fault for fault, is_ours in faults if is_ours]
         sites = {fault.site for fault, _ in faults}
-        self.data = tw.training.load_data(options.data, options.label)
+        self.data = tw.training.load_data(options.data, options.label, options.ignore or ())
         tw.random.set_seed(options.seed)
         self.trainer = tw.training.Trainer(
             (tw.training.cnn if options.model is Model.CNN else tw.training.mlp)(self.data),

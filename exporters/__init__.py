@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from .collector import PrometheusCollector
 from .errors import ExporterError
 from .gateway import push_gateway
+from .handle import close_together
 from .pusher import Pusher
 from .server import PrometheusServer, serve_prometheus
 from .textfile import write_textfile
@@ -22,6 +23,6 @@ else:
 
 
 __all__ = [
-    "ExporterError", "OtlpProducer", "PrometheusCollector", "PrometheusServer", "Pusher", "push_gateway",
-    "push_otlp", "serve_prometheus", "write_textfile",
+    "ExporterError", "OtlpProducer", "PrometheusCollector", "PrometheusServer", "Pusher", "close_together",
+    "push_gateway", "push_otlp", "serve_prometheus", "write_textfile",
 ]  # fmt: skip

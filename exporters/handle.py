@@ -4,6 +4,7 @@ import atexit
 import os
 import sys
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from typing import Self
 
 _running: "set[Handle]" = set()
@@ -51,13 +52,17 @@ class Handle(ABC):
         """In a forked child, lets go of what belongs to the parent without disturbing it."""
 
 
-def _close_all() -> None:
-    # All are told before any is waited for, so that their deadlines run side by side.
-    handles = list(_running)
-    for handle in handles:
+def close_together(handles: Iterable[Handle]) -> None:
+    """Closes several exporters in the time that the slowest takes: all are told before any is waited for."""
+    running = [handle for handle in handles if not handle.closed]
+    for handle in running:
         handle._stop()
-    for handle in handles:
+    for handle in running:
         handle.close()
+
+
+def _close_all() -> None:
+    close_together(list(_running))
 
 
 def _disown_all() -> None:

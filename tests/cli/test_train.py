@@ -2,6 +2,9 @@ import json
 import os
 import signal
 import socket
+import threading
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import numpy as np
 import pytest
@@ -93,6 +96,32 @@ def test_a_dead_receiver_costs_one_warning_and_not_the_run():
     assert done.stderr.count("Warning: ") == 1
 
 
+def test_one_silent_receiver_does_not_hold_up_the_last_push_to_another():
+    both_asked = threading.Barrier(2)
+    met = set()
+
+    class AnswersOnceBothAreAsked(BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.rfile.read(int(self.headers["content-length"]))
+            with suppress(threading.BrokenBarrierError):
+                both_asked.wait(8)
+                met.add(self.command)
+            self.send_response(200)
+            self.send_header("content-length", "0")
+            self.end_headers()
+
+        do_PUT = do_POST
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), AnswersOnceBothAreAsked) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}"
+        try:
+            train("--epochs", 1, "--otlp-endpoint", url, "--pushgateway", url)
+        finally:
+            server.shutdown()
+    assert met == {"POST", "PUT"}
+
+
 def test_when_a_fault_stops_the_run_its_metrics_are_pushed_and_still_served():
     fault = "site=op,match=MatMul,error=INTERNAL,after=20"
     with (
@@ -168,6 +197,15 @@ def test_data_that_does_not_fit_gets_one_message(tmp_path, arrays, arguments, me
     if arrays:
         np.savez(path, **arrays)
     assert message in refused("--data", path, *arguments)
+
+
+def test_columns_can_be_ignored_in_a_table_and_nowhere_else(tmp_path):
+    path = tmp_path / "ship.csv"
+    path.write_text("Fare,Ticket,Berth,Survived\n" + "7,A/5,1,0\n70,113,2,1\n8,114,B,0\n" * 4)
+    options = ["--data", path, "--label", "survived", "--ignore", "ticket"]
+    assert "column 'Berth'" in refused(*options)
+    assert train(*options, "--ignore", "berth")["test_accuracy"] == 1
+    assert "the data is the built-in digits" in refused("--ignore", "ticket")
 
 
 def test_a_truncated_file_is_named_and_its_name_cannot_act_on_the_terminal(tmp_path):
