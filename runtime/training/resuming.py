@@ -52,7 +52,8 @@ class _Progress(State):
 class Checkpoints:
     """Where and how often `Trainer.fit` saves: after each epoch or `every` so many steps, and when it ends.
 
-    With `read_only` it resumes, and writes nothing. That suits all but one of the processes that share a run.
+    With `read_only` it resumes without claiming or changing the directory, so a run that is still going can be
+    replayed from its newest checkpoint.
     """
 
     def __init__(
