@@ -58,7 +58,7 @@ def installed(fault: Fault, must_fire: bool = True) -> Iterator[Fault]:
         yield fault
     finally:
         faults.remove(fault)
-    if must_fire and fault.chosen and not fault.fired:
+    if must_fire and fault._chosen and not fault.fired:
         context().executor._drain()  # The op that it chose may still be queued.
     if must_fire and not fault.fired:
         raise FaultNeverFiredError(f"the fault {fault} never fired: {_why_not(fault)}")
@@ -139,8 +139,8 @@ def _checked(fault: Fault) -> Fault:
 
 
 def _why_not(fault: Fault) -> str:
-    if not fault.seen:
+    if not fault._seen:
         return "nothing matched it"
-    if fault.chosen:
+    if fault._chosen:
         return "what it matched gave no floating-point value to turn into NaN"
-    return f"it spared all {fault.seen} of its matches"
+    return f"it spared all {fault._seen} of its matches"

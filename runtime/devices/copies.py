@@ -17,7 +17,7 @@ from .hosting import Held, Host, held_by, host_of, unstaged
 
 def copy(tensor: TensorLike, device_name: str) -> Tensor:
     """The tensor on that device. It is no op, so no gradient passes it; for that, use `tw.identity` in a scope."""
-    return copy_to(convert_to_tensor(tensor), context().find_device(device_name))
+    return copy_to(convert_to_tensor(tensor), context()._find_device(device_name))
 
 
 def label_of(tensor: Tensor) -> str:

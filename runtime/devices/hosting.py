@@ -12,7 +12,7 @@ from ..eager.device import Device
 from ..eager.device_spec import DeviceSpec
 from ..eager.executor import check_cancellation
 from ..eager.opdef import Array
-from ..errors import InternalError, OpError, UnavailableError, UnimplementedError
+from ..errors import InternalError, OpError, UnimplementedError
 from ..shapes import Dims
 from ..variables import Variable
 from .calls import OpCall
@@ -61,13 +61,7 @@ class Host(Device):
                 raise InternalError(f"execute of {self.label} gave {len(outputs)} tensors for one output")
             return tuple(outputs) if op.multiple else outputs[0]
         except OpError as error:
-            if isinstance(error, UnavailableError) and not op.definition.communicates:
-                self._errors.get_cell(op.name, self.label, "INTERNAL").increase_by(1)
-                raise InternalError(
-                    f"{op.name}: {error} (UNAVAILABLE, from an op that does not communicate)"
-                ) from error
-            self._errors.get_cell(op.name, self.label, error.error_code.name).increase_by(1)
-            raise op.definition.named(error)  # noqa: B904
+            self._fail(op, error, None, {})
         finally:
             self._executions.get_cell(op.name, self.label).increase_by(1)
             self._duration.get_cell(op.name, self.label).add(time.perf_counter() - start)

@@ -35,7 +35,7 @@ class ParallelDevice(CustomDevice):
     def __init__(self, components: Sequence[str]) -> None:
         if isinstance(components, str) or not components:
             raise InvalidArgumentError(f"components must be a list of device names, got {components!r}")
-        found = [context().find_device(name) for name in components]
+        found = [context()._find_device(name) for name in components]
         if any(each.is_custom for each in found):
             raise UnimplementedError("the components of a parallel device must be physical devices")
         self.components = tuple(each.label for each in found)
@@ -43,9 +43,8 @@ class ParallelDevice(CustomDevice):
         index = next(index for index in itertools.count() if f"PARALLEL:{index}" not in taken)
         super().__init__(f"/job:localhost/replica:0/task:0/device:PARALLEL:{index}")
         self._executors = [Executor(enable_async=True, on_error=self._fail) for _ in found]
-        self._lock = (
-            threading.RLock()
-        )  # One op at a time, or two all-reduces could each hold half the executors.
+        # One op at a time, or two all-reduces could each hold half the executors.
+        self._lock = threading.RLock()
         self._failures: list[Exception] = []
         self._cancellation = CancellationManager()
         register(self)

@@ -63,7 +63,7 @@ class Context:
             raise InvalidArgumentError(f"device_policy must be one of {DEVICE_POLICIES}, got {policy!r}")
         self._device_policy = policy
 
-    def find_device(self, name: str | DeviceSpec) -> Device:
+    def _find_device(self, name: str | DeviceSpec) -> Device:
         """The first device that agrees with every part that the name gives."""
         for candidate in self.devices:
             if name == candidate.label:
@@ -100,7 +100,7 @@ def device(device_name: str | DeviceSpec | None) -> AbstractContextManager[None]
     """Runs a block's ops on a device, such as `CPU:1`. None leaves the choice open again."""
     if device_name is None:
         return scopes.changed(device=context().devices[0], pinned=False)
-    return scopes.changed(device=context().find_device(device_name), pinned=True)
+    return scopes.changed(device=context()._find_device(device_name), pinned=True)
 
 
 def executing_eagerly() -> bool:

@@ -185,7 +185,7 @@ def bind(
     except OpError as error:
         if scope.tracer is None:
             scope.entry(op).reject(error)
-        raise definition.named(error) from None
+        raise definition._named(error) from None
 
 
 def _convert_inputs(definition: OpDef, values: tuple[Any, ...]) -> tuple[Tensor, ...]:

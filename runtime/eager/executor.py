@@ -149,7 +149,7 @@ class Executor:
             result = entry.run(kernel, tuple(x._value() for x in inputs), attrs)
             return tuple(wrap(y, entry.memory) for y in result) if op.multiple else wrap(result, entry.memory)
         try:
-            specs = op.definition.output_specs([x._spec for x in inputs], attrs)
+            specs = op.definition._output_specs([x._spec for x in inputs], attrs)
         except errors.OpError as error:
             entry.reject(error)
         outcome = _Outcome()

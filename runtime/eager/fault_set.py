@@ -31,25 +31,23 @@ class Fault:
     times: int | None = None
     probability: float = 1.0
     seed: int = 0
-    seen: int = field(default=0, init=False)
-    """Events that matched."""
-    chosen: int = field(default=0, init=False)
     fired: int = field(default=0, init=False)
     """Events that it affected. NaN has no effect on an op without floating-point outputs."""
 
     def __post_init__(self) -> None:
         self._dice = random.Random(self.seed)
+        self._seen = self._chosen = 0  # Events that matched, and those of them that were not spared.
 
-    def matches(self, name: str) -> bool:
+    def _matches(self, name: str) -> bool:
         """`match` is a name or a glob. The leading parts of a dotted name may be left out."""
         pattern = self.match or "*"
         return fnmatch.fnmatchcase(name, pattern) or fnmatch.fnmatchcase(name, f"*.{pattern}")
 
-    def choose(self) -> bool:
-        self.seen += 1
-        if self.seen <= self.after or self.chosen == self.times or self._dice.random() >= self.probability:
+    def _choose(self) -> bool:
+        self._seen += 1
+        if self._seen <= self.after or self._chosen == self.times or self._dice.random() >= self.probability:
             return False
-        self.chosen += 1
+        self._chosen += 1
         return True
 
     def __str__(self) -> str:
@@ -124,7 +122,7 @@ class FaultSet:
                 Strike(fault, name, self._count)
                 for name in names
                 for fault in (self.active if among is None else among)
-                if fault.site == site and fault.matches(name) and fault.choose()
+                if fault.site == site and fault._matches(name) and fault._choose()
             ]
 
     def file_strikes(self, operation: str, paths: Sequence[str]) -> list[Strike]:
@@ -138,21 +136,21 @@ class FaultSet:
                 for fault in self.active
                 if fault.site == "file"
                 and any(fnmatch.fnmatchcase(name, fault.match or "*") for name in names)
-                and fault.choose()
+                and fault._choose()
             ]
 
     def for_op(self, op: Op, kernel: Kernel, device: str) -> Callable[[dict[str, Any]], Kernel] | None:
         """What picks the kernel for each execution of an op, or None if no fault can touch it."""
         parts = op.definition.parts
-        at_op = any(fault.site == "op" and (parts or fault.matches(op.name)) for fault in self.active)
-        if not at_op and not any(fault.site == "device" and fault.matches(device) for fault in self.active):
+        at_op = any(fault.site == "op" and (parts or fault._matches(op.name)) for fault in self.active)
+        if not at_op and not any(fault.site == "device" and fault._matches(device) for fault in self.active):
             return None
 
         def arm(attrs: dict[str, Any]) -> Kernel:
             strikes = self.strikes("device", [device])
             names = list(parts(attrs)) if parts else []
             # A fault meets a fused op as its parts or, if it matches none of them, as a whole.
-            whole = [fault for fault in self.active if not any(map(fault.matches, names))]
+            whole = [fault for fault in self.active if not any(map(fault._matches, names))]
             return struck(kernel, strikes + self.strikes("op", [op.name], whole) + self.strikes("op", names))
 
         return arm

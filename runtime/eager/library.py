@@ -15,7 +15,7 @@ class FunctionLibrary(Mapping[str, Any]):
 
     def add(self, function: Any) -> None:
         """Adding the same function again is harmless."""
-        if not self._functions.setdefault(function.name, function).same_as(function):
+        if not self._functions.setdefault(function.name, function)._same_as(function):
             raise AlreadyExistsError(
                 f"a different function named {function.name!r} is already in the library"
             )

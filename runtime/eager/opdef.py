@@ -87,7 +87,7 @@ class OpDef:
             if value is REQUIRED:
                 raise InvalidArgumentError(f"the attribute {name!r} is required")
 
-    def output_specs(self, specs: Sequence[TensorSpec], attrs: Mapping[str, Any]) -> Sequence[TensorSpec]:
+    def _output_specs(self, specs: Sequence[TensorSpec], attrs: Mapping[str, Any]) -> Sequence[TensorSpec]:
         """Runs `infer`. Its errors do not yet name the op."""
         try:
             outputs = self.infer(*specs, **attrs)
@@ -99,7 +99,7 @@ class OpDef:
             ) from error
         return (outputs,) if isinstance(outputs, TensorSpec) else outputs
 
-    def named(self, error: OpError) -> OpError:
+    def _named(self, error: OpError) -> OpError:
         """The error, with the op's name before its message."""
         if not str(error).startswith(f"{self.name}: "):
             error.args = (f"{self.name}: {error}",)

@@ -163,7 +163,7 @@ def _add(definition: OpDef) -> Op:
 
 def _validated(definition: OpDef, kernel: Kernel) -> Kernel:
     def validated(*arrays: Array, **attrs: Any) -> Any:
-        definition.output_specs([spec_of(array) for array in arrays], attrs)
+        definition._output_specs([spec_of(array) for array in arrays], attrs)
         return kernel(*arrays, **attrs)
 
     return validated
@@ -172,7 +172,7 @@ def _validated(definition: OpDef, kernel: Kernel) -> Kernel:
 def _verified(definition: OpDef, kernel: Kernel) -> Kernel:
     def verified(*arrays: Array, **attrs: Any) -> Any:
         definition.check_attrs(attrs)  # The fast path only counts them.
-        expected = definition.output_specs([spec_of(array) for array in arrays], attrs)
+        expected = definition._output_specs([spec_of(array) for array in arrays], attrs)
         result = kernel(*arrays, **attrs)
         # The kernel may keep what it returns, and write to it later.
         outputs = tuple(np.array(value) for value in (result if definition.multiple else [result]))

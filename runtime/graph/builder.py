@@ -15,8 +15,9 @@ from ..errors import ConversionError, FailedPreconditionError, InvalidArgumentEr
 from ..shapes import TensorSpec
 from . import execution
 from .callee import Callee, Pack, Program
-from .graph import Graph, ancestors, checked_name
+from .graph import Graph, checked_name
 from .node import PLACEHOLDER, Node, Output
+from .passes.pruning import prune
 from .passes.registry import disabled_names
 from .signatures import conform
 from .tracer import Tracer, symbolic, trace
@@ -63,11 +64,11 @@ class GraphFunction(Callee):
         function.graph, function.output_names, function.gradient = self.graph, self.output_names, gradient
         return function
 
-    def same_as(self, other: "GraphFunction") -> bool:
+    def _same_as(self, other: "GraphFunction") -> bool:
         if self.gradient is None or other.gradient is None:
             same_gradient = self.gradient is other.gradient
         else:
-            same_gradient = self.gradient.same_as(other.gradient)
+            same_gradient = self.gradient._same_as(other.gradient)
         return same_gradient and _fingerprint(self.graph) == _fingerprint(other.graph)
 
     def _resolve(
@@ -92,9 +93,9 @@ def _argument_names(names: Iterable[str]) -> list[str]:
     """In lower case, with `_` for punctuation, and each unlike the others."""
     result: dict[str, None] = {}
     for name in names:
-        base = unique = re.sub(r"\W", "_", name.lower())
+        unique = re.sub(r"\W", "_", name.lower())
         while unique in result:
-            base = unique = f"{base}_{len(result)}"
+            unique = f"{unique}_{len(result)}"
         result[unique] = None
     return list(result)
 
@@ -158,10 +159,7 @@ class GraphBuilder:
         for node, _ in graph.inputs:
             node.op, node.attrs, node.inputs, node.arity = PLACEHOLDER, {"spec": node.specs[0]}, (), 0
             node.is_stateful = False
-        roots = [node for node in graph.nodes if node.is_stateful] + [
-            x.node for x in graph.inputs + graph.outputs
-        ]
-        graph.keep(ancestors(roots))
+        prune(graph)
         return GraphFunction(graph, disable_passes)
 
     def _own(self, value: Value) -> Output:

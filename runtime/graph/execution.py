@@ -92,7 +92,7 @@ def _replay(scope: Scope, schedule: Schedule, inputs: Sequence[Tensor]) -> list[
 def _call(scope: Scope, node: Node, inputs: list[Tensor], attrs: dict[str, Any]) -> Sequence[Tensor]:
     call: Callable[..., Any] = EXPANSIONS.get(node.op) or functools.partial(node.op, name=node.name)
     if device := node.assigned_device or node.device:
-        with scopes.changed(device=scope.context.find_device(device), pinned=True):
+        with scopes.changed(device=scope.context._find_device(device), pinned=True):
             result = call(*inputs, **attrs)
     else:
         result = call(*inputs, **attrs)
@@ -104,6 +104,6 @@ def _backward(backward: Callable[..., Any], schedule: Schedule, values: list[Any
     traced = trace("backward", backward, [g._spec for g in upstream])
     captured = []
     for tensor in traced.captures:
-        slot = schedule.slots_by_identity.get(tensor._source.output.identity)
+        slot = schedule.slots_by_identity.get(tensor._source.output._identity)
         captured.append(tensor if slot is None else values[slot])
     return traced.pack(run(traced.graph, [*upstream, *captured]))

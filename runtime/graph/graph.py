@@ -49,9 +49,9 @@ class Graph:
         try:
             op.definition.check_attrs(attrs)
             known = attrs if arity == len(inputs) else fill(attrs, lambda at: known_value(inputs[at]))
-            specs = op.definition.output_specs([x.spec for x in inputs[:arity]], known)
+            specs = op.definition._output_specs([x.spec for x in inputs[:arity]], known)
         except OpError as error:
-            raise op.definition.named(error) from None
+            raise op.definition._named(error) from None
         stateful = op.definition.stateful or any(body.is_stateful for body in _graphs_in(op, attrs))
         site = site or current_site(current_scope())
         node = Node(
@@ -190,14 +190,3 @@ def checked_name(name: str) -> str:
 
 def _graphs_in(op: Op, attrs: Mapping[str, Any]) -> list[Graph]:
     return [value for value in attrs.values() if isinstance(value, Graph)] if op.structural else []
-
-
-def ancestors(nodes: Iterable[Node], stop: Iterable[Node] = ()) -> set[Node]:
-    """The nodes and all that they read, without looking past `stop`."""
-    found, pending = set(stop), list(nodes)
-    while pending:
-        node = pending.pop()
-        if node not in found:
-            found.add(node)
-            pending += [x.node for x in node.inputs]
-    return found

@@ -42,9 +42,9 @@ class Output(NamedTuple):
         return f"{self.node.name}:{self.value_index}"
 
     @property
-    def identity(self) -> tuple[object, int]:
+    def _identity(self) -> tuple[object, int]:
         """The same in every copy of the graph, and in the nested graphs that capture the value."""
-        return self.node.stands_for or (self.node.key, self.value_index)
+        return self.node._stands_for or (self.node._key, self.value_index)
 
     @property
     def constant(self) -> Tensor | None:
@@ -73,9 +73,9 @@ class Node:
     assigned_device: str = ""
     reuses: int | None = None
     """An input whose buffer may take the output."""
-    stands_for: tuple[object, int] | None = None
-    """For a placeholder that captures a value of an enclosing graph, that value's `identity`."""
-    key: object = field(default_factory=object)
+    _stands_for: tuple[object, int] | None = None
+    """For a placeholder that captures a value of an enclosing graph, that value's `_identity`."""
+    _key: object = field(default_factory=object)
     """The same in every copy of the node."""
 
     @property

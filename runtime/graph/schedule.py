@@ -49,7 +49,7 @@ class Schedule:
 
     @functools.cached_property
     def slots_by_identity(self) -> dict[tuple[object, int], int]:
-        return {x.identity: slot for x, slot in self.slots.items()}
+        return {x._identity: slot for x, slot in self.slots.items()}
 
 
 def schedule_of(graph: Graph) -> Schedule:

@@ -112,7 +112,7 @@ class Tracer(Interceptor):
                 output = self.placeholder(
                     tensor._spec, tensor._source.output.node.name, tensor
                 )._source.output
-                output.node.stands_for = tensor._source.output.identity
+                output.node._stands_for = tensor._source.output._identity
             else:
                 output = self.graph.add_constant(tensor)
             self._adopted[id(tensor)] = output

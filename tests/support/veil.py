@@ -79,7 +79,7 @@ class Veil(Interceptor):
             for known in (True, False)
         )
         self.calls.append(Call(op, [unveiled(x) for x in inputs], real))
-        specs = definition.output_specs([x._spec for x in inputs], blind)
+        specs = definition._output_specs([x._spec for x in inputs], blind)
         result = proceed(scope, below, op, tuple(self.calls[-1].inputs), real)
         outputs = result if op.multiple else (result,)
         for spec, y in zip(specs, outputs, strict=True):

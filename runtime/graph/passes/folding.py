@@ -37,7 +37,7 @@ def _values(node: Node) -> list[Array] | None:
         return None
     try:
         attrs = node.filled_attrs(arrays)
-        specs = node.op.definition.output_specs([x.spec for x in node.inputs[: node.arity]], attrs)
+        specs = node.op.definition._output_specs([x.spec for x in node.inputs[: node.arity]], attrs)
         sizes = [(shapes.num_elements(spec.dims), spec.dtype.size) for spec in specs]
         if not specs or any(count is None or count * size > MAX_FOLDED_BYTES for count, size in sizes):
             return None

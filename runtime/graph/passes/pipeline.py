@@ -62,4 +62,4 @@ def _run(optimization: OptimizationPass, graph: Graph) -> None:
 
 
 def _effects(graph: Graph) -> list[object]:
-    return [node.key for each in graph.walk() for node in each.nodes if node.is_stateful]
+    return [node._key for each in graph.walk() for node in each.nodes if node.is_stateful]

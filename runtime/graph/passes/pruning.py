@@ -1,10 +1,16 @@
 """Drops what neither an output nor a side effect needs."""
 
-from ..graph import Graph, ancestors
+from ..graph import Graph
+from ..node import Node
 
 
 def prune(graph: Graph) -> None:
-    roots = [x.node for x in (*graph.inputs, *graph.outputs)] + [
-        node for node in graph.nodes if node.is_stateful
-    ]
-    graph.keep(ancestors(roots))
+    needed: set[Node] = set()
+    pending = [x.node for x in (*graph.inputs, *graph.outputs)]
+    pending += [node for node in graph.nodes if node.is_stateful]
+    while pending:
+        node = pending.pop()
+        if node not in needed:
+            needed.add(node)
+            pending += [x.node for x in node.inputs]
+    graph.keep(needed)

@@ -189,5 +189,5 @@ def test_options_that_we_lack_are_unimplemented_and_counted(call, message, metri
 def test_shape_rules_keep_what_is_known(op, inputs, attrs, expected):
     definition = tw.registered_ops()[op].definition
     attrs = {**definition.attrs, "strides": (2,), "padding": "VALID", **attrs}
-    (spec,) = definition.output_specs([tw.TensorSpec(shape) for shape in inputs], attrs)
+    (spec,) = definition._output_specs([tw.TensorSpec(shape) for shape in inputs], attrs)
     assert spec == tw.TensorSpec(expected)
