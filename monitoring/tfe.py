@@ -9,8 +9,9 @@ from typing import Any, TypeVar
 
 from ._cells import CounterCell, GaugeCell, SamplerCell
 from .buckets import Buckets, ExponentialBuckets
-from .metrics import BoolGauge, CellT, Counter, IntGauge, Metric, Sampler, StringGauge
+from .metrics import BoolGauge, Counter, IntGauge, Metric, Sampler, StringGauge
 
+_C = TypeVar("_C")
 _M = TypeVar("_M")
 _V = TypeVar("_V")
 
@@ -29,7 +30,7 @@ def _new(kind: Callable[..., _M], label_count: int) -> Callable[..., _M]:
     return new
 
 
-def _get_cell(metric: Metric[CellT], /, *labels: str) -> CellT:
+def _get_cell(metric: Metric[_C], /, *labels: str) -> _C:
     return metric.get_cell(*labels)
 
 

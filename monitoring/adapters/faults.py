@@ -1,8 +1,6 @@
 """Keeps an adapter's own faults out of the training loop."""
 
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 from .. import catalogue
 from ..registry import CollectionRegistry
@@ -36,22 +34,3 @@ class Guard:
                 str(error),  # A handler that kept the exception would keep the tensors in its frames.
             )
         return True
-
-
-def check_interval(name: str, steps: int) -> None:
-    if not isinstance(steps, int) or isinstance(steps, bool) or steps < 1:
-        raise ValueError(f"{name} must be a whole number of steps, 1 or more; got {steps!r}")
-
-
-@contextmanager
-def importing(framework: str) -> Iterator[None]:
-    """Names the remedy if the block finds the framework missing."""
-    try:
-        yield
-    except ModuleNotFoundError as error:
-        if error.name != framework:
-            raise
-        raise ModuleNotFoundError(
-            f"This adapter needs {framework}. Install it, or the extra: pip install 'tapewatch[frameworks]'",
-            name=framework,
-        ) from None

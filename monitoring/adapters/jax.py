@@ -11,8 +11,9 @@ from collections.abc import Callable, Mapping
 from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar
 
 from ..registry import CollectionRegistry
-from .faults import Guard, importing
+from .faults import Guard
 from .handle import Handle
+from .requirements import importing
 
 with importing("jax"):
     import jax

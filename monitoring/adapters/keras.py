@@ -8,7 +8,8 @@ from typing import Any
 
 from ..registry import CollectionRegistry
 from ..training import TrainingMonitor
-from .faults import Guard, check_interval, importing
+from .faults import Guard
+from .requirements import check_interval, importing
 
 with importing("keras"):
     import keras

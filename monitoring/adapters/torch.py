@@ -9,8 +9,9 @@ import weakref
 from typing import Any
 
 from ..registry import CollectionRegistry
-from .faults import Guard, check_interval, importing
+from .faults import Guard
 from .handle import Handle
+from .requirements import check_interval, importing
 
 with importing("torch"):
     import torch

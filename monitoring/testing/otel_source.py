@@ -62,6 +62,6 @@ def _samples(point: Any) -> Samples:
     if not hasattr(point, "explicit_bounds"):  # An exponential histogram's buckets shift as it rescales.
         return Samples(point.count, total, math.nan)
     counts = dict(zip([*point.explicit_bounds, math.inf], point.bucket_counts, strict=True))
-    samples = Samples.bucketed(counts, total)
+    samples = Samples._bucketed(counts, total)
     has_range = point.min is not None and point.max is not None and point.min <= point.max
-    return replace(samples, floor=point.min, ceiling=point.max) if has_range else samples
+    return replace(samples, _floor=point.min, _ceiling=point.max) if has_range else samples

@@ -109,5 +109,5 @@ def _distributions(metric: Any) -> dict[Labels, Samples]:
     for key, cumulative in buckets.items():
         steps = pairwise([(-math.inf, 0.0), *sorted(cumulative.items())])
         counts = {limit: int(count - below) for (_, below), (limit, count) in steps}
-        found[key] = Samples.bucketed(counts, totals[key].get("_sum", math.nan))
+        found[key] = Samples._bucketed(counts, totals[key].get("_sum", math.nan))
     return found

@@ -19,36 +19,36 @@ class Samples:
     buckets: Mapping[float, int] = field(default_factory=dict)
     """The count of each bucket that is not empty, by upper limit. The last limit is infinity."""
     # These may cover more than the period, so they only ever narrow what the buckets say.
-    limits: tuple[float, ...] = field(default=(), repr=False, compare=False)
-    floor: float = field(default=-math.inf, repr=False, compare=False)
-    ceiling: float = field(default=math.inf, repr=False, compare=False)
-    window: Percentiles | None = field(default=None, repr=False, compare=False)
+    _limits: tuple[float, ...] = field(default=(), repr=False, compare=False)
+    _floor: float = field(default=-math.inf, repr=False, compare=False)
+    _ceiling: float = field(default=math.inf, repr=False, compare=False)
+    _window: Percentiles | None = field(default=None, repr=False, compare=False)
 
     @classmethod
-    def bucketed(cls, counts: Mapping[float, int], total: float) -> Self:
+    def _bucketed(cls, counts: Mapping[float, int], total: float) -> Self:
         occupied = {limit: count for limit, count in counts.items() if count}
         return cls(sum(counts.values()), total, math.nan, occupied, tuple(sorted(counts)))
 
     @classmethod
-    def of(cls, value: Histogram | Percentiles) -> Self:
+    def _of(cls, value: Histogram | Percentiles) -> Self:
         if isinstance(value, Percentiles):
-            return cls(value.total_samples, value.accumulator, math.nan, window=value)
+            return cls(value.total_samples, value.accumulator, math.nan, _window=value)
         counts = dict(zip([*value.bucket_limit[:-1], math.inf], value.bucket, strict=True))
-        samples = cls.bucketed(counts, value.sum)
-        return replace(samples, sum_squares=value.sum_squares, floor=value.min, ceiling=value.max)
+        samples = cls._bucketed(counts, value.sum)
+        return replace(samples, sum_squares=value.sum_squares, _floor=value.min, _ceiling=value.max)
 
     def __add__(self, other: "Samples") -> "Samples":
         if not (self.num and other.num):
             return self if self.num else other
-        same_limits = self.limits == other.limits
+        same_limits = self._limits == other._limits
         return Samples(
             self.num + other.num,
             self.sum + other.sum,
             self.sum_squares + other.sum_squares,
             self._merge(other, 1) if same_limits else {},
-            self.limits if same_limits else (),
-            min(self.floor, other.floor),
-            max(self.ceiling, other.ceiling),
+            self._limits if same_limits else (),
+            min(self._floor, other._floor),
+            max(self._ceiling, other._ceiling),
         )
 
     def __sub__(self, earlier: "Samples") -> "Samples":
@@ -72,15 +72,15 @@ class Samples:
         if not self.num:
             raise ValueError("there are no samples, so there is no quantile")
         share = Fraction(str(quantile))  # As written: in floats, 0.07 * 100 is above 7.
-        if self.window is not None:
-            point = self._window_point(self.window, float(share * 100))
+        if self._window is not None:
+            point = self._window_point(self._window, float(share * 100))
             return point, point
         remaining = max(1, math.ceil(share * self.num))
         low = -math.inf
-        for high in self.limits:
+        for high in self._limits:
             remaining -= self.buckets.get(high, 0)
             if remaining <= 0:
-                return max(low, self.floor), min(high, self.ceiling)
+                return max(low, self._floor), min(high, self._ceiling)
             low = high
         raise ValueError(
             "a quantile needs fixed buckets that all the series share, or one cell of a percentile sampler"
@@ -98,5 +98,5 @@ class Samples:
         return points[percentile]
 
     def _merge(self, other: "Samples", sign: int) -> dict[float, int]:
-        counts = ((at, self.buckets.get(at, 0) + sign * other.buckets.get(at, 0)) for at in self.limits)
+        counts = ((at, self.buckets.get(at, 0) + sign * other.buckets.get(at, 0)) for at in self._limits)
         return {limit: count for limit, count in counts if count}

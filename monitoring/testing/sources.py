@@ -47,7 +47,7 @@ class RegistrySource:
             for point in collected.point_set_map[key].points:
                 value = point.value
                 family.series[frozenset(point.labels.items())] = Reading(
-                    Samples.of(value) if isinstance(value, Histogram | Percentiles) else value,
+                    Samples._of(value) if isinstance(value, Histogram | Percentiles) else value,
                     point.start_timestamp_nanos,
                 )
         return snapshot

@@ -30,7 +30,7 @@ def test_a_sampler_agrees_with_numpy(registry, seed):
     assert (got.sum, got.sum_squares) == pytest.approx((samples.sum(), samples @ samples))
     for quantile in (0, 0.07, 0.5, 0.99, 1):
         exact = np.quantile(samples, quantile, method="inverted_cdf")
-        low, high = Samples.of(got).quantile_bounds(quantile)
+        low, high = Samples._of(got).quantile_bounds(quantile)
         assert low <= exact <= high
         assert not np.any((low < limits) & (limits < high))
 
