@@ -137,9 +137,8 @@ def cardinality_overflow(run: "Run") -> None:
 def checkpoint_failing(run: "Run") -> None:
     checkpoints = tw.training.Checkpoints(run.folder / "checkpoints")
     run.trainer().fit(run.data, 1, checkpoints=checkpoints)
-    checkpoints.open(
-        run.model, run.optimizer, run.data, 128, 0
-    )  # It tries the disk, which must not be full yet.
+    # It tries the disk, which must not be full yet.
+    checkpoints.open(run.model, run.optimizer, run.data, 128, 0)
     with tw.faults.inject("file", "append", error="RESOURCE_EXHAUSTED", times=1):
         run.trainer().fit(run.data, 10_000, on_step=lambda loss: time.sleep(0.1), checkpoints=checkpoints)
 

@@ -75,9 +75,8 @@ class Screen:
 
 def sparkline(values: Sequence[float], blocks: str = _BLOCKS, from_zero: bool = False) -> str:
     """A character for each value, and `!` for one that is not finite."""
-    finite = [
-        value / 2 for value in values if math.isfinite(value)
-    ]  # Halved, so that no difference overflows.
+    # Halved, so that no difference overflows.
+    finite = [value / 2 for value in values if math.isfinite(value)]
     low, high = min([*finite, 0] if from_zero else finite, default=0), max(finite, default=0)
     return "".join(
         blocks[round((value / 2 - low) / ((high - low) or 1) * (len(blocks) - 1))]

@@ -75,9 +75,8 @@ class MultiHeadAttention(Layer):
         allowed = _allowed(scores, attention_mask, use_causal_mask)
         weights = softmax(scores if allowed is None else where(allowed, scores, float(scores.dtype.min)))
         if attention_mask is not None:
-            weights = where(
-                allowed, weights, 0.0
-            )  # A query that may look nowhere would look everywhere alike.
+            # A query that may look nowhere would look everywhere alike.
+            weights = where(allowed, weights, 0.0)
         mixed = matmul(
             self.dropout(weights, training=training), self._heads(self.value(value), self.value_dim)
         )

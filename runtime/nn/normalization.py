@@ -79,8 +79,7 @@ class BatchNorm(_Normalization):
         updated = [
             old * self.momentum + new * (1 - self.momentum) for old, new in zip(moving, batch, strict=True)
         ]
-        for variable, value in zip(
-            moving, updated, strict=True
-        ):  # Last, so that a failure above changes nothing.
+        # Last, so that a failure above changes nothing.
+        for variable, value in zip(moving, updated, strict=True):
             variable.assign(value)
         return y

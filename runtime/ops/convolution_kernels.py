@@ -37,9 +37,8 @@ def convolve(x: Array, filters: Array, axes: Axes, shape: tuple[int, ...]) -> Ar
 def input_gradient(filters: Array, g: Array, axes: Axes, shape: tuple[int, ...]) -> Array:
     if not (math.prod(shape) and g.size):
         return np.zeros(shape, g.dtype)
-    if (
-        axes[0].stride == axes[1].stride == 1
-    ):  # Then it is itself a convolution, with the filters turned round.
+    # Without strides it is itself a convolution, with the filters turned round.
+    if axes[0].stride == axes[1].stride == 1:
         back = _reversed(axes[0], shape[1]), _reversed(axes[1], shape[2])
         if _is_direct(g, back, shape[3]):
             return convolve(g, filters[::-1, ::-1].swapaxes(2, 3), back, shape)

@@ -92,7 +92,7 @@ def _linear_reduction(name: str, kernel: Kernel, spread_kernel: Kernel) -> tuple
 
 
 SUM, SUM_GRAD = _linear_reduction("Sum", _sum, _spread)
-MEAN, MEAN_GRAD = _linear_reduction("Mean", _mean, _spread_mean)
+MEAN, _ = _linear_reduction("Mean", _mean, _spread_mean)
 
 
 def reduce_sum(
