@@ -17,6 +17,7 @@ from ..nn import Layer
 from ..optimizers import Optimizer
 from ..storage import Checkpoint, CheckpointManager
 from ..storage.integrity import Malformed, chunks, crc32c, expect
+from ..storage.tensor_file import SUFFIX
 from ..storage.tracking import State
 from ..variables import Variable
 from .dataset import Dataset, Examples
@@ -98,6 +99,8 @@ class Checkpoints:
                     held.enter_context(_claimed(self.directory))
                 self._manager = CheckpointManager(state, self.directory, self.keep, read_only=self.read_only)
                 self.restored = self._manager.restore_or_initialize()
+                if not self.read_only:
+                    _check_number(self.restored, self._progress.batches)
                 self._held = held.pop_all()
             self._interval = self.every or data.train.batch_count(batch_size)
             self._saved = self._progress.batches
@@ -142,6 +145,12 @@ class Checkpoints:
                 f"The checkpoint of step {batches} was not saved, and {kept}: {error}"
             ) from error
         self._saved = batches
+
+
+def _check_number(path: str | None, batches: int) -> None:
+    """Numbers may not fall, so a file renamed to a higher one would make the coming saves fail."""
+    if path is not None and int(path.removesuffix(SUFFIX).rpartition("-")[2]) > batches:
+        raise errors.FailedPreconditionError(f"{path} holds step {batches}; name it ckpt-{batches}{SUFFIX}")
 
 
 def _rate(optimizer: Optimizer) -> object:

@@ -119,6 +119,18 @@ def test_an_unusable_directory_is_refused_before_the_first_step(tmp_path, metric
     assert metrics.delta("/tapewatch/train/steps") == 0
 
 
+def test_a_checkpoint_renamed_to_a_later_step_is_refused_before_training(tmp_path, metrics):
+    losses, bits = run()
+    run(Checkpoints(tmp_path, keep=1), stop_after=7)
+    (tmp_path / "ckpt-7.safetensors").rename(tmp_path / "ckpt-100.safetensors")
+    metrics.reset()
+    with pytest.raises(tw.errors.FailedPreconditionError, match=r"ckpt-100.*step 7; name it ckpt-7"):
+        run(Checkpoints(tmp_path))
+    assert metrics.delta("/tapewatch/train/steps") == 0
+    (tmp_path / "ckpt-100.safetensors").rename(tmp_path / "ckpt-7.safetensors")
+    assert run(Checkpoints(tmp_path)) == (losses[7:], bits)
+
+
 def test_a_directory_has_one_writer_and_any_number_of_readers(tmp_path, metrics):
     run(Checkpoints(tmp_path), stop_after=7)
     holder = Checkpoints(tmp_path)
