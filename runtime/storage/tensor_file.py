@@ -12,7 +12,7 @@ import numpy as np
 
 from .. import io
 from ..eager.opdef import Array
-from ..errors import InvalidArgumentError, UnimplementedError
+from ..errors import DataLossError, InvalidArgumentError, UnimplementedError
 from .integrity import Malformed, checked_shape, chunks, crc32c, expect, parsing, read_array
 
 SUFFIX = ".safetensors"
@@ -122,8 +122,14 @@ class TensorFile:
     def _parse(self) -> None:
         if self.size < 12:
             raise Malformed(f"it has only {self.size} bytes")
-        length = int.from_bytes(self._file.read(0, 8), "little")
+        start = self._file.read(0, 9)
+        length = int.from_bytes(start[:8], "little")
         if length > min(self.size - 12, MAX_HEADER):
+            if not start.endswith(b"{"):
+                raise DataLossError(
+                    f"{self.path} is no file of tapewatch's or TensorFlow's, or its start is damaged: "
+                    f"it begins with {start!r}"
+                )
             raise Malformed(f"it claims a header of {length:,} bytes, and has {self.size:,} in all")
         raw = self._file.read(0, 8 + length)
         header = expect(json.loads(raw[8:].decode()), dict)

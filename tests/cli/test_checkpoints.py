@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import time
+import zipfile
 
 import pytest
 from typer.testing import CliRunner
@@ -114,6 +115,14 @@ def test_inspect_lists_and_verifies(tmp_path, tapewatch):
     assert "[DATA_LOSS]" in checked.stderr
     missing = tapewatch("inspect", tmp_path / "none")
     assert (missing.exit_code, "[NOT_FOUND]" in missing.stderr) == (1, True)
+
+
+def test_inspect_does_not_take_another_programs_file_for_a_damaged_one(tmp_path, tapewatch):
+    with zipfile.ZipFile(tmp_path / "model.pt", "w") as archive:
+        archive.writestr("model/data.pkl", "weights")
+    refused = tapewatch("inspect", tmp_path / "model.pt")
+    assert refused.exit_code == 1
+    assert "model.pt is no file of tapewatch's or TensorFlow's" in refused.stderr
 
 
 def test_inspect_lists_a_tensorflow_saved_model(tmp_path, tapewatch):
