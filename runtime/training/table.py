@@ -93,7 +93,8 @@ def _classes(table: Table, marks: set[str]) -> tuple[Array, tuple[str, ...]]:
         numbers = read_numbers(column)
     except InvalidArgumentError:  # Names that are mostly digits, as of playing cards.
         numbers = None
-    if numbers and not np.isnan(values := numbers.values(marks, table.separator)).any():
+    # Past 2**53, as codes of 16 digits are, different numbers can read as one float. NaN fails this too.
+    if numbers and (np.abs(values := numbers.values(marks, table.separator)) < 2**53).all():
         if (fractional := values != np.floor(values)).any():
             text = column.texts[at := int(fractional.argmax())]
             raise column.error(at, f"{text!r} is not a whole number; only classes can be learned")
