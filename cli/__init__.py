@@ -1,5 +1,8 @@
 """The `tapewatch` command."""
 
+import io
+import sys
+
 import typer
 
 from .drill import drill
@@ -23,4 +26,6 @@ app.command()(metrics)
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Its encoding may lack a µ, or a letter of a tensor's name.
+        sys.stdout.reconfigure(errors="backslashreplace")
     app(prog_name="tapewatch")

@@ -64,7 +64,9 @@ class Summary:
             "Interrupted after" if self.interrupted else "Stopped after" if self.error else "Trained for"
         )
         failed = f", and {self.failed_steps:,} that failed," if self.failed_steps else ""
-        out.print(f"\n{outcome} {self.steps:,} steps{failed} in {self.seconds:.1f} s.")
+        out.print(
+            f"\n{outcome} {self.steps:,} step{'s' * (self.steps != 1)}{failed} in {self.seconds:.1f} s."
+        )
         out.print(f"Test accuracy {self.test_accuracy:.2%}, loss {self.loss:.4g}")
 
 

@@ -2,7 +2,6 @@
 
 import inspect
 import math
-import os
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, nullcontext
@@ -21,6 +20,7 @@ if TYPE_CHECKING:
     from ..exporters import Pusher
 
 _DEFAULT_EPOCHS, _FEWEST_STEPS = 10, 500
+_DEFAULT_KEEP = 3
 
 
 def train(**given: Any) -> None:
@@ -99,7 +99,7 @@ class _Run:
         self.checkpoints, self.resumed_at = None, 0
         if options.checkpoint_dir is not None and rank.is_first:
             self.checkpoints = tw.training.Checkpoints(
-                options.checkpoint_dir, options.checkpoint_every, options.checkpoint_keep
+                options.checkpoint_dir, options.checkpoint_every, options.checkpoint_keep or _DEFAULT_KEEP
             )
             stack.callback(self.checkpoints.close)
             self.resumed_at = self.checkpoints.open(
@@ -155,14 +155,9 @@ class _Run:
 def _pushers(options: Options, rank: Rank, resource: dict[str, str | int]) -> Iterator["Pusher"]:
     from .. import exporters
 
-    endpoint, protocol = options.otlp_endpoint, options.otlp_protocol
-    in_environment = any(
-        os.environ.get(f"OTEL_EXPORTER_OTLP_{key}") for key in ("ENDPOINT", "METRICS_ENDPOINT")
-    )
-    if endpoint is not None or in_environment:
-        yield exporters.push_otlp(endpoint, protocol=protocol and protocol.value, resource=resource)
-    elif protocol is not None:
-        raise typer.BadParameter("--otlp-protocol needs --otlp-endpoint")
+    if options.pushes_otlp:
+        protocol = options.otlp_protocol and options.otlp_protocol.value
+        yield exporters.push_otlp(options.otlp_endpoint, protocol=protocol, resource=resource)
     if options.pushgateway is not None:
         yield exporters.push_gateway(options.pushgateway, resource=resource)
     if options.metrics_file is not None:

@@ -1,6 +1,7 @@
 """The options of `tapewatch train`."""
 
 import math
+import os
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
@@ -56,7 +57,8 @@ class Options:
         metavar="DIR", help="Save checkpoints in this folder or URI, and resume from its newest.")] = None
     checkpoint_every: Annotated[int | None, Option(
         min=1, metavar="STEPS", help="How often to save. By default, after each epoch.")] = None
-    checkpoint_keep: Annotated[int, Option(min=1, metavar="N", help="How many checkpoints to keep.")] = 3
+    checkpoint_keep: Annotated[int | None, Option(
+        min=1, metavar="N", help="How many checkpoints to keep. By default 3.")] = None
     inject: Annotated[list[str] | None, Option(
         metavar="FAULT", help="A fault, such as site=op,match=MatMul,error=INTERNAL,after=2. Repeatable. "
         "Adding rank=N keeps it to one rank.")] = None
@@ -81,5 +83,21 @@ class Options:
     # fmt: on
 
     def __post_init__(self) -> None:
-        if self.checkpoint_every is not None and self.checkpoint_dir is None:
-            raise typer.BadParameter("--checkpoint-every needs --checkpoint-dir")
+        for option, value, needed, is_there in [
+            (
+                "--checkpoint-every",
+                self.checkpoint_every,
+                "--checkpoint-dir",
+                self.checkpoint_dir is not None,
+            ),
+            ("--checkpoint-keep", self.checkpoint_keep, "--checkpoint-dir", self.checkpoint_dir is not None),
+            ("--tls-key", self.tls_key, "--tls-cert", self.tls_cert is not None),
+            ("--otlp-protocol", self.otlp_protocol, "--otlp-endpoint", self.pushes_otlp),
+        ]:
+            if value is not None and not is_there:
+                raise typer.BadParameter(f"{option} needs {needed}")
+
+    @property
+    def pushes_otlp(self) -> bool:
+        variables = "OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_METRICS_ENDPOINT"
+        return self.otlp_endpoint is not None or any(os.environ.get(name, "").strip() for name in variables)

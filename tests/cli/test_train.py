@@ -217,6 +217,12 @@ def test_a_truncated_file_is_named_and_its_name_cannot_act_on_the_terminal(tmp_p
     assert "truncated" in message
 
 
+def test_the_summary_is_printed_where_the_output_is_ascii():
+    environment = {**os.environ, "PYTHONIOENCODING": "ascii"}
+    done = run("train", "--port", 0, "--epochs", 1, "--batch-size", 2000, env=environment)
+    assert (done.returncode, "Trained for 1 step in" in done.stdout) == (0, True)
+
+
 def test_a_misspelled_fault_is_refused_before_anything_runs():
     assert "Did you mean 'MatMul'" in refused("--inject", "site=op,match=Matmul,nan")
 
@@ -229,6 +235,8 @@ def test_a_misspelled_fault_is_refused_before_anything_runs():
         ["--linger", -1],
         ["--otlp-protocol", "grpc"],
         ["--batch-size", 0],
+        ["--checkpoint-keep", 2],
+        ["--tls-key", "key.pem"],
     ],
 )
 def test_an_impossible_option_is_named(arguments):
