@@ -181,7 +181,7 @@ def test_a_busy_port_gets_one_message():
 @pytest.mark.parametrize(
     ("arrays", "arguments", "message"),
     [
-        (None, [], "there is no such file"),
+        (None, [], "data.npz: No such file or directory [NOT_FOUND]"),
         (
             {"x": np.ones((9, 2)), "y": [0, 1] * 4 + [-1]},
             [],
