@@ -5,8 +5,8 @@ import contextlib
 import enum
 import importlib
 import inspect
-import re
 import sys
+import textwrap
 import types
 from pathlib import Path
 
@@ -14,6 +14,7 @@ import typer
 
 from tapewatch.cli import app
 from tapewatch.monitoring import catalogue, naming
+from tapewatch.monitoring.adapters import handle
 
 RECORD = Path(__file__).parents[1] / "public_api.txt"
 MODULES = ["monitoring", "monitoring.testing", "monitoring.tfe", "exporters", "runtime"]
@@ -35,7 +36,7 @@ def _parameters(function):
             words.append("*")
         stars = {p.VAR_POSITIONAL: "*", p.VAR_KEYWORD: "**"}.get(p.kind, "")
         words.append(f"{stars}{p.name}{'=' * (p.default is not p.empty)}")
-    return ", ".join(word for word in words if word != "self")
+    return ", ".join(word for word in words if word != "self" and not word.startswith("_"))
 
 
 def _is_ours(value):
@@ -72,9 +73,11 @@ def _members(kind):
     for base in filter(_is_ours, kind.__mro__):
         names |= {*vars(base), *inspect.get_annotations(base)}
         with contextlib.suppress(OSError, TypeError):  # A compiled class has no source.
-            names |= set(
-                re.findall(r"\bself\.(\w+)(?:: [^=\n]+)?(?:, self\.\w+)* = ", inspect.getsource(base))
-            )
+            tree = ast.parse(textwrap.dedent(inspect.getsource(base)))
+            stores = [
+                n for n in ast.walk(tree) if isinstance(n, ast.Attribute) and isinstance(n.ctx, ast.Store)
+            ]
+            names |= {n.attr for n in stores if getattr(n.value, "id", "") == "self"}
     return {name for name in names - _HOOKS if not name.startswith("_")}
 
 
@@ -108,6 +111,7 @@ def current():
     found, classes = {}, set()
     for name in MODULES:
         found.update(_walk(name, importlib.import_module(f"tapewatch.{name}"), classes))
+    found.update(_walk("monitoring.adapters.handle.Handle", handle.Handle, classes))
     for name in ADAPTERS:
         found.update(_adapter(name))
     for name, command in typer.main.get_command(app).commands.items():

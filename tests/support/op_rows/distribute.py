@@ -42,7 +42,5 @@ ROWS = [
         ],
         dtypes=dt.FLOATS,
     ),
-    Row(
-        "CollectiveBarrier", lambda: tw.distribute.barrier() or [], lambda: [], [case()], dtypes={tw.float32}
-    ),
+    Row("CollectiveBarrier", lambda: tw.distribute.barrier() or [], list, [case()], dtypes={tw.float32}),
 ]
