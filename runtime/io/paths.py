@@ -26,6 +26,13 @@ def as_text(path: PathLike) -> str:
     return text
 
 
+def named(path: PathLike, what: str) -> str:
+    """Refuses an empty path, which mostly comes from a variable that was never set."""
+    if not (text := as_text(path)):
+        raise InvalidArgumentError(f"the path of {what} is empty")
+    return text
+
+
 def split_prefix(path: PathLike) -> tuple[str, str]:
     """`gs://a/b` is `gs://` and `a/b`. A plain path has an empty prefix."""
     text = as_text(path)

@@ -1,6 +1,5 @@
 """`tw.train.Checkpoint`."""
 
-import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
@@ -10,6 +9,7 @@ from .. import io
 from ..eager.context import executing_eagerly
 from ..eager.opdef import Array
 from ..errors import FailedPreconditionError, InvalidArgumentError, OpError, UnimplementedError
+from ..io.paths import named
 from ..variables import Variable
 from . import tensor_file
 from .integrity import expect, parsing
@@ -73,14 +73,14 @@ class Checkpoint(Container):
         """Counts up `save_counter`, and writes `PREFIX-COUNT.safetensors`. Returns that path."""
         with CHECKPOINTS.measure("save") as transfer:
             count = self._count() + 1
-            path = f"{os.fspath(file_prefix)}-{count}{SUFFIX}"
+            path = f"{named(file_prefix, 'the checkpoint')}-{count}{SUFFIX}"
             transfer.size = self._write(path, count)
         return path
 
     def write(self, file_prefix: io.PathLike) -> str:
         """Writes `PREFIX.safetensors`, and returns that path."""
-        path = os.fspath(file_prefix).removesuffix(SUFFIX) + SUFFIX
         with CHECKPOINTS.measure("save") as transfer:
+            path = named(file_prefix, "the checkpoint").removesuffix(SUFFIX) + SUFFIX
             transfer.size = self._write(path, self._count())
         return path
 

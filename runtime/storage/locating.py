@@ -1,10 +1,10 @@
 """From what a user calls a checkpoint, a file, a prefix or a directory, to its file."""
 
-import os
 import re
 
 from .. import io
 from ..errors import NotFoundError
+from ..io.paths import named
 from .tensor_file import SUFFIX
 
 INDEX = ".index"
@@ -32,7 +32,7 @@ def numbered(directory: str) -> dict[str, dict[int, str]]:
 
 def latest_checkpoint(checkpoint_dir: io.PathLike, latest_filename: str | None = None) -> str | None:
     """Our checkpoint with the highest number or else the prefix that TensorFlow's state file names, if any."""
-    directory = os.fspath(checkpoint_dir)
+    directory = named(checkpoint_dir, "the checkpoint directory")
     newest = [paths[max(paths)] for paths in numbered(directory).values()]
     if newest:
         return max(newest, key=lambda path: io.stat(path).mtime_nsec)
@@ -41,17 +41,17 @@ def latest_checkpoint(checkpoint_dir: io.PathLike, latest_filename: str | None =
         return None
     from .bundle_messages import latest_prefix
 
-    named = latest_prefix(state)
+    latest = latest_prefix(state)
     # The state file may hold an absolute path, and the directory may have been moved since.
-    candidates = [io.join(directory, io.basename(named))]
-    if not named.startswith("/") and "://" not in named:
-        candidates.insert(0, io.join(directory, named))
+    candidates = [io.join(directory, io.basename(latest))]
+    if not latest.startswith("/") and "://" not in latest:
+        candidates.insert(0, io.join(directory, latest))
     return next((prefix for prefix in candidates if _is_file(prefix + INDEX)), None)
 
 
 def find_file(name: io.PathLike) -> str:
     """One of our files, or the index of a bundle."""
-    path = _SHARD.sub(INDEX, os.fspath(name))
+    path = _SHARD.sub(INDEX, named(name, "the checkpoint"))
     for candidate in (path + SUFFIX, path + INDEX, path):
         if _is_file(candidate):
             return candidate

@@ -2,7 +2,6 @@
 
 import logging
 import operator
-import os
 from collections.abc import Callable
 from contextlib import suppress
 from typing import SupportsIndex
@@ -10,6 +9,7 @@ from typing import SupportsIndex
 from ...monitoring import catalogue
 from .. import errors, io
 from ..eager.context import context
+from ..io.paths import named
 from .checkpoint import Checkpoint
 from .locating import numbered
 from .meters import CHECKPOINTS
@@ -45,7 +45,7 @@ class CheckpointManager:
             raise errors.InvalidArgumentError("checkpoint_interval needs a step_counter")
         if "/" in checkpoint_name:
             raise errors.InvalidArgumentError(f"checkpoint_name cannot hold a '/', got {checkpoint_name!r}")
-        self.checkpoint, self.directory = checkpoint, os.fspath(directory)
+        self.checkpoint, self.directory = checkpoint, named(directory, "the checkpoint directory")
         self.checkpoint_interval = checkpoint_interval
         self._keep, self._name, self._read_only = max_to_keep, checkpoint_name, read_only
         self._step_counter, self._init_fn = step_counter, init_fn

@@ -1,6 +1,5 @@
 """`tw.saved_model`: traced functions with their variables, which another process runs without the source."""
 
-import os
 from typing import Any
 
 from .. import io
@@ -8,6 +7,7 @@ from ..eager._tensor import Tensor
 from ..eager.context import executing_eagerly, init_scope
 from ..eager.conversion import from_array
 from ..errors import FailedPreconditionError, NotFoundError, UnimplementedError
+from ..io.paths import named
 from ..variables import Variable
 from . import tensor_file
 from .integrity import Malformed, expect, parsing
@@ -32,7 +32,7 @@ def save(obj: object, export_dir: io.PathLike, signatures: Any = None) -> None:
     with SAVED_MODELS.measure("save") as transfer:
         if not executing_eagerly():
             raise FailedPreconditionError("a function cannot be saved inside tw.function")
-        path, saver = io.join(export_dir, SAVED_MODEL_FILE), Saver()
+        path, saver = io.join(named(export_dir, "the saved function"), SAVED_MODEL_FILE), Saver()
         content, stored = saver.content(obj, signatures), saver.values.stored
         try:
             rebuild(path, content, stored)  # Better to hear it now than in the process that needs the file.
@@ -47,7 +47,7 @@ def save(obj: object, export_dir: io.PathLike, signatures: Any = None) -> None:
 def load(export_dir: io.PathLike) -> LoadedModule:
     """The variables are new ones. Random ops draw from the context that it is loaded in."""
     with SAVED_MODELS.measure("load") as transfer, init_scope():
-        path = _find(os.fspath(export_dir))
+        path = _find(named(export_dir, "the saved function"))
         with TensorFile(path, SAVED_MODEL) as file, parsing(path):
             transfer.size = file.size
             stored: dict[str, Tensor | Variable] = {}

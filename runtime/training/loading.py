@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from .. import errors, io
+from ..io.paths import named
 from .dataset import Dataset
 from .idx import read_idx_folder
 from .npz import read_npz
@@ -42,7 +43,7 @@ def load_data(
     if path is None:
         _check_no_columns(label, ignored, "the built-in digits")
         return load_digits()
-    source = os.path.expanduser(io.join(path))
+    source = os.path.expanduser(named(path, "the data"))
     try:
         return _load(source, label, ignored)
     except errors.OpError as error:

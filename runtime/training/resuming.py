@@ -12,7 +12,7 @@ import numpy as np
 
 from .. import errors, io
 from ..eager.context import context
-from ..io.paths import split_prefix
+from ..io.paths import named, split_prefix
 from ..nn import Layer
 from ..optimizers import Optimizer
 from ..storage import Checkpoint, CheckpointManager
@@ -67,9 +67,7 @@ class Checkpoints:
         for name, value in (("every", every), ("keep", keep)):
             if value is not None and value < 1:
                 raise errors.InvalidArgumentError(f"{name} must be 1 or more, got {value}")
-        if not os.fspath(directory):
-            raise errors.InvalidArgumentError("the checkpoint directory's name is empty")
-        self.directory = os.path.expanduser(directory)
+        self.directory = os.path.expanduser(named(directory, "the checkpoint directory"))
         self.every, self.keep, self.read_only = every, keep, read_only
         self.restored: str | None = None
         """The checkpoint that the run went on from."""
