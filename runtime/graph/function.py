@@ -92,6 +92,7 @@ class Function(Callee):
         self._max_traces, self._disabled = max_traces, disabled_names(disable_passes)
         self._bind_to(python_function, TraceCache(self.name, max_traces))
         self._methods: dict[int, Function] = {}
+        self._owners: tuple[type, ...] = ()
 
     def _bind_to(self, python_function: Callable[..., Any], cache: TraceCache[ConcreteFunction]) -> None:
         self.python_function, self._cache = python_function, cache
@@ -102,6 +103,10 @@ class Function(Callee):
         self._plain_arity = len(kinds) if plain else -1
         self._plain_layout = nest.flatten_with_layout((None,) * len(kinds))[1]
 
+    def __set_name__(self, owner: type, name: str) -> None:
+        if hasattr(self.python_function, "__get__"):
+            self._owners += (owner,)
+
     def __get__(self, instance: object, owner: type | None = None) -> "Function":
         """As a method, it has traces for each instance, which go when the instance does."""
         if instance is None or not hasattr(self.python_function, "__get__"):
@@ -110,7 +115,7 @@ class Function(Callee):
         if id(instance) not in self._methods:
             template = copy.copy(self)
             template._bind_to(method, TraceCache(self.name, self._max_traces))
-            template.python_function = self.python_function
+            template.python_function, template._owners = self.python_function, ()
             try:
                 weakref.finalize(instance, self._methods.pop, id(instance), None)
             except TypeError:
@@ -138,6 +143,8 @@ class Function(Callee):
 
     def get_concrete_function(self, /, *args: Any, **kwargs: Any) -> ConcreteFunction:
         """The trace for these arguments, in which a TensorSpec may stand for a tensor."""
+        if args and isinstance(args[0], self._owners):
+            return self.__get__(args[0]).get_concrete_function(*args[1:], **kwargs)
         if self.input_signature is not None and not args and not kwargs.keys() & self._declared().keys():
             args = tuple(self.input_signature)
         return self._concrete(*self._call(args, kwargs))
@@ -145,6 +152,8 @@ class Function(Callee):
     def _resolve(
         self, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> tuple[Program, Sequence[Tensor], Pack]:
+        if self._owners and args and isinstance(args[0], self._owners):  # As in `Base.method(self, x)`.
+            return self.__get__(args[0])._resolve(args[1:], kwargs)
         self._cache.count_call()
         if len(args) == self._plain_arity and not kwargs:
             leaves = [(x._dims, x.dtype.name) if type(x) is Tensor else None for x in args]

@@ -277,6 +277,17 @@ def test_a_method_has_traces_for_each_instance_and_does_not_keep_it():
     assert variable() is None
 
 
+def test_a_method_called_through_its_class_shares_the_instances_traces():
+    class Shifted(Scaler):
+        def __call__(self, x):
+            return Scaler.__call__(self, x) + 1
+
+    two = Scaler(2.0)
+    assert (Shifted(3.0)(2.0).numpy(), Scaler.__call__(two, 4.0).numpy()) == (7, 8)
+    assert Scaler.__call__.get_concrete_function(two) is two.__call__.get_concrete_function()
+    assert two.__call__.experimental_get_tracing_count() == 1
+
+
 def test_gradients_pass_through_a_call_to_arguments_variables_and_captured_tensors():
     v, c = tw.Variable(3.0), tw.constant(5.0)
     f = tw.function(lambda x: x * x * v * c)
