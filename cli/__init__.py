@@ -1,13 +1,11 @@
 """The `tapewatch` command."""
 
-import io
-import sys
-
 import typer
 
 from .drill import drill
 from .inspect import inspect
 from .metrics import metrics
+from .terminal import prepare_streams
 from .top import top
 from .train import train
 
@@ -26,6 +24,5 @@ app.command()(metrics)
 
 
 def main() -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):  # Its encoding may lack a µ, or a letter of a tensor's name.
-        sys.stdout.reconfigure(errors="backslashreplace")
+    prepare_streams()
     app(prog_name="tapewatch")

@@ -1,4 +1,4 @@
-"""Ctrl-C and SIGTERM, as requests to finish in good order."""
+"""Ctrl-C, SIGTERM and a closed terminal, as requests to finish in good order."""
 
 import signal
 import time
@@ -14,9 +14,10 @@ class Interrupts:
         self._on_signal = on_signal
 
     def __enter__(self) -> Self:
-        self._previous = {
-            number: signal.signal(number, self._handle) for number in (signal.SIGINT, signal.SIGTERM)
-        }
+        numbers = [signal.SIGINT, signal.SIGTERM]
+        if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # `nohup` asks that the run go on.
+            numbers.append(signal.SIGHUP)
+        self._previous = {number: signal.signal(number, self._handle) for number in numbers}
         return self
 
     def __exit__(self, *exc_info: object) -> None:
@@ -32,5 +33,6 @@ class Interrupts:
     def _handle(self, number: int, frame: object) -> None:
         self.received = signal.Signals(number)
         for each in self._previous:
-            signal.signal(each, signal.SIG_DFL)
+            # A terminal that closes may send two hang-ups: the shell's and the kernel's.
+            signal.signal(each, signal.SIG_IGN if each == signal.SIGHUP else signal.SIG_DFL)
         self._on_signal()

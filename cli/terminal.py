@@ -1,10 +1,29 @@
 """Writing to a terminal, on which no user's text may act."""
 
+import io
 import logging
-from typing import NoReturn
+import sys
+from typing import Any, NoReturn
 
 import typer
 from rich.console import Console
+
+
+class _Lossy(io.FileIO):
+    def write(self, data: Any) -> int:
+        try:
+            return super().write(data) or len(data)
+        except OSError:
+            return len(data)
+
+
+def prepare_streams() -> None:
+    """Progress that cannot be written, to a closed pipe or a full disk, is dropped so that the run goes on."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Its encoding may lack a µ, or a letter of a tensor's name.
+        sys.stdout.reconfigure(errors="backslashreplace")
+    if isinstance(sys.stderr, io.TextIOWrapper):
+        file = io.BufferedWriter(_Lossy(sys.stderr.fileno(), "w", closefd=False))
+        sys.stderr = io.TextIOWrapper(file, sys.stderr.encoding, "backslashreplace", line_buffering=True)
 
 
 def console(stderr: bool = False) -> Console:

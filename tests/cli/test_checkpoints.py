@@ -39,10 +39,15 @@ def tensors(directory):
     return {name: reader.get_tensor(name).tobytes() for name in reader.get_variable_to_shape_map()}
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGKILL])
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGKILL])
 def test_a_signalled_run_resumes_as_if_never_stopped(tmp_path, tapewatch, number):
     command = [sys.executable, "-m", "tapewatch.cli", *training(tmp_path / "a", "--epochs", "1000000")]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
+    with subprocess.Popen(
+        command,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL),  # The tests may run under nohup.
+    ) as process:
         try:
             while tw.train.latest_checkpoint(tmp_path / "a") is None:
                 assert process.poll() is None

@@ -2,6 +2,7 @@ import json
 import os
 import signal
 import socket
+import subprocess
 import threading
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -9,7 +10,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import numpy as np
 import pytest
 
-from support.command import run, train, training
+from support.command import COMMAND, run, train, training
 from support.otlp import GrpcReceiver, HttpReceiver
 from support.prometheus import Prometheus, Pushgateway, fetch, promtool_check_metrics
 from tapewatch.monitoring.testing import Metrics
@@ -243,3 +244,27 @@ def test_an_impossible_option_is_named(arguments):
     done = run("train", "--port", 0, *arguments)
     assert done.returncode == 2
     assert arguments[0] in done.stderr
+
+
+def closed_pipe():
+    reader, writer = os.pipe()
+    os.close(reader)
+    return os.fdopen(writer, "w")
+
+
+@pytest.mark.parametrize("open_log", [closed_pipe, lambda: open("/dev/full", "w")], ids=["pipe", "disk"])  # noqa: SIM115
+def test_a_run_goes_on_when_its_progress_cannot_be_written(open_log):
+    with open_log() as log:
+        command = [COMMAND, "train", "--port", "0", "--json", "--epochs", "2"]
+        done = subprocess.run(command, stdout=subprocess.PIPE, stderr=log, timeout=120)
+    assert (done.returncode, json.loads(done.stdout)["steps"]) == (0, 24)
+
+
+def test_a_run_under_nohup_outlives_its_terminal():
+    command = ["nohup", COMMAND, "train", "--port", "0", "--json"]
+    pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen(command, **pipes) as process:
+        assert process.stderr.readline().startswith(b"Metrics at")
+        process.send_signal(signal.SIGHUP)
+        output, _ = process.communicate(timeout=120)
+    assert (process.returncode, json.loads(output)["steps"]) == (0, 504)
