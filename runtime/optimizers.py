@@ -10,9 +10,9 @@ from . import dtypes as dt
 from . import schedules as schedules
 from .eager._dispatch import Op
 from .eager._tensor import Operand
-from .eager.context import context, device
+from .eager.context import context, device, executing_eagerly
 from .eager.conversion import TensorLike, convert_to_tensor
-from .errors import InvalidArgumentError
+from .errors import FailedPreconditionError, InvalidArgumentError
 from .ops import state
 from .variables import Variable
 
@@ -29,7 +29,7 @@ class Optimizer:
         self,
         op: Op,
         slots: tuple[str, ...],
-        learning_rate: float | Schedule,
+        learning_rate: float | Variable | Schedule,
         weight_decay: float | None,
         **settings: Any,
     ) -> None:
@@ -37,19 +37,18 @@ class Optimizer:
         self._settings = {"weight_decay": _within("weight_decay", weight_decay or 0.0, math.inf), **settings}
         self._groups: dict[int, tuple[Variable, ...]] = {}
         self.iterations = Variable(np.int64(0), trainable=False, name="iterations")
-        # A variable, so that a change reaches functions that are already traced.
-        self._rate: Variable | Schedule = (
-            learning_rate
-            if callable(learning_rate)
-            else Variable(
-                np.float64(_within("learning_rate", learning_rate, math.inf)), False, name="learning_rate"
-            )
-        )
+        self._rate = learning_rate if callable(learning_rate) else _rate_variable(learning_rate)
 
     @property
     def learning_rate(self) -> Any:
         """A variable or, with a schedule, the rate of the next step."""
-        return self._rate if isinstance(self._rate, Variable) else float(self._rate(int(self.iterations)))
+        if isinstance(self._rate, Variable):
+            return self._rate
+        if not executing_eagerly():
+            raise FailedPreconditionError(
+                "a schedule is Python, so a trace cannot read its rate; read learning_rate outside tw.function"
+            )
+        return float(self._rate(int(self.iterations)))
 
     @learning_rate.setter
     def learning_rate(self, value: TensorLike) -> None:
@@ -106,7 +105,7 @@ class SGD(Optimizer):
 
     def __init__(
         self,
-        learning_rate: float | Schedule = 0.01,
+        learning_rate: float | Variable | Schedule = 0.01,
         momentum: float = 0.0,
         nesterov: bool = False,
         weight_decay: float | None = None,
@@ -123,7 +122,7 @@ class Adam(Optimizer):
 
     def __init__(
         self,
-        learning_rate: float | Schedule = 0.001,
+        learning_rate: float | Variable | Schedule = 0.001,
         beta_1: float = 0.9,
         beta_2: float = 0.999,
         epsilon: float = 1e-7,
@@ -146,13 +145,22 @@ class AdamW(Adam):
 
     def __init__(
         self,
-        learning_rate: float | Schedule = 0.001,
+        learning_rate: float | Variable | Schedule = 0.001,
         weight_decay: float = 0.004,
         beta_1: float = 0.9,
         beta_2: float = 0.999,
         epsilon: float = 1e-7,
     ) -> None:
         super().__init__(learning_rate, beta_1, beta_2, epsilon, weight_decay=weight_decay)
+
+
+def _rate_variable(rate: float | Variable) -> Variable:
+    """A variable, so that a change reaches functions that are already traced. The user's own is shared."""
+    if not isinstance(rate, Variable):
+        return Variable(np.float64(_within("learning_rate", rate, math.inf)), False, name="learning_rate")
+    if rate.dtype not in dt.FLOATS or rate._dims != ():
+        raise InvalidArgumentError(f"learning_rate must be one float, got a variable of {rate._spec}")
+    return rate
 
 
 def _within(name: str, value: float, limit: float) -> float:

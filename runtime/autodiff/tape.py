@@ -14,7 +14,7 @@ from ..eager import scopes
 from ..eager._dispatch import Link, Scope, current_scope
 from ..eager._tape import Record, Recorder
 from ..eager._tensor import METHODS, Mark, Operand, Tensor
-from ..eager.conversion import convert_to_tensor
+from ..eager.conversion import convert_to_tensor, is_symbolic
 from ..eager.registry import GradientRegistry
 from ..ops.arithmetic import cast
 from ..ops.creation import ones_like, zeros, zeros_like
@@ -50,13 +50,15 @@ class GradientTape:
         self._recorder = Recorder(registry is not None, watch_accessed_variables)
         self._link: Link | None = None
         self._spent = False
+        self._tracer: Any = None
 
     def __enter__(self) -> Self:
         if self._link is not None:
             raise ValueError("this tape is already recording")
         if self._spent:
             self.reset()
-        self._recorder.count = current_scope().context._recorded_ops.increase_by
+        scope = current_scope()
+        self._recorder.count, self._tracer = scope.context._recorded_ops.increase_by, scope.tracer
         self._link = scopes.push(self._recorder)
         return self
 
@@ -85,6 +87,8 @@ class GradientTape:
 
     @contextmanager
     def stop_recording(self) -> Iterator[None]:
+        if self._link is not None and self._inner_tracer() is not None:
+            raise _unseen("stop_recording")
         was_paused, self._recorder.paused = self._recorder.paused, True
         try:
             yield
@@ -103,7 +107,7 @@ class GradientTape:
         flat_sources = operands(sources, "sources")
         marks = [source._mark() for source in flat_sources]
         gradients = _seeds(target, output_gradients)
-        with self._single_use():
+        with self._single_use(target):
             self._backward(gradients, marks, release=not self._persistent)
         results = [gradients.get(mark) for mark in marks]
         if wants_zeros:
@@ -125,7 +129,7 @@ class GradientTape:
         wants_zeros = asks_for_zeros(unconnected_gradients)
         flat_sources = operands(sources, "sources")
         shape = _known_shape(target)
-        with self._single_use():
+        with self._single_use(target):
             columns = self._columns(target, flat_sources, shape, 0)
         results: list[Tensor | None] = []
         for source, rows in zip(flat_sources, columns, strict=True):
@@ -151,7 +155,7 @@ class GradientTape:
             raise errors.InvalidArgumentError(
                 f"target {shape} and source {source_shape} must share their first size"
             )
-        with self._single_use():
+        with self._single_use(target):
             (rows,) = self._columns(target, [source], shape, 1)
         full = (*shape, *source_shape[1:])
         if not rows:
@@ -174,8 +178,18 @@ class GradientTape:
             [row[mark] for row in passes] if all(mark in row for row in passes) else None for mark in marks
         ]
 
+    def _inner_tracer(self) -> Any:
+        """That of a branch, loop body or function inside the tape's block, all of which is one op to the tape."""
+        tracer = current_scope().tracer
+        return None if tracer is self._tracer else tracer
+
     @contextmanager
-    def _single_use(self) -> Iterator[None]:
+    def _single_use(self, target: Any) -> Iterator[None]:
+        if (inner := self._inner_tracer()) is not None and any(
+            type(y) is Tensor and is_symbolic(y) and y._source.output.node in inner.graph
+            for y in nest.flatten(target)
+        ):
+            raise _unseen("the gradient of a tensor that is made")
         if self._spent:
             raise RuntimeError(
                 "this tape has already given a gradient; use GradientTape(persistent=True) for more"
@@ -206,6 +220,13 @@ class GradientTape:
             cursor[0] = None
             if scope.tracer is None:
                 scope.context._backward_duration.add(time.perf_counter() - start)
+
+
+def _unseen(what: str) -> errors.UnimplementedError:
+    return errors.UnimplementedError(
+        f"{what} inside a traced branch, loop or function needs a tape that was opened there; "
+        "an outer tape sees all of it as one op"
+    )
 
 
 def operands(structure: Any, what: str) -> list[Operand]:

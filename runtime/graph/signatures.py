@@ -12,6 +12,7 @@ from ..eager._tensor import Operand, Tensor
 from ..eager.conversion import convert_to_tensor
 from ..errors import ConversionError
 from ..shapes import TensorSpec
+from ..variables import Variable
 
 REASONS = ("structure", "dtype", "shape", "python_value")
 
@@ -131,6 +132,11 @@ def conform(expected: Any, value: Any, path: str, leaves: list[Tensor]) -> None:
             raise ConversionError(f"argument {path} must be {expected}, got {TensorSpec.from_tensor(tensor)}")
         leaves.append(tensor)
     elif not nest.is_nested(expected):
+        if isinstance(expected, Variable) and value is not expected:
+            raise ConversionError(
+                f"argument {path} was traced as the variable {expected.name!r}, which is part of the trace; "
+                "to pass other values, trace it with a tensor"
+            )
         if _leaf_key(expected) != _leaf_key(value):
             raise ConversionError(
                 f"argument {path} was traced as {reprlib.repr(expected)}, got {reprlib.repr(value)}"

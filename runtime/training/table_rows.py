@@ -60,9 +60,12 @@ def parse_table(text: str, label: str | None, ignore: Sequence[str] = ()) -> Tab
     source = StringIO(text.rstrip("\x1a"), newline="")
     separator = max(_SEPARATORS, key=lambda each: _agreement(_sample(source, each)))
     wanted = set(USUAL_LABELS) if label is None else {_folded(label)}
-    header_line = _header_line(_sample(source, separator), wanted)
+    sample = _sample(source, separator)
+    header_line = _header_line(sample, wanted)
     rows = itertools.dropwhile(lambda row: row[0] < header_line, _rows(source, separator))
     _, header = next(rows)
+    if header[0] == "#" and separator == " " and _width(sample[-1][1]) == _width(header) - 1:
+        header = header[1:]  # As np.savetxt marks it.
     names = [tidy(cell) for cell in header]
     ignored = _ignored(names, header_line, ignore)
     at = _label_index(names, header_line, label, wanted, ignored)

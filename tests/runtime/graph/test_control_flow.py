@@ -229,3 +229,21 @@ def test_a_custom_gradient_in_a_branch_may_close_over_its_argument(wrap, tape_in
 
     f = wrap(slope) if tape_inside else slope
     assert [float(f(tw.constant(x))) for x in (3.0, 4.0, -1.0)] == [30, 40, 1]
+
+
+def test_an_outer_tape_refuses_what_it_cannot_see_in_a_branch():
+    def paused(tape, x):
+        with tape.stop_recording():
+            return x * x
+
+    def run(branch, x):
+        with tw.GradientTape(persistent=True) as tape:
+            tape.watch(x)
+            y = x * x
+            return tw.cond(x > 0, lambda: branch(tape, x, y), lambda: x)
+
+    traced, x = tw.function(run), tw.constant(3.0)
+    assert float(traced(lambda tape, x, y: tape.gradient(y, x), x)) == 6
+    for branch in (lambda tape, x, y: paused(tape, x), lambda tape, x, y: tape.gradient(x * x, x)):
+        with pytest.raises(tw.errors.UnimplementedError, match="needs a tape that was opened there"):
+            traced(branch, x)

@@ -137,3 +137,19 @@ def test_a_nan_gradient_reaches_its_weight_only(make):
 def test_bad_arguments_are_named(call, message):
     with pytest.raises(tw.errors.InvalidArgumentError, match=message):
         call(tw.Variable(1.0))
+
+
+def test_a_variable_given_as_the_rate_is_followed():
+    rate, weight = tw.Variable(1.0), tw.Variable(0.0)
+    optimizer = tw.optimizers.SGD(rate)
+    rate.assign(0.25)
+    optimizer.apply_gradients([(1.0, weight)])
+    assert float(weight) == -0.25
+    with pytest.raises(tw.errors.InvalidArgumentError, match="one float"):
+        tw.optimizers.SGD(tw.Variable([1.0]))
+
+
+def test_reading_a_scheduled_rate_in_a_trace_says_why_it_cannot():
+    optimizer = tw.optimizers.SGD(lambda step: 0.1)
+    with pytest.raises(tw.errors.FailedPreconditionError, match="a schedule is Python"):
+        tw.function(lambda: optimizer.learning_rate)()

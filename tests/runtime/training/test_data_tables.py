@@ -248,11 +248,15 @@ def test_the_size_limit_holds_for_the_unpacked_text(pack, monkeypatch):
         load(pack(CLEAN.encode() * 10))
 
 
-def test_a_long_table_agrees_with_numpy(tmp_path):
+@pytest.mark.parametrize("separator", ["\t", " "])
+def test_a_long_table_agrees_with_numpy(tmp_path, separator):
     dice = np.random.default_rng(0)
     values = np.c_[dice.normal(size=(300, 299)).round(1), dice.integers(0, 3, 300)]
     np.savetxt(
-        tmp_path / "t.tsv", values, delimiter="\t", header="\t".join([*(f"f{n}" for n in range(299)), "y"])
+        tmp_path / "t.tsv",
+        values,
+        delimiter=separator,
+        header=separator.join([*(f"f{n}" for n in range(299)), "y"]),
     )
     data = load_data(tmp_path / "t.tsv")
     rows = np.concatenate([np.c_[part.features, part.labels] for part in (data.train, data.test)])
