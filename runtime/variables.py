@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable
 from contextlib import nullcontext
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 
@@ -34,6 +34,7 @@ class Variable(Operand):
     """
 
     _source: Any = None  # On a custom device, what stands in place of `_array`.
+    _frozen = False  # Whether it is only its layer that keeps it from being trained.
 
     def __init__(
         self,
@@ -100,6 +101,21 @@ class Variable(Operand):
         if scope.executor is not None:
             scope.executor.wait()
         return self._array
+
+    def _kept(self) -> Array | Tensor:
+        """The value, for `_put`. Holding it keeps it from being updated in place."""
+        if self._source is None:
+            return self._array
+        with device(self.device):
+            return self.read_value()
+
+    def _put(self, value: Array | Tensor) -> None:
+        """Sets the value without an op, which could fail. Only on a custom device is there no other way."""
+        if self._source is None:
+            self._array = cast(Array, value)
+        else:
+            with device(self.device):
+                self.assign(value)
 
     __iadd__ = _refused("+", "assign_add(x)")
     __isub__ = _refused("-", "assign_sub(x)")

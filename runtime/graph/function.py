@@ -14,6 +14,7 @@ from .. import nest
 from ..eager._dispatch import current_scope
 from ..eager._tensor import Tensor
 from ..errors import ConversionError, FailedPreconditionError, InvalidArgumentError
+from ..nn.module import IN_TRAINING
 from ..shapes import TensorSpec, compatible
 from .callee import Callee, Pack, Program
 from .graph import Graph
@@ -222,7 +223,12 @@ class Function(Callee):
     def _trace(self, call: Call, inputs: Sequence[Tensor]) -> ConcreteFunction:
         def body(*tensors: Tensor) -> Any:
             arguments = call.with_tensors(tensors)
-            return self.python_function(*arguments.args, **arguments.kwargs)
+            # A caller's mode is not in the key, so layers in here may inherit only what is.
+            token = IN_TRAINING.set(arguments.arguments.get("training") is True)
+            try:
+                return self.python_function(*arguments.args, **arguments.kwargs)
+            finally:
+                IN_TRAINING.reset(token)
 
         specs = [x if isinstance(x, TensorSpec) else x._spec for x in call.tensors]
         paths = [

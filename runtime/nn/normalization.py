@@ -68,7 +68,7 @@ class BatchNorm(_Normalization):
     def call(self, x: Tensor, training: bool = False) -> Tensor:
         self._check_channels(x)
         moving = self.moving_mean, self.moving_variance
-        if not training:
+        if not (training and self.trainable):
             return batch_normalization(x, *moving, self.beta, self.gamma, self.epsilon)
         if x._dims is None or len(x._dims) < 2 or 0 in x._dims:
             raise InvalidArgumentError(

@@ -1,22 +1,25 @@
 """`tw.train.Checkpoint`."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Self
+from contextlib import ExitStack
+from typing import Any, Self, cast
 
 import numpy as np
 
 from .. import io
-from ..eager.context import executing_eagerly
+from ..eager._tensor import Tensor
+from ..eager.context import device, executing_eagerly
 from ..eager.opdef import Array
 from ..errors import FailedPreconditionError, InvalidArgumentError, OpError, UnimplementedError
 from ..io.paths import named
+from ..nn.members import Holder, unwrapped
 from ..variables import Variable
 from . import tensor_file
 from .integrity import expect, parsing
 from .locating import find_file, is_bundle
 from .meters import CHECKPOINTS
 from .tensor_file import CHECKPOINT, SUFFIX, TensorFile
-from .tracking import TRACKED, Container, Contents
+from .tracking import Contents, cannot_hold, without_model
 
 _NAMES_SHOWN = 8
 
@@ -43,7 +46,7 @@ class LoadStatus:
         return self
 
 
-class Checkpoint(Container):
+class Checkpoint(Holder):
     """Saves and restores what its keywords, or attributes set later, hold.
 
     Each is a variable, a module, an optimizer, a Context (for its random state), another Checkpoint, or a list,
@@ -54,14 +57,13 @@ class Checkpoint(Container):
         for name, value in {**({} if root is None else {"root": root}), **objects}.items():
             setattr(self, name, value)
         if "save_counter" not in objects:
-            self.save_counter = Variable(np.int64(0), trainable=False, name="save_counter")
+            with device(None):
+                self.save_counter = Variable(np.int64(0), trainable=False, name="save_counter")
 
     def __setattr__(self, name: str, value: object) -> None:
-        if not isinstance(value, TRACKED):
-            raise InvalidArgumentError(
-                f"a checkpoint cannot hold {name}={value!r:.60}; it takes variables, modules, optimizers and "
-                "tw.context(), also in lists, tuples and dicts"
-            )
+        if value is None or (callable(value) and not isinstance(unwrapped(value), Holder)):
+            raise cannot_hold(name, value)
+        Contents({name: value})
         if hasattr(type(self), name):
             raise InvalidArgumentError(f"{name!r} is a method of Checkpoint; choose another name")
         super().__setattr__(name, value)
@@ -112,8 +114,9 @@ class Checkpoint(Container):
 
     def _write(self, path: str, count: int) -> int:
         contents = self._contents()
+        contents.check_optimizers()
         # Holding a variable's array keeps it from being updated in place, so none needs copying.
-        tensors = {name: variable._value() for name, variable in contents.with_slots().items()}
+        tensors = {name: _value_of(name, variable) for name, variable in contents.with_slots().items()}
         content = {
             "objects": [name for name in vars(self) if name not in ("root", "save_counter")],
             "save_counter": count,
@@ -121,7 +124,7 @@ class Checkpoint(Container):
         }
         io.create_dirs(io.dirname(path))
         size = tensor_file.write(path, CHECKPOINT, tensors, content)
-        self.save_counter.assign(count)
+        _commit([(self.save_counter, np.int64(count))])
         return size
 
     def _restore(self, file: TensorFile) -> LoadStatus:
@@ -137,9 +140,15 @@ class Checkpoint(Container):
         }
         _refuse_differences(file, wanted, others, optimizers)
         restorers = _restorers(file, contents)
+        for path, optimizer in contents._optimizers.items():
+            prefixes = tuple(f"{path}/{slot}/".lstrip("/") for slot in optimizer._slot_names)
+            saved = {name for name in file.entries if name.startswith(prefixes)}
+            if saved and not saved & wanted.keys():
+                raise without_model(path)
         arrays = {name: file.read(name) for name in wanted}
-        for name in arrays.keys() & slots.keys():
-            slots[name][0].build([slots[name][1]])
+        for name, (optimizer, variable) in slots.items():
+            if name in arrays:
+                optimizer.build([variable])
         variables = contents.with_slots()
         for name in variables.keys() - arrays.keys():  # Slots that had not been made when it was saved.
             arrays[name] = np.zeros(variables[name].shape, variables[name].dtype.dtype)
@@ -189,11 +198,30 @@ def _restorers(file: TensorFile, contents: Contents) -> list[Callable[[], None]]
 
 
 def _commit(values: Sequence[tuple[Variable, Array | np.int64]]) -> None:
-    """Without ops, any of which could fail and leave half a model."""
-    for variable, _ in values:
+    """All or none. Custom devices come first, as only they need ops, which can fail."""
+    ordinary = [(variable, array) for variable, array in values if variable._source is None]
+    for variable, _ in ordinary:
         variable._value()  # Waits for queued writes, which would land on the restored value.
-    for variable, array in [(variable, variable._memory.adopt(array)) for variable, array in values]:
-        variable._array = array
+    adopted = [(variable, variable._memory.adopt(array)) for variable, array in ordinary]
+    with ExitStack() as undo:
+        for variable, array in values:
+            if variable._source is not None:
+                undo.callback(variable._put, variable._kept())
+                variable._put(np.asarray(array))
+        undo.pop_all()
+    for variable, array in adopted:
+        variable._put(array)
+
+
+def _value_of(name: str, variable: Variable) -> Array:
+    if variable._source is None:
+        return variable._value()
+    first, *others = cast(Tensor, variable._kept())._source.arrays()
+    if any(other.shape != first.shape or other.tobytes() != first.tobytes() for other in others):
+        raise FailedPreconditionError(
+            f"{name} has components that differ, and a checkpoint holds one value; all_reduce them first"
+        )
+    return first
 
 
 def _some(items: Sequence[str]) -> str:

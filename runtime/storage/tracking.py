@@ -7,6 +7,7 @@ from ..eager.context import Context
 from ..eager.random_state import RandomState
 from ..errors import FailedPreconditionError, InvalidArgumentError
 from ..nn import Module
+from ..nn.members import members, unwrapped
 from ..optimizers import Optimizer
 from ..variables import Variable
 
@@ -20,10 +21,6 @@ class State:
     def restorer(self, saved: Any) -> Callable[[], None]:
         """Checks what was saved and changes nothing. What it returns makes the change, and cannot fail."""
         raise NotImplementedError
-
-
-class Container:
-    """Like a Module, it is searched through its attributes."""
 
 
 class _Random(State):
@@ -55,9 +52,6 @@ class _Rule(State):
         return lambda: None
 
 
-TRACKED = (Variable, Module, Optimizer, Context, State, Container, list, tuple, dict)
-
-
 class Contents:
     """The variables and other state under some named objects, each once, by a path such as `model/layers/0/bias`."""
 
@@ -67,7 +61,7 @@ class Contents:
         self._optimizers: dict[str, Optimizer] = {}
         self._seen: set[int] = set()
         for name, value in objects.items():
-            self._visit(name, value)
+            self._visit(name, value, in_module=False)
 
     def with_slots(self) -> dict[str, Variable]:
         """The variables, and the slots that the optimizers have for them."""
@@ -80,6 +74,12 @@ class Contents:
                         _add(found, key, slot)
         return found
 
+    def check_optimizers(self) -> None:
+        for path, optimizer in self._optimizers.items():
+            held = any(id(variable) in optimizer._groups for variable in self.variables.values())
+            if optimizer._slot_names and optimizer._groups and not held:
+                raise without_model(path)
+
     def possible_slots(self) -> dict[str, tuple[Optimizer, Variable]]:
         """Every slot that an optimizer has or could make, with the variable that it is for."""
         return {
@@ -89,11 +89,17 @@ class Contents:
             for key in _slot_paths(path, optimizer, name)
         }
 
-    def _visit(self, path: str, value: object) -> None:
-        if not isinstance(value, TRACKED) or id(value) in self._seen:
+    def _visit(self, path: str, value: object, in_module: bool) -> None:
+        """A module's other attributes are its settings. Elsewhere, what cannot be saved was meant to be."""
+        value = unwrapped(value)
+        inner = members(value)
+        if inner is None and not isinstance(value, Variable | State | Context | Optimizer):
+            if in_module or value is None or callable(value):
+                return
+            raise cannot_hold(path, value)
+        if id(value) in self._seen:
             return
         self._seen.add(id(value))
-        members: Mapping[Any, object] = {}
         if isinstance(value, Variable):
             _add(self.variables, path or "root", value)
         elif isinstance(value, State | Context):
@@ -101,13 +107,24 @@ class Contents:
         elif isinstance(value, Optimizer):
             self._optimizers[path] = value
             _add(self.states, path, _Rule(path, value))
-            members = {"iterations": value.iterations, "learning_rate": value._rate}
-        elif isinstance(value, Module | Container):
-            members = vars(value)
-        else:
-            members = value if isinstance(value, dict) else dict(enumerate(value))
-        for key, member in members.items():
-            self._visit(f"{path}/{key}" if path else str(key), member)
+            rate = value._rate if isinstance(value._rate, Variable) else None
+            inner = [("iterations", value.iterations), ("learning_rate", rate)]
+        for key, member in inner or ():
+            self._visit(f"{path}/{key}" if path else str(key), member, in_module or isinstance(value, Module))
+
+
+def cannot_hold(path: str, value: object) -> InvalidArgumentError:
+    return InvalidArgumentError(
+        f"a checkpoint cannot hold {path}={value!r:.60}; it takes variables, modules, optimizers and "
+        "tw.context(), also in lists, tuples, dicts and dataclasses"
+    )
+
+
+def without_model(path: str) -> FailedPreconditionError:
+    return FailedPreconditionError(
+        f"the slots of {path or 'the optimizer'} go with the variables that it trains, and this checkpoint "
+        "holds none of them; add the model"
+    )
 
 
 def _slot_paths(path: str, optimizer: Optimizer, variable: str) -> list[str]:

@@ -15,13 +15,13 @@ class Moment:
 
     def __init__(self, variables: Iterable[Variable]) -> None:
         self._context = context()
-        self._values = [(variable, variable._array) for variable in variables]
+        self._values = [(variable, variable._kept()) for variable in variables]
         self._random = self._context._random.snapshot()
         self.faults = self._context._faults.snapshot()
 
     def restore_variables(self) -> None:
-        for variable, array in self._values:
-            variable._array = array
+        for variable, value in self._values:
+            variable._put(value)
 
     def restore(self) -> None:
         self.restore_variables()

@@ -13,7 +13,7 @@ import numpy as np
 from .. import errors, io
 from ..eager.context import context
 from ..io.paths import named, split_prefix
-from ..nn import Layer
+from ..nn import Module
 from ..optimizers import Optimizer
 from ..storage import Checkpoint, CheckpointManager
 from ..storage.integrity import Malformed, chunks, crc32c, expect
@@ -74,7 +74,7 @@ class Checkpoints:
         self._held: ExitStack | None = None
         self._first_rate: tuple[Optimizer, object] | None = None
 
-    def open(self, model: Layer, optimizer: Optimizer, data: Dataset, batch_size: int, seed: int) -> int:
+    def open(self, model: Module, optimizer: Optimizer, data: Dataset, batch_size: int, seed: int) -> int:
         """Claims the directory, restores its newest checkpoint, and returns how many batches are done.
 
         `fit` does this, unless its caller has, so as to know sooner.

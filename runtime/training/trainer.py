@@ -17,7 +17,7 @@ from ..eager.conversion import TensorLike, convert_to_tensor
 from ..eager.executor import Executor
 from ..errors import InvalidArgumentError, OpError
 from ..graph import cond, function
-from ..nn import Layer, sparse_softmax_cross_entropy_with_logits
+from ..nn import Module, sparse_softmax_cross_entropy_with_logits
 from ..ops.comparison import is_finite
 from ..ops.norms import global_norm
 from ..ops.reduction import reduce_mean
@@ -26,6 +26,7 @@ from ..shapes import TensorSpec
 from ..variables import Variable
 from .dataset import Dataset, Examples
 from .diagnosis import Moment, diagnose
+from .inventory import Inventory
 from .replicas import Batch, Replicas, weight_of
 from .resuming import Checkpoints
 
@@ -57,7 +58,7 @@ class Trainer:
 
     def __init__(
         self,
-        model: Layer,
+        model: Module,
         optimizer: Optimizer,
         *,
         traced: bool = False,
@@ -68,7 +69,7 @@ class Trainer:
     ) -> None:
         if on_error not in ("stop", "skip"):
             raise InvalidArgumentError(f"on_error must be 'stop' or 'skip', got {on_error!r}")
-        self.model, self.optimizer = model, optimizer
+        self._inventory, self.optimizer = Inventory(model), optimizer
         self.monitor = monitor or TrainingMonitor(registry=context().registry)
         self.steps = self.failed_steps = 0
         self._earlier_steps = 0
@@ -76,8 +77,10 @@ class Trainer:
         self._run: Callable[..., _Outcome] | None = None
         self._replicas = Replicas() if distributed and distribute.size() > 1 else None
         self._stopping = False
-        self._is_built = model.built
-        self._find_variables()
+
+    @property
+    def model(self) -> Module:
+        return self._inventory.model
 
     def fit(
         self,
@@ -105,8 +108,8 @@ class Trainer:
                             on_step(loss)
                         if checkpoints:
                             checkpoints.advance()
-                    if self._replicas and self._layer_state:  # Each rank has seen other examples.
-                        self._replicas.equalize(self._layer_state)
+                    if self._replicas and self._inventory.layer_state:  # Each rank has seen other examples.
+                        self._replicas.equalize(self._inventory.layer_state)
                     if checkpoints:
                         checkpoints.save()
         finally:
@@ -121,17 +124,12 @@ class Trainer:
         x, y = convert_to_tensor(features), convert_to_tensor(labels)
         if not self._replicas:
             return self._step(Batch(x, y))
-        batch = self._replicas.shard(x, y)
-        if not self._replicas.are_equal:
-            with self._together():
-                self._build(batch.x)
-            self._replicas.equalize(self._variables())
-        return self._step(batch)
+        return self._step(self._replicas.shard(x, y))
 
     def evaluate(self, examples: Examples, batch_size: int = 256, split: str = "test") -> Evaluation:
         loss = correct = 0.0
         for x, y in examples.batches(batch_size):
-            logits = self.model(x, training=False)
+            logits = self._inventory.logits(x, training=False)
             losses = sparse_softmax_cross_entropy_with_logits(y, logits)
             loss += sum(losses._value().tolist())
             correct += _correct(logits, y)
@@ -139,10 +137,8 @@ class Trainer:
         return Evaluation(loss / len(examples), correct / len(examples))
 
     def _build(self, x: Tensor) -> None:
-        if not self._is_built:
-            self.model(x, training=False)
-            self._find_variables()
-            self._is_built = True
+        self._run = None
+        self._inventory.take(x, self.optimizer)
 
     def _together(self) -> AbstractContextManager[None]:
         return self._replicas.together() if self._replicas else nullcontext()
@@ -155,7 +151,7 @@ class Trainer:
             return 0
         done = None
         with self._together():
-            if not self._is_built:
+            if self._inventory.is_stale():
                 self._build(next(data.train.batches(batch_size))[0])
             if checkpoints:
                 done = checkpoints.open(self.model, self.optimizer, data, batch_size, seed)
@@ -200,12 +196,18 @@ class Trainer:
             return None
 
     def _step(self, batch: Batch) -> float:
-        self._build(batch.x)
+        if self._inventory.is_stale():
+            with self._together():
+                self._build(batch.x)
+            if self._replicas:
+                self._replicas.are_equal = False
+        if self._replicas and not self._replicas.are_equal:
+            self._replicas.equalize(self._variables())
         replicas, number = self._replicas, self._earlier_steps + self.steps + self.failed_steps + 1
         examples = len(batch.x) if batch.weight is None else batch.weight
         with replicas.own_numbers(number) if replicas else nullcontext():
             # A peer may fail after this rank has updated its weights, which it must then take back.
-            before = Moment(self._variables() if replicas else self._layer_state)
+            before = Moment(self._variables() if replicas else self._inventory.layer_state)
             try:
                 with self.monitor.step(examples), self._together():
                     loss = self._checked_step(batch, before, number)
@@ -246,9 +248,9 @@ class Trainer:
 
     def _train_step(self, x: Tensor, y: Tensor, weight: Tensor | None = None) -> _Outcome:
         with GradientTape() as tape:
-            logits = self.model(x, training=True)
+            logits = self._inventory.logits(x, training=True)
             loss = reduce_mean(sparse_softmax_cross_entropy_with_logits(y, logits))
-        gradients = tape.gradient(loss, self._weights)
+        gradients = tape.gradient(loss, self._inventory.weights)
         if weight is not None:
             loss, *gradients = distribute.average_gradients([loss, *gradients], weight)
         norm = global_norm(gradients)
@@ -256,19 +258,17 @@ class Trainer:
         # The update is the last op, so whatever else fails, the weights have not been touched.
         cond(
             finite,
-            lambda: self.optimizer.apply_gradients(zip(gradients, self._weights, strict=True)),
+            lambda: self.optimizer.apply_gradients(zip(gradients, self._inventory.weights, strict=True)),
             lambda: None,
         )
         return _Outcome(logits, loss, norm, finite)
 
     def _variables(self) -> list[Variable]:
-        rate = [self.optimizer._rate] if isinstance(self.optimizer._rate, Variable) else []
-        return [*self._weights, *self._layer_state, *self.optimizer.variables, *rate]
-
-    def _find_variables(self) -> None:
-        self._weights: list[Variable] = self.model.trainable_variables
-        self._layer_state: list[Variable] = self.model.non_trainable_variables
-        self.optimizer.build(self._weights)
+        """In an order that the model alone decides, as only rank 0 may have restored other slots."""
+        optimizer = self.optimizer
+        rate = [optimizer._rate] if isinstance(optimizer._rate, Variable) else []
+        with_slots = [each for weight in self._inventory.weights for each in optimizer._groups[id(weight)]]
+        return [*with_slots, *self._inventory.layer_state, optimizer.iterations, *rate]
 
 
 def _correct(logits: Tensor, labels: Tensor) -> int:

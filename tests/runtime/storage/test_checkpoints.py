@@ -139,7 +139,8 @@ def test_an_unbuilt_model_and_another_optimizer_are_refused(tmp_path):
 def test_what_cannot_be_saved_is_refused(tmp_path):
     with pytest.raises(tw.errors.InvalidArgumentError, match="step=3"):
         tw.train.Checkpoint(step=3)
-    clashing = tw.train.Checkpoint(a={"b/c": tw.Variable(1), "b": {"c": tw.Variable(2)}})
+    clashing = tw.train.Checkpoint(a={"b/c": tw.Variable(1)})
+    clashing.a["b"] = {"c": tw.Variable(2)}
     with pytest.raises(tw.errors.InvalidArgumentError, match="'a/b/c'"):
         clashing.save(tmp_path / "c")
     with pytest.raises(tw.errors.FailedPreconditionError, match=r"inside tw\.function"):
@@ -322,3 +323,31 @@ def test_a_huge_claim_is_refused_before_anything_is_allocated(small):
         assert tracemalloc.get_traced_memory()[1] < 1 << 23
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize("value", [{"step": 5}, [tw.constant(1.0)], {"a": [np.ones(2)]}])
+def test_what_a_container_would_lose_is_refused(value, tmp_path):
+    with pytest.raises(tw.errors.InvalidArgumentError, match="cannot hold state/"):
+        tw.train.Checkpoint(state=value)
+    checkpoint = tw.train.Checkpoint(state=[])
+    checkpoint.state.append(value)
+    with pytest.raises(tw.errors.InvalidArgumentError, match="cannot hold state/0/"):
+        checkpoint.save(tmp_path / "c")
+
+
+def test_an_optimizer_is_neither_saved_nor_restored_without_its_model(tmp_path):
+    model, optimizer, fresh = model_of(2), tw.optimizers.Adam(), tw.optimizers.Adam()
+    descend(model, optimizer)
+    with pytest.raises(tw.errors.FailedPreconditionError, match="add the model"):
+        tw.train.Checkpoint(optimizer=optimizer).save(tmp_path / "c")
+    path = tw.train.Checkpoint(model=model, optimizer=optimizer).save(tmp_path / "c")
+    with pytest.raises(tw.errors.FailedPreconditionError, match="add the model"):
+        tw.train.Checkpoint(optimizer=fresh).restore(path)
+    assert int(fresh.iterations) == 0
+
+
+def test_tracing_a_layer_does_not_change_its_checkpoint(tmp_path):
+    plain, traced = model_of(2, 2), model_of(2, 2)
+    traced.layers[0] = tw.function(traced.layers[0])
+    tw.train.Checkpoint(model=traced).restore(tw.train.Checkpoint(model=plain).save(tmp_path / "c"))
+    assert bits(traced.variables) == bits(plain.variables)

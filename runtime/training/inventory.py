@@ -1,0 +1,53 @@
+"""What a Trainer knows of its model's variables, and whether that still holds."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import cast
+
+from ..eager._tensor import Tensor
+from ..errors import InvalidArgumentError, OperatorNotAllowedInGraphError
+from ..graph.tracer import trace
+from ..nn import Layer, Module
+from ..nn.members import parts_of
+from ..nn.module import apply
+from ..optimizers import Optimizer
+from ..variables import Variable
+
+
+class Inventory:
+    def __init__(self, model: Module) -> None:
+        if not (isinstance(model, Module) and callable(model)):
+            raise InvalidArgumentError(
+                f"a Trainer takes a layer, or a tw.Module that can be called, got {model!r:.60}"
+            )
+        self.model: Module = model
+        self.weights: list[Variable] = []
+        self.layer_state: list[Variable] = []
+        self._parts: list[object] = []  # Held, so that no other object gets an id that the outline has.
+        self._outline: list[tuple[int, bool]] = []
+
+    def logits(self, x: Tensor, training: bool) -> Tensor:
+        return apply(cast(Layer, self.model), x, training)
+
+    def is_stale(self) -> bool:
+        """Whether a layer or variable has been added, replaced, frozen or thawed since `take`."""
+        return self._outline != _outline(parts_of(self.model).values())
+
+    def take(self, x: Tensor, optimizer: Optimizer) -> None:
+        """Builds what is not yet built, on this input, with the optimizer's slots, and lists the variables."""
+        if not isinstance(self.model, Layer) or self._has_unbuilt_layers():
+            self.logits(x, training=False)
+        if self._has_unbuilt_layers():  # Those that only training uses. A trace moves no statistics.
+            with suppress(OperatorNotAllowedInGraphError):  # Then the first step builds them.
+                trace("build", lambda x: self.logits(x, training=True), [x._spec], given=[x])
+        self.weights, self.layer_state = self.model.trainable_variables, self.model.non_trainable_variables
+        optimizer.build(self.weights)
+        self._parts = list(parts_of(self.model).values())
+        self._outline = _outline(self._parts)
+
+    def _has_unbuilt_layers(self) -> bool:
+        return any(isinstance(part, Layer) and not part.built for part in parts_of(self.model).values())
+
+
+def _outline(parts: Iterable[object]) -> list[tuple[int, bool]]:
+    return [(id(part), getattr(part, "trainable", True)) for part in parts]
