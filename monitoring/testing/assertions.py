@@ -1,5 +1,6 @@
 """Assertions on metrics, whose failures show what did happen."""
 
+import inspect
 import math
 import time
 from collections.abc import Callable
@@ -7,12 +8,14 @@ from fnmatch import filter as matching
 from typing import Any, NoReturn
 
 from . import report
+from .prometheus_source import ScrapeSource
 from .selection import UnknownNameError, declared, find, suggest
 from .snapshot import same
 from .view import LabelMap, MetricsView, Name
 
 _OP_EXECUTIONS = "/tapewatch/op/executions"
 _FUNCTION_TRACES = "/tapewatch/function/traces"
+_MOVED_BY_A_SCRAPE = ("tapewatch_export_", "process_")
 
 
 class MetricsMismatch(AssertionError):
@@ -123,10 +126,12 @@ class Metrics(MetricsView):
         for name in map(self._name, names):
             if "*" not in name:
                 allowed.add(find(self._source, snapshot, name).name)
-            elif matches := matching(known, name):
+            elif matches := matching(known, name) or matching(known, self._exported_pattern(name)):
                 allowed.update(matches)
             else:
                 raise UnknownNameError(f"No metric matches {name!r}.{suggest(name, known)}")
+        if isinstance(self._source, ScrapeSource):
+            allowed.update(name for name in snapshot if name.startswith(_MOVED_BY_A_SCRAPE))
         rows = sorted(
             (report.series_name(family, labels), "no change", report.show_change(family, change))
             for family, labels, change in self._changes(snapshot)
@@ -162,6 +167,9 @@ class Metrics(MetricsView):
                     )
                     raise kind(f"{title}: {error}") from None
             else:
+                if inspect.isawaitable(result) or inspect.isgenerator(result) or inspect.isasyncgen(result):
+                    getattr(result, "close", bool)()
+                    raise TypeError(f"wait_for needs a plain function, but this one returned {result!r}")
                 # None is what passing assertions return, but also what `if done: return True` does.
                 if result or (result is None and self._assertions > assertions):
                     return
@@ -174,6 +182,10 @@ class Metrics(MetricsView):
         """A table of the series that moved."""
         first = self._latest[0].family.name if self._latest else ""
         return report.movements(self._changes(self._read()), first)
+
+    def _exported_pattern(self, pattern: str) -> str:
+        spellings = self._source.spellings(pattern.replace("*", "STAR"))
+        return spellings[0].replace("STAR", "*") if spellings else pattern
 
     def _check(self, holds: bool, title: str, *rows: tuple[str, str, str]) -> None:
         __tracebackhide__ = True

@@ -10,6 +10,7 @@ from typing import Any
 from .. import catalogue
 from .._cells import OVERFLOW_LABEL
 from ..descriptor import MetricDescriptor
+from ..naming import QUANTILE_LABEL
 from ..registry import CollectionRegistry
 from .otel_source import OtelSource
 from .snapshot import Family, Labels, Snapshot, Source
@@ -70,10 +71,14 @@ def select(source: Source, snapshot: Snapshot, name: str, labels: Mapping[str, o
         if label not in known:
             listed = f"Its labels are {', '.join(sorted(known))}." if known else "It has no labels."
             raise UnknownNameError(f"{family.name} has no label {label!r}.{suggest(label, known)} {listed}")
+        if label == "function" and hasattr(value, "get_concrete_function"):
+            wanted.add((label, value.name))  # type: ignore[attr-defined]
+            continue
         if not isinstance(value, str) and not isinstance(source, OtelSource):
             raise TypeError(f"label {label!r} of {family.name} must be a str, not {type(value).__name__}")
         text = str.__str__(value) if isinstance(value, str) else str(value)
         if builtin and text != OVERFLOW_LABEL and (label, text) not in seen:
+            _check_users_name(source, snapshot, label, text)
             possible = _possible_values(builtin, label) or _other_spellings(snapshot, label, text)
             if possible and text not in possible:
                 raise UnknownNameError(
@@ -84,7 +89,27 @@ def select(source: Source, snapshot: Snapshot, name: str, labels: Mapping[str, o
         raise TypeError(
             f"{family.name} is a {family.kind}, which cannot be summed; give {', '.join(missing)}"
         )
+    undeclared = next(iter(family.series), ()) if family.label_names is None else ()
+    if family.kind == "gauge" and QUANTILE_LABEL in dict(undeclared).keys() - labels.keys():
+        raise TypeError(f"{family.name} holds quantiles, which cannot be summed; give quantile")
     return Selection(family, frozenset(wanted))
+
+
+def _check_users_name(source: Source, snapshot: Snapshot, label: str, text: str) -> None:
+    """A model or function has series from its first use, and a metric from its declaration."""
+    if label == "metric" and isinstance(source, RegistrySource):
+        names = {*source.registry.descriptors(), *_builtins()}
+    elif label in ("model", "function"):
+        if isinstance(source, RegistrySource):  # Its snapshot may hold one metric alone.
+            others = (each.name for each in _builtins().values() if label in each.label_names)
+            snapshot = {name: family for name in others if (family := source.read(name).get(name))}
+        pairs = (pair for family in snapshot.values() for series in family.series for pair in series)
+        names = {value for key, value in pairs if key == label}
+    else:
+        return
+    if text not in names:
+        hint = suggest(text, [name for name in names if name.endswith(f".{text}")] or names, cutoff=0)
+        raise UnknownNameError(f"No {label} is named {text!r} so far.{hint}")
 
 
 def _possible_values(builtin: MetricDescriptor, label: str) -> set[str] | None:
@@ -124,9 +149,9 @@ def declared(source: Source, snapshot: Snapshot) -> Snapshot:
     return {name: replace(Family.declared_by(d), name=name) for name, d in builtins.items()} | snapshot
 
 
-def suggest(word: str, candidates: Iterable[str]) -> str:
+def suggest(word: str, candidates: Iterable[str], cutoff: float = 0.5) -> str:
     by_stem = {_stem(candidate): candidate for candidate in candidates}
-    near = difflib.get_close_matches(_stem(word), by_stem, n=1, cutoff=0.5)
+    near = difflib.get_close_matches(_stem(word), by_stem, n=1, cutoff=cutoff)
     return f" Did you mean {by_stem[near[0]]!r}?" if near else ""
 
 

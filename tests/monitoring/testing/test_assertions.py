@@ -168,3 +168,39 @@ def test_waiting_needs_a_function_and_a_deadline(watched):
         watched.wait_for(True)
     with pytest.raises(ValueError, match="finite number of seconds"):
         watched.wait_for(bool, timeout=math.nan)
+
+
+def test_a_function_is_given_itself_or_by_its_whole_name(registry, watched):
+    import tapewatch.runtime as tw
+
+    @tw.function
+    def step(x):
+        return x
+
+    watched.assert_no_retrace(function=step)
+    with tw.Context(registry):
+        step(1), step(2)
+    for function in (step, step.name):
+        with pytest.raises(AssertionError, match="Retraced"):
+            watched.assert_no_retrace(function=function)
+    with pytest.raises(UnknownNameError, match=r"Did you mean '.*<locals>\.step'"):
+        watched.assert_no_retrace(function="step")
+
+
+def test_a_mistyped_model_or_metric_does_not_read_zero(registry, watched, hits):
+    m.TrainingMonitor("resnet", registry)
+    watched.assert_value("/tapewatch/train/loss", 0, model="resnet")
+    watched.assert_delta("/tapewatch/monitoring/overflows", 0, metric="/app/hits")
+    with pytest.raises(UnknownNameError, match="Did you mean 'resnet'"):
+        watched.assert_value("/tapewatch/train/loss", 0, model="Resnet")
+    with pytest.raises(UnknownNameError, match="Did you mean '/app/hits'"):
+        watched.assert_delta("/tapewatch/monitoring/overflows", 0, metric="/app/hit")
+
+
+def test_a_condition_that_was_never_run_is_not_true(watched):
+    async def waiting():
+        return False
+
+    for condition in (waiting, lambda: (x for x in [False])):
+        with pytest.raises(TypeError, match="needs a plain function"):
+            watched.wait_for(condition)

@@ -194,3 +194,21 @@ def test_a_bad_source_is_refused_with_its_cause():
         pytest.raises(ValueError, match="Prometheus text format"),
     ):
         Metrics(url)
+
+
+def test_a_scrape_of_tapewatch_takes_its_patterns_and_sums_no_quantiles(registry):
+    from tapewatch import exporters, monitoring
+
+    hits = monitoring.Counter("/app/hits", "", registry=registry)
+    sizes = monitoring.PercentileSampler("/app/size", "", percentiles=[50, 90], registry=registry)
+    with exporters.serve_prometheus(port=0, registry=registry) as server:
+        scraped = Metrics(server.url)
+        scraped.assert_only_changed()
+        hits.get_cell().increase_by(1)
+        sizes.get_cell().add(7)
+        scraped.assert_only_changed("/app/*")
+        with pytest.raises(AssertionError, match="app_hits_total"):
+            scraped.assert_only_changed("/app/s*")
+        assert scraped.value("/app/size", quantile="0.5") == 7
+        with pytest.raises(TypeError, match="give quantile"):
+            scraped.delta("/app/size")
