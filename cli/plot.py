@@ -125,10 +125,11 @@ def _draw_ops(axes: "Axes", ops: Sequence["OpTime"]) -> None:
     whole = sum(seconds for _, seconds in rows) or 1
     bars = axes.barh(range(len(rows)), [seconds for _, seconds in rows], color=_BLUE)
     axes.bar_label(bars, [f"{seconds / whole:.0%}" for _, seconds in rows], padding=3, fontsize=9)
-    names = [op if len(op) <= 24 else f"{op[:23]}…" for op, _ in rows]
+    names = [op if len(op) <= 24 else f"{op[:11]}…{op[-12:]}" for op, _ in rows]
     axes.set_yticks(range(len(rows)), names, fontsize=9, parse_math=False)
     axes.invert_yaxis()
     axes.margins(x=0.15)
+    axes.locator_params(axis="x", nbins=4)
     axes.set_title("Time by op", loc="left")
     axes.set_xlabel("seconds in kernels")
     axes.spines[["top", "right"]].set_visible(False)
