@@ -39,9 +39,9 @@ class Page:
         target = Metric("target", "The process that these metrics come from.", "info")
         target.add_sample("target_info", resource.as_labels(self.attributes), 1)
         yield target
-        taken = set()
+        taken: set[str] = set()
         for family in families(self.registry, self.dialect, self._metrics_wanted()):
-            taken.add(family.name)
+            taken.update((family.name, family.name.removesuffix("_total")))
             yield family
         if self.process is not None:
             # A name given twice would spoil the whole page, so the application's own wins.

@@ -7,6 +7,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from typing import Self
 
+from ..monitoring.ending import close_runs
+
 _running: "set[Handle]" = set()
 
 
@@ -62,6 +64,7 @@ def close_together(handles: Iterable[Handle]) -> None:
 
 
 def _close_all() -> None:
+    close_runs()
     close_together(list(_running))
 
 

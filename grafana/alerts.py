@@ -87,7 +87,8 @@ def alerts(limits: Thresholds, rules: Recorder) -> Iterator[Alert]:
         "critical",
         # Only NaN and infinity stay non-zero when multiplied by 0. The replays tell of a bad step whose loss
         # the next one replaced before any scrape.
-        f"count without (model) ({name(c.TRAIN_LOSS)} * 0 != 0) or {rules.recent(c.NUMERICS_REPLAYS)}",
+        f"count without (model) ({name(c.TRAIN_LOSS)} * 0 != 0 or {name(c.TRAIN_GRADIENT_NORM)} * 0 != 0)"
+        f" or {rules.recent(c.NUMERICS_REPLAYS)}",
         "a loss or gradient was NaN or infinite",
     )
     yield Alert(

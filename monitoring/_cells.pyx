@@ -16,6 +16,8 @@ from libc.math cimport isfinite
 from libc.stdint cimport INT64_MAX, int64_t
 from libc.string cimport memcpy, memset
 
+import threading
+
 from .values import Histogram, summarize_window
 
 MAX_TEXT_LENGTH = 4096
@@ -363,10 +365,15 @@ cdef class CellTable:
         for key, cell in PyDict_Items(self.cells):
             try:
                 value = cell.read()
-            except Exception as error:
-                if self.cell_type is not CallbackGaugeCell:
+            except BaseException as error:  # Such as asyncio's CancelledError, which would end an exporter.
+                if self.cell_type is not CallbackGaugeCell or _may_be_a_signal(error):
                     raise
                 self.report("callback", error)
             else:
                 rows.append((self.labels_of(key), value, cell.start_ns))
         return rows
+
+
+cdef bint _may_be_a_signal(error) except -1:
+    in_main_thread = threading.current_thread() is threading.main_thread()
+    return in_main_thread and isinstance(error, (KeyboardInterrupt, SystemExit))

@@ -16,12 +16,15 @@ tests:
         expr: &firing count by (alertname, instance) (ALERTS{alertstate="firing"})
         exp_samples: [{labels: '{alertname="TapewatchRunStalled", instance="hung"}', value: 1}]
 
-  - name: The loss is NaN or infinite, or was between two scrapes
+  - name: The loss or the gradient is NaN or infinite, or was between two scrapes
     interval: 1m
     input_series:
       - {series: 'tapewatch_train_loss{instance="nan", model="m"}', values: 2 1 NaN NaN}
       - {series: 'tapewatch_train_loss{instance="inf", model="m"}', values: 2 1 Inf Inf}
       - {series: 'tapewatch_train_loss{instance="fine", model="m"}', values: 2 0 -3 1e300}
+      - {series: 'tapewatch_train_gradient_norm{instance="fine", model="m"}', values: 2 0 3 1e300}
+      - {series: 'tapewatch_train_gradient_norm{instance="nan", model="m"}', values: 2 1 NaN NaN}
+      - {series: 'tapewatch_train_gradient_norm{instance="no loss", model="m"}', values: 2 1 NaN NaN}
       - {series: 'tapewatch_numerics_replays_total{instance="brief"}', values: _ _ 1 1}
     promql_expr_test:
       - {eval_time: 1m, expr: 'ALERTS{alertname="TapewatchLossNotFinite"}', exp_samples: []}
@@ -30,6 +33,7 @@ tests:
         exp_samples:
           - {labels: '{alertname="TapewatchLossNotFinite", instance="nan"}', value: 1}
           - {labels: '{alertname="TapewatchLossNotFinite", instance="inf"}', value: 1}
+          - {labels: '{alertname="TapewatchLossNotFinite", instance="no loss"}', value: 1}
           - {labels: '{alertname="TapewatchLossNotFinite", instance="brief"}', value: 1}
 
   - name: The very first error fires, though increase() sees nothing, and so does a later one

@@ -40,9 +40,9 @@ groups:
         }}.'
       runbook_url: docs/runbook.md#runstalled
   - alert: TapewatchLossNotFinite
-    expr: count without (model) (tapewatch_train_loss * 0 != 0) or sum without (service_instance_id) ((last_over_time(process:tapewatch_numerics_replays:count[600s])
-      - last_over_time(process:tapewatch_numerics_replays:count[1800s] offset 600s) >= 0) or last_over_time(process:tapewatch_numerics_replays:count[600s]))
-      > 0
+    expr: count without (model) (tapewatch_train_loss * 0 != 0 or tapewatch_train_gradient_norm * 0 != 0) or sum
+      without (service_instance_id) ((last_over_time(process:tapewatch_numerics_replays:count[600s]) - last_over_time(process:tapewatch_numerics_replays:count[1800s]
+      offset 600s) >= 0) or last_over_time(process:tapewatch_numerics_replays:count[600s])) > 0
     labels:
       severity: critical
     annotations:

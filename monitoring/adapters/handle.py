@@ -1,12 +1,10 @@
 """What the handles of PyTorch and JAX share: their life, and the wrapper for a data loader."""
 
-import atexit
 import time
-import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import partial
 from typing import Any, Generic, Self, SupportsFloat, TypeVar
 
+from ..ending import OPEN_RUNS
 from ..registry import CollectionRegistry
 from ..training import TrainingMonitor
 from .faults import Guard
@@ -25,11 +23,10 @@ class Handle:
         self._examples_guard = Guard(adapter, "examples", registry)
         self._accuracy_guard = Guard(adapter, "accuracy", registry)
         self._examples = 0
+        self._abandoned = 0
+        """The size of the batch at which a loop broke off, until a step follows."""
         self.monitor.start()
-
-        # Exit handlers run last first, so this precedes the exporters' final push. It must not keep a model alive.
-        self._at_exit = partial(_close_if_alive, weakref.ref(self))
-        atexit.register(self._at_exit)
+        OPEN_RUNS.add(self)
 
     def __enter__(self) -> Self:
         return self
@@ -42,7 +39,7 @@ class Handle:
         if self.closed:
             return
         self.closed = True
-        atexit.unregister(self._at_exit)
+        OPEN_RUNS.discard(self)
         with self._step_guard:
             self._detach()
         self.monitor.finish()
@@ -60,7 +57,7 @@ class Handle:
             self.monitor.record_accuracy(accuracy, split)
 
     def _take_examples(self) -> int:
-        examples, self._examples = self._examples, 0
+        examples, self._examples, self._abandoned = self._examples, 0, 0
         return examples
 
     def _detach(self) -> None:
@@ -74,11 +71,6 @@ class Handle:
 
     def _pass_ended(self, since: float) -> None:
         """The loader ran out or was abandoned. No step has been worked on from the moment `since`."""
-
-
-def _close_if_alive(reference: weakref.ref[Handle]) -> None:
-    if handle := reference():
-        handle.close()
 
 
 class Batches(Generic[T]):
@@ -103,22 +95,25 @@ class Batches(Generic[T]):
 
     def __iter__(self) -> Iterator[T]:
         handle = self._handle
+        handle._examples = max(handle._examples - handle._abandoned, 0)
+        handle._abandoned = size = 0
         handle._pass_began()
         asked: float | None = time.perf_counter()
         try:
             for batch in self._loader:
                 if asked is not None and not handle.closed:
-                    self._count(batch, time.perf_counter() - asked)
+                    size = self._count(batch, time.perf_counter() - asked)
                 asked = None
                 yield batch
                 asked = time.perf_counter()
             if not handle.closed:
                 handle.monitor.record_epoch()
         finally:
+            handle._abandoned = size if asked is None else 0
             handle._pass_ended(time.perf_counter() if asked is None else asked)
 
-    def _count(self, batch: T, waited: float) -> None:
-        handle = self._handle
+    def _count(self, batch: T, waited: float) -> int:
+        handle, before = self._handle, self._handle._examples
         handle.monitor.record_data_wait(waited)
         with handle._examples_guard:
             size = int(self._size(batch))
@@ -126,6 +121,7 @@ class Batches(Generic[T]):
                 raise ValueError(f"a batch cannot hold {size} examples")
             handle._examples += size
         handle._delivering(waited)
+        return handle._examples - before
 
 
 def first_length(batch: object) -> int:

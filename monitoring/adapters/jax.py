@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar
 
 from ..registry import CollectionRegistry
-from .faults import Guard
+from .faults import Guard, log
 from .handle import Handle
 from .requirements import importing
 
@@ -46,6 +46,13 @@ def watch(
     """
     if not callable(step):
         raise TypeError(f"watch takes the step function, got {type(step).__name__}")
+    for argument, pick in (
+        ("loss", loss),
+        ("gradient_norm", gradient_norm),
+        ("learning_rate", learning_rate),
+    ):
+        if pick is not None and not callable(pick):
+            raise TypeError(f"{argument} must be a function, such as lambda result: result[1]; got {pick!r}")
     pickers = {"loss": loss or _find_loss, "gradients": gradient_norm, "learning_rate": learning_rate}
     return JaxWatch(step, {part: pick for part, pick in pickers.items() if pick}, name, registry)
 
@@ -82,6 +89,7 @@ class JaxWatch(Handle, Generic[P, R]):
         }
         self._compilations = CompilationWatch(registry)
         self._finished = 0.0
+        self._may_lack_loss = pickers["loss"] is _find_loss
         self._queue: queue.SimpleQueue[_Dispatched | threading.Event | None] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._follow, name="tapewatch-jax", daemon=True)
         self._thread.start()
@@ -113,6 +121,9 @@ class JaxWatch(Handle, Generic[P, R]):
             with self._guards[part]:
                 if (scalar := pick(result)) is not None:
                     scalars[part] = scalar
+                elif part == "loss" and self._may_lack_loss:
+                    self._may_lack_loss = False
+                    log.warning("The JAX adapter finds no loss in the step's result. Pick it out with loss=.")
         awaited = scalars.get("loss")
         if not isinstance(awaited, jax.Array):
             arrays = (leaf for leaf in jax.tree.leaves(result) if isinstance(leaf, jax.Array))

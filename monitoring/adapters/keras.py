@@ -4,6 +4,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Mapping
+from numbers import Integral
 from typing import Any
 
 from ..registry import CollectionRegistry
@@ -46,8 +47,8 @@ class Callback(keras.callbacks.Callback):  # type: ignore[misc]
         super().__init__()
         check_interval("sample_every", sample_every)
         for argument, count in (("batch_size", batch_size), ("examples", examples)):
-            if count is not None and count < 1:
-                raise ValueError(f"{argument} must be 1 or more, got {count}")
+            if count is not None and not (isinstance(count, Integral) and count >= 1):
+                raise ValueError(f"{argument} must be 1 or more, and an integer; got {count!r}")
         if examples and not batch_size:
             raise ValueError("examples needs batch_size too")
         self.monitor = TrainingMonitor(name, registry)

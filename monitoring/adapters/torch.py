@@ -133,7 +133,9 @@ class TorchWatch(Handle):
                 self._read_loss()
             self._steps += 1
             now = time.perf_counter()
-            began, self._began, self._idle_since = self._began, now, None
+            began, self._began = self._began, now
+            if self._idle_since is not None:  # As when what was left of an accumulation follows its pass.
+                self._idle_since = now
             self.monitor.record_step(max(now - began, 0.0), self._take_examples())
             if self._ops.step_ended(self._steps):
                 self._began = time.perf_counter()

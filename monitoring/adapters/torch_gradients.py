@@ -43,7 +43,9 @@ class GradientInspector:
         if norms:
             # GradScaler leaves it to a fused optimizer to unscale the gradients, and hands it the factor.
             scale = getattr(self._optimizer, "grad_scale", None)
-            self._monitor.record_gradient_norm(math.hypot(*norms) / (1 if scale is None else float(scale)))
+            norm = math.hypot(*norms)
+            if scale is None or math.isfinite(norm):  # An overflow is how the scaler finds its factor.
+                self._monitor.record_gradient_norm(norm / (1 if scale is None else float(scale)))
             self._checks.increase_by(1)
 
     def _log(self, step: int, culprits: list[torch.Tensor]) -> None:

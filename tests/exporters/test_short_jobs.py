@@ -1,5 +1,6 @@
 """Pushgateway and the text file."""
 
+import asyncio
 import math
 import os
 import threading
@@ -119,3 +120,32 @@ def test_a_path_that_cannot_be_written_is_refused_at_the_start(tmp_path, registr
         with pytest.raises(ExporterError, match=f"cannot write metrics to .*{message}"):
             exporters.write_textfile(tmp_path / name, registry=registry)
     assert set(threading.enumerate()) <= threads
+
+
+@pytest.mark.parametrize("error", [asyncio.CancelledError, SystemExit, KeyboardInterrupt])
+def test_no_exception_of_a_callback_ends_the_pusher(tmp_path, registry, watched, error):
+    def read():
+        if threading.current_thread() is threading.main_thread():
+            return 0
+        raise error
+
+    monitoring.CallbackGauge("/app/depth", "", registry=registry).get_cell().set(read)
+    with exporters.write_textfile(tmp_path / "m.prom", registry=registry) as pusher:
+        assert pusher.flush()
+    watched.assert_delta("/tapewatch/monitoring/callback_errors", 2, metric="/app/depth")
+
+
+def test_an_open_run_ends_before_the_last_push_of_an_exporter_imported_after_it(run_python, tmp_path):
+    run_python("""
+        from tapewatch.monitoring.adapters.handle import Handle
+        run = Handle("torch", "m", None)
+        from tapewatch import exporters
+        exporters.write_textfile("m.prom")
+    """)
+    assert 'tapewatch_train_running{model="m"} 0.0' in (tmp_path / "m.prom").read_text()
+
+
+def test_a_gauge_named_like_a_counter_of_the_process_wins(registry):
+    monitoring.DoubleGauge("/process/cpu_seconds_total", "", registry=registry).get_cell().set(1)
+    with exporters.serve_prometheus(port=0, registry=registry) as server:
+        assert fetch(server.url).count("# TYPE process_cpu_seconds_total") == 1

@@ -191,3 +191,11 @@ def test_the_example(metrics):
     run_example("watch_jax.py")
     assert counts(metrics, "steps", "examples") == [460, 28760]
     assert gauge(metrics, "accuracy", split="test") > 0.9
+
+
+def test_a_missing_loss_is_logged_once_and_a_picker_must_be_a_function(metrics, caplog):
+    with watch(lambda: jnp.ones(3)) as step:
+        step(), step()
+    assert (len(logged(caplog)), counts(metrics, "steps"), faults(metrics)) == (1, [2], 0)
+    with pytest.raises(TypeError, match="loss must be a function"):
+        watch(abs, loss="loss")

@@ -302,3 +302,41 @@ def test_the_example(metrics):
     run_example("watch_torch.py")
     assert counts(metrics, "steps", "examples") == [230, 14380]
     assert gauge(metrics, "accuracy", split="test") > 0.9
+
+
+def test_an_evaluation_after_a_leftover_step_is_no_part_of_the_next(metrics, monkeypatch):
+    now = [0.0]
+    monkeypatch.setattr(time, "perf_counter", lambda: now[0])
+    model, optimizer = build()
+    with watch(model, optimizer) as run:
+        for _ in range(2):
+            for _ in run.batches([(X, Y)] * 3):
+                now[0] += 1
+            step(model, optimizer)
+            now[0] += 100
+    metrics.assert_samples(TRAIN + "step_duration", count=2, sum=6)
+
+
+def test_a_batch_at_which_the_loop_breaks_off_counts_only_with_a_step(metrics):
+    model, optimizer = build()
+    with watch(model, optimizer) as run:
+        loader = run.batches([(X, Y)] * 3)
+        for _ in range(2):
+            for number, _ in enumerate(loader):
+                if number == 2:
+                    break
+                step(model, optimizer)
+        assert counts(metrics, "examples") == [4 * len(X)]
+        step(model, optimizer, *next(iter(loader)))
+        for _ in zip(loader, loader, strict=True):
+            step(model, optimizer)
+    assert counts(metrics, "examples") == [(4 + 1 + 6) * len(X)]
+
+
+def test_an_overflow_under_the_scaler_is_no_divergence(metrics, registry):
+    model, optimizer = build(fused=True)
+    scaler = torch.amp.GradScaler("cpu", init_scale=1e38)
+    with watch(model, optimizer, registry=registry), metrics.watch(registry) as watched:
+        scaler.scale(1e6 * nn.functional.cross_entropy(model(X), Y)).backward()
+        scaler.step(optimizer)
+    assert (counts(watched, "nonfinite_gradients"), gauge(watched, "gradient_norm")) == ([1], 0)
