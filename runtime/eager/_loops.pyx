@@ -4,6 +4,8 @@
 cimport cython
 cimport numpy as cnp
 
+import numpy as np
+
 cnp.import_array()
 
 cdef Py_ssize_t MAX_SIZE = 8192  # Beyond this the saving is lost, and NumPy would rightly release the GIL.
@@ -14,16 +16,18 @@ cdef class InnerLoops:
     """Those for float32 and float64, which raise nothing and, called this way, warn of nothing."""
 
     def __cinit__(self, cnp.ufunc function not None):
-        cdef int at, width, row = function.nargs
+        cdef int at, width
         if function.nin > 2 or function.nout != 1 or (<object>function).signature is not None:
             return
         self.arity = function.nin
-        for width, number in enumerate((cnp.NPY_FLOAT32, cnp.NPY_FLOAT64)):
-            for at in range(function.ntypes):
-                if function.types[at * row] == number and function.types[at * row + row - 2] == number:
+        for width, letter in enumerate("fd"):
+            # The Python attribute, in the order of the loops. NumPy 2.5 no longer declares the C field.
+            for at, types in enumerate((<object>function).types):
+                inputs, _, result = types.partition("->")
+                if inputs == letter * self.arity:
                     self.loops[width] = <Loop>function.functions[at]
                     self.data[width] = NULL if function.data == NULL else function.data[at]
-                    self.results[width] = function.types[at * row + row - 1]
+                    self.results[width] = np.dtype(result).num
                     break
 
     cdef object run(self, tuple arrays):
