@@ -2,7 +2,9 @@
 
 import gzip
 import math
+import os
 import socket
+import sysconfig
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -264,6 +266,10 @@ class Rotel(Program):
             "--otlp-http-endpoint", http, "--otlp-grpc-endpoint", grpc, "--disable-batching",
             "--exporter", "otlp", "--otlp-exporter-protocol", "http", "--otlp-exporter-endpoint", self._sink.url,
         ]  # fmt: skip
+
+    def environment(self):
+        """It links to libpython, which may be where only Python itself looks."""
+        return {**os.environ, "LD_LIBRARY_PATH": sysconfig.get_config_var("LIBDIR")}
 
     def wait_until_ready(self):
         self.wait_for_log("Starting Rotel")

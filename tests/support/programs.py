@@ -32,11 +32,19 @@ class Program:
         self.directory.mkdir(parents=True, exist_ok=True)
         self._log = self.directory / f"{type(self).__name__.lower()}.log"
 
+    def environment(self):
+        """None for that of the tests."""
+
     def __enter__(self):
         command = self.command()
         with self._log.open("wb") as log:
             self._process = subprocess.Popen(
-                command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, cwd=self.directory
+                command,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                cwd=self.directory,
+                env=self.environment(),
             )
         try:
             self.wait_until_ready()
