@@ -124,7 +124,7 @@ class Variable(Operand):
     __ipow__ = _refused("**", "assign(variable ** x)")
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Variable, (np.array(self), self.trainable), {"name": self.name}
+        return Variable, (np.array(self), self.trainable), {"name": self.name, "_frozen": self._frozen}
 
     def __repr__(self) -> str:
         with init_scope():

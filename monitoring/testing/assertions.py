@@ -15,7 +15,10 @@ from .view import LabelMap, MetricsView, Name
 
 _OP_EXECUTIONS = "/tapewatch/op/executions"
 _FUNCTION_TRACES = "/tapewatch/function/traces"
-_MOVED_BY_A_SCRAPE = ("tapewatch_export_", "process_")
+_MOVED_BY_A_SCRAPE = (
+    "tapewatch_export_",
+    *(f"process_{name}" for name in ("cpu_seconds", "open_fds", "resident_memory", "virtual_memory")),
+)
 
 
 class MetricsMismatch(AssertionError):

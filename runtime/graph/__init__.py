@@ -2,8 +2,9 @@
 
 from . import passes
 from .builder import GraphBuilder, GraphFunction, OpBuilder
+from .concrete import ConcreteFunction
 from .control_flow import cond, while_loop
-from .function import ConcreteFunction, Function, function
+from .function import Function, function
 from .graph import Graph
 from .node import Node, Output
 

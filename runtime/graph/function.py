@@ -14,58 +14,16 @@ from .. import nest
 from ..eager._dispatch import current_scope
 from ..eager._tensor import Tensor
 from ..errors import ConversionError, FailedPreconditionError, InvalidArgumentError
-from ..nn.module import IN_TRAINING
+from ..nn.module import IN_TRAINING, Layer
 from ..shapes import TensorSpec, compatible
 from .callee import Callee, Pack, Program
-from .graph import Graph
+from .concrete import ConcreteFunction
 from .passes.registry import disabled_names
 from .signatures import Call, Key, conform
 from .trace_cache import TraceCache
-from .tracer import Trace, trace
+from .tracer import trace
 
 DEFAULT_MAX_TRACES = 128
-
-
-class ConcreteFunction(Callee):
-    """One trace of a function. It takes the same arguments, of which the Python values may be left out."""
-
-    def __init__(self, name: str, traced: Trace, arguments: inspect.BoundArguments, program: Program) -> None:
-        self.name = name
-        self.structured_input_signature = arguments.args, arguments.kwargs
-        self.structured_outputs = traced.result
-        self._traced, self._arguments, self._program = traced, arguments, program
-
-    @functools.cached_property
-    def graph(self) -> Graph:
-        """The ops as they were traced."""
-        return self._program.as_traced()
-
-    @property
-    def optimized_graph(self) -> Graph:
-        """The ops that a call runs. Runs the passes if no call has yet."""
-        return self._program.optimized().copy()
-
-    def _resolve(
-        self, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> tuple[Program, Sequence[Tensor], Pack]:
-        given = self._arguments.signature.bind_partial(*args, **kwargs).arguments
-        inputs: list[Tensor] = []
-        for name, expected in self._arguments.arguments.items():
-            if name in given:
-                conform(expected, given[name], name, inputs)
-            elif any(isinstance(x, TensorSpec) for x in nest.flatten(expected)):
-                default = self._arguments.signature.parameters[name].default
-                if default is inspect.Parameter.empty:
-                    raise ConversionError(f"{self.name} needs the argument {name}")
-                conform(expected, default, name, inputs)
-        return self._with(inputs)
-
-    def _with(self, inputs: Sequence[Tensor]) -> tuple[Program, Sequence[Tensor], Pack]:
-        return self._program, [*inputs, *self._traced.captures], self._traced.pack
-
-    def __repr__(self) -> str:
-        inputs = ", ".join(f"{name}={value!r}" for name, value in self._arguments.arguments.items())
-        return f"<ConcreteFunction {self.name}({inputs}) -> {self.structured_outputs!r}>"
 
 
 class Function(Callee):
@@ -98,6 +56,14 @@ class Function(Callee):
     def _bind_to(self, python_function: Callable[..., Any], cache: TraceCache[ConcreteFunction]) -> None:
         self.python_function, self._cache = python_function, cache
         self._signature = _signature_of(python_function)
+        self._is_layer = type(python_function).__call__ is Layer.__call__
+        if self._is_layer:  # So that one trace, also a saved one, serves `f(x)` and `f(x, training=False)`.
+            self._signature = self._signature.replace(
+                parameters=[
+                    each.replace(default=False) if each.name == "training" else each
+                    for each in self._signature.parameters.values()
+                ]
+            )
         kinds = [parameter.kind for parameter in self._signature.parameters.values()]
         # Calls that pass a tensor for every parameter, by position, skip the binding.
         plain = all(kind < inspect.Parameter.VAR_POSITIONAL for kind in kinds)
@@ -105,12 +71,12 @@ class Function(Callee):
         self._plain_layout = nest.flatten_with_layout((None,) * len(kinds))[1]
 
     def __set_name__(self, owner: type, name: str) -> None:
-        if hasattr(self.python_function, "__get__"):
+        if _binds(self.python_function):
             self._owners += (owner,)
 
     def __get__(self, instance: object, owner: type | None = None) -> "Function":
         """As a method, it has traces for each instance, which go when the instance does."""
-        if instance is None or not hasattr(self.python_function, "__get__"):
+        if instance is None or not _binds(self.python_function):
             return self
         method = self.python_function.__get__(instance)
         if id(instance) not in self._methods:
@@ -161,7 +127,8 @@ class Function(Callee):
             for at, (spec, leaf) in enumerate(zip(self.input_signature or (), leaves, strict=False)):
                 if leaf and type(spec) is TensorSpec and compatible(spec.dims, leaf[0]):
                     leaves[at] = spec.dims, leaf[1]
-            if (concrete := self._cache.get(Key(self._plain_layout, tuple(leaves)))) is not None:
+            key = Key(self._plain_layout, tuple(leaves), (), IN_TRAINING.get())
+            if (concrete := self._cache.get(key)) is not None:
                 return concrete._with(args)
         call, inputs = self._call(args, kwargs)
         if not all(isinstance(x, Tensor) for x in inputs):
@@ -172,6 +139,8 @@ class Function(Callee):
 
     def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Call, list[Tensor]]:
         """The call as it is traced, and its tensors."""
+        if self._is_layer and IN_TRAINING.get():
+            kwargs = {"training": True, **kwargs}
         try:
             bound = self._signature.bind(*args, **kwargs)
         except TypeError as error:
@@ -223,12 +192,7 @@ class Function(Callee):
     def _trace(self, call: Call, inputs: Sequence[Tensor]) -> ConcreteFunction:
         def body(*tensors: Tensor) -> Any:
             arguments = call.with_tensors(tensors)
-            # A caller's mode is not in the key, so layers in here may inherit only what is.
-            token = IN_TRAINING.set(arguments.arguments.get("training") is True)
-            try:
-                return self.python_function(*arguments.args, **arguments.kwargs)
-            finally:
-                IN_TRAINING.reset(token)
+            return self.python_function(*arguments.args, **arguments.kwargs)
 
         specs = [x if isinstance(x, TensorSpec) else x._spec for x in call.tensors]
         paths = [
@@ -252,6 +216,11 @@ class Function(Callee):
 
     def __repr__(self) -> str:
         return f"<Function {self.name} with {len(self._cache)} trace(s)>"
+
+
+def _binds(function: object) -> bool:
+    """A partial does not, though from Python 3.13 it has a `__get__`."""
+    return hasattr(function, "__get__") and not isinstance(function, functools.partial)
 
 
 def _signature_of(function: Callable[..., Any]) -> inspect.Signature:

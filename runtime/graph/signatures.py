@@ -11,6 +11,7 @@ from .. import nest
 from ..eager._tensor import Operand, Tensor
 from ..eager.conversion import convert_to_tensor
 from ..errors import ConversionError
+from ..nn.module import IN_TRAINING
 from ..shapes import TensorSpec
 from ..variables import Variable
 
@@ -23,6 +24,8 @@ class Key(NamedTuple):
     """`(dims, dtype name)` for a tensor, and a `_Value` for anything else."""
     orders: tuple[tuple[Any, ...], ...] = ()
     """The keys of each dict as a loop meets them, which the layout leaves out."""
+    in_training: bool = False
+    """What the layers in the function inherit from a layer that calls it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,7 +81,9 @@ class Call:
         self._values = tuple(bound.arguments.values())
         leaves, layout = nest.flatten_with_layout(self._values)
         self.leaves = [convert_to_tensor(x) if _is_array(x) else x for x in leaves]
-        self.key = Key(layout, tuple(map(_leaf_key, self.leaves)), tuple(_key_orders(self._values)))
+        self.key = Key(
+            layout, tuple(map(_leaf_key, self.leaves)), tuple(_key_orders(self._values)), IN_TRAINING.get()
+        )
 
     @property
     def tensors(self) -> list[Any]:

@@ -58,7 +58,8 @@ class TraceCache(Generic[T]):
     def reason_for(self, call: Call) -> str:
         """Why this call needs a trace: how it differs from the nearest one in the cache."""
         self.traces_made += 1
-        if not self._entries:
+        known = [key for key in reversed(list(self._entries)) if key.in_training == call.key.in_training]
+        if not known and hash(call.key) not in self._evicted:
             return "first_call"
         if hash(call.key) in self._evicted:
             reason, phrase = (
@@ -66,7 +67,7 @@ class TraceCache(Generic[T]):
                 f"its cache of {self._capacity} traces is too small for the calls it gets",
             )
         else:
-            nearest = min(reversed(list(self._entries)), key=lambda key: _distance(key, call.key))
+            nearest = min(known, key=lambda key: _distance(key, call.key))
             reason, phrase = differences(nearest, call.key, call.paths)[0]
         self._recent_retraces.append(self._lookups)
         storm = len(self._recent_retraces) == _STORM_TRACES

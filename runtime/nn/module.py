@@ -2,16 +2,17 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
 from ..eager._tensor import Tensor
 from ..eager.conversion import TensorLike, convert_to_tensor
 from ..variables import Variable
-from .members import Holder, parts_of, unwrapped
+from .members import Holder, parts_of
 
-IN_TRAINING: ContextVar[Any] = ContextVar("tapewatch_in_training", default=False)
+IN_TRAINING: ContextVar[bool] = ContextVar("tapewatch_in_training", default=False)
 """The `training` of the enclosing call, for a layer that is called without one."""
 
 
@@ -47,12 +48,11 @@ class Layer(Module):
     def __call__(self, inputs: TensorLike, *args: Any, training: bool | None = None, **kwargs: Any) -> Tensor:
         x = convert_to_tensor(inputs)
         if not self.built:
-            self.build(x._spec)
+            with self._freezing_additions():
+                self.build(x._spec)
             self.built = True
-            if not self._trainable:
-                self.trainable = False
         outer, position = IN_TRAINING.get(), self._training_position
-        if position is not None and 0 < position <= len(args) and training is None:
+        if position is not None and 0 < position <= len(args) and not training:
             training = args[position - 1]
         else:
             training = outer if training is None else training
@@ -60,11 +60,26 @@ class Layer(Module):
                 kwargs["training"] = training
         if training is outer:
             return self.call(x, *args, **kwargs)
-        token = IN_TRAINING.set(training)
+        token = IN_TRAINING.set(bool(training))
         try:
             return self.call(x, *args, **kwargs)
         finally:
             IN_TRAINING.reset(token)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if self._trainable or name in ("trainable", "_trainable"):
+            super().__setattr__(name, value)
+        else:
+            with self._freezing_additions():
+                super().__setattr__(name, value)
+
+    @contextmanager
+    def _freezing_additions(self) -> Iterator[None]:
+        """What a frozen layer gains is frozen too. What it had may have been thawed, and stays so."""
+        before = {} if self._trainable else {id(part): part for part in parts_of(self).values()}
+        yield
+        if not self._trainable:
+            _set_trainable([part for part in parts_of(self).values() if id(part) not in before], False)
 
     def build(self, spec: Any) -> None:
         """`spec` is the TensorSpec of the first input."""
@@ -83,11 +98,7 @@ class Layer(Module):
 
     @trainable.setter
     def trainable(self, value: bool) -> None:
-        for part in parts_of(self).values():
-            if isinstance(part, Layer):
-                part._trainable = bool(value)
-            elif isinstance(part, Variable) and (part.trainable or part._frozen):
-                part.trainable, part._frozen = bool(value), not value
+        _set_trainable(parts_of(self).values(), bool(value))
 
 
 class Sequential(Layer):
@@ -104,22 +115,32 @@ class Sequential(Layer):
 
 
 def apply(layer: Callable[..., Tensor], x: Tensor, training: bool) -> Tensor:
-    """Passes `training` to a layer, module or function that names it, unless a partial has fixed it."""
-    if isinstance(layer, Layer) or (
-        _names_training(layer) and "training" not in getattr(layer, "keywords", ())
-    ):
-        return layer(x, training=training)
-    return layer(x)
+    return layer(x, training=training) if _wants_training(layer) else layer(x)
 
 
-def _names_training(layer: Any) -> bool:
-    """From the code object, since `inspect.signature` takes longer than a small op."""
-    inner = unwrapped(layer)
-    if isinstance(inner, Layer):
+def _wants_training(layer: Any) -> bool:
+    """From code objects, since `inspect.signature` takes longer than a small op."""
+    if isinstance(layer, Layer):
         return True
-    function = unwrapped(inner if inspect.isroutine(inner) else type(inner).__call__)
-    code = getattr(function, "__code__", None)
-    return code is not None and "training" in code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    if isinstance(layer, functools.partial):
+        return not layer.args and "training" not in layer.keywords and _wants_training(layer.func)
+    function: Any = layer if inspect.isfunction(layer) or inspect.ismethod(layer) else type(layer).__call__
+    if hasattr(layer, "python_function") or hasattr(function, "python_function"):  # Traced.
+        return _wants_training((layer if hasattr(layer, "python_function") else function).python_function)
+    if (code := getattr(function, "__code__", None)) is None:
+        return False
+    if "training" in code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]:
+        return True
+    passes_on = code.co_flags & inspect.CO_VARKEYWORDS and hasattr(function, "__wrapped__")
+    return bool(passes_on) and _wants_training(function.__wrapped__)
+
+
+def _set_trainable(parts: Iterable[object], value: bool) -> None:
+    for part in parts:
+        if isinstance(part, Layer):
+            part._trainable = value
+        elif isinstance(part, Variable) and (part.trainable or part._frozen):
+            part.trainable, part._frozen = value, not value
 
 
 def _training_position(call: Callable[..., Any]) -> int | None:

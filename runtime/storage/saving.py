@@ -121,7 +121,10 @@ def _traces_of(value: Function | ConcreteFunction | LoadedFunction) -> list[Conc
         return value.concrete_functions
     if value.input_signature is not None and not value._cache:
         value.get_concrete_function()
-    return list(value._cache._entries.values())
+    # A loaded function takes the first trace that fits, and has no caller's training mode to tell them apart.
+    return [
+        trace for _, trace in sorted(value._cache._entries.items(), key=lambda entry: entry[0].in_training)
+    ]
 
 
 def _signatures(obj: Any, signatures: Any) -> dict[str, ConcreteFunction]:

@@ -1,8 +1,10 @@
 """Finding what an object holds that a checkpoint can store, and naming it."""
 
+import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from ..eager._dispatch import Op
 from ..eager.context import Context
 from ..eager.random_state import RandomState
 from ..errors import FailedPreconditionError, InvalidArgumentError
@@ -94,7 +96,7 @@ class Contents:
         value = unwrapped(value)
         inner = members(value)
         if inner is None and not isinstance(value, Variable | State | Context | Optimizer):
-            if in_module or value is None or callable(value):
+            if in_module or value is None or inspect.isfunction(value) or isinstance(value, Op):
                 return
             raise cannot_hold(path, value)
         if id(value) in self._seen:

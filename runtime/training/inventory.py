@@ -7,7 +7,7 @@ from typing import cast
 from ..eager._tensor import Tensor
 from ..errors import InvalidArgumentError, OperatorNotAllowedInGraphError
 from ..graph.tracer import trace
-from ..nn import Layer, Module
+from ..nn import Layer, Module, Sequential
 from ..nn.members import parts_of
 from ..nn.module import apply
 from ..optimizers import Optimizer
@@ -29,9 +29,9 @@ class Inventory:
     def logits(self, x: Tensor, training: bool) -> Tensor:
         return apply(cast(Layer, self.model), x, training)
 
-    def is_stale(self) -> bool:
-        """Whether a layer or variable has been added, replaced, frozen or thawed since `take`."""
-        return self._outline != _outline(parts_of(self.model).values())
+    def is_stale(self, optimizer: Optimizer) -> bool:
+        """Whether anything has been added, replaced, frozen or thawed since `take`."""
+        return self._outline != _outline(self._survey(optimizer))
 
     def take(self, x: Tensor, optimizer: Optimizer) -> None:
         """Builds what is not yet built, on this input, with the optimizer's slots, and lists the variables."""
@@ -42,8 +42,17 @@ class Inventory:
                 trace("build", lambda x: self.logits(x, training=True), [x._spec], given=[x])
         self.weights, self.layer_state = self.model.trainable_variables, self.model.non_trainable_variables
         optimizer.build(self.weights)
-        self._parts = list(parts_of(self.model).values())
+        self._parts = self._survey(optimizer)
         self._outline = _outline(self._parts)
+
+    def _survey(self, optimizer: Optimizer) -> list[object]:
+        parts = parts_of(self.model).values()
+        # A sequence may also hold plain functions, and a layer twice.
+        return [
+            optimizer,
+            *parts,
+            *(x for part in parts if isinstance(part, Sequential) for x in part.layers),
+        ]
 
     def _has_unbuilt_layers(self) -> bool:
         return any(isinstance(part, Layer) and not part.built for part in parts_of(self.model).values())

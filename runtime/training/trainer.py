@@ -151,7 +151,7 @@ class Trainer:
             return 0
         done = None
         with self._together():
-            if self._inventory.is_stale():
+            if self._inventory.is_stale(self.optimizer):
                 self._build(next(data.train.batches(batch_size))[0])
             if checkpoints:
                 done = checkpoints.open(self.model, self.optimizer, data, batch_size, seed)
@@ -196,7 +196,7 @@ class Trainer:
             return None
 
     def _step(self, batch: Batch) -> float:
-        if self._inventory.is_stale():
+        if self._inventory.is_stale(self.optimizer):
             with self._together():
                 self._build(batch.x)
             if self._replicas:

@@ -209,6 +209,9 @@ def test_a_scrape_of_tapewatch_takes_its_patterns_and_sums_no_quantiles(registry
         scraped.assert_only_changed("/app/*")
         with pytest.raises(AssertionError, match="app_hits_total"):
             scraped.assert_only_changed("/app/s*")
+        monitoring.Counter("/process/orders", "", registry=registry).get_cell().increase_by(1)
+        with pytest.raises(AssertionError, match="process_orders_total"):
+            scraped.assert_only_changed("/app/*")
         assert scraped.value("/app/size", quantile="0.5") == 7
         with pytest.raises(TypeError, match="give quantile"):
             scraped.delta("/app/size")

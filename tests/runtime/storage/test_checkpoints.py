@@ -325,7 +325,9 @@ def test_a_huge_claim_is_refused_before_anything_is_allocated(small):
         tracemalloc.stop()
 
 
-@pytest.mark.parametrize("value", [{"step": 5}, [tw.constant(1.0)], {"a": [np.ones(2)]}])
+@pytest.mark.parametrize(
+    "value", [{"step": 5}, [tw.constant(1.0)], {"a": [np.ones(2)]}, [tw.nn.Dense(1).call]]
+)
 def test_what_a_container_would_lose_is_refused(value, tmp_path):
     with pytest.raises(tw.errors.InvalidArgumentError, match="cannot hold state/"):
         tw.train.Checkpoint(state=value)

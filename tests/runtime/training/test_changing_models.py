@@ -91,3 +91,12 @@ def test_a_callable_module_is_a_model_and_a_function_is_not(digits, traced):
     assert trainer.evaluate(digits.test).accuracy > 0.8
     with pytest.raises(tw.errors.InvalidArgumentError, match="takes a layer"):
         Trainer(tw.tanh, tw.optimizers.Adam(), traced=traced)
+
+
+def test_a_new_function_or_optimizer_holds_from_the_next_step(digits, traced):
+    trainer, batch = trained(digits, traced), next(digits.train.batches(32))
+    trainer.model.layers.append(lambda x: x * 0)
+    assert trainer.step(*batch) == pytest.approx(np.log(10))
+    trainer.optimizer = tw.optimizers.Adam()
+    trainer.step(*batch)
+    assert int(trainer.optimizer.iterations) == 1

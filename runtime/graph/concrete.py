@@ -1,0 +1,57 @@
+"""One trace of a `tw.function`."""
+
+import functools
+import inspect
+from collections.abc import Sequence
+from typing import Any
+
+from .. import nest
+from ..eager._tensor import Tensor
+from ..errors import ConversionError
+from ..shapes import TensorSpec
+from .callee import Callee, Pack, Program
+from .graph import Graph
+from .signatures import conform
+from .tracer import Trace
+
+
+class ConcreteFunction(Callee):
+    """One trace of a function. It takes the same arguments, of which the Python values may be left out."""
+
+    def __init__(self, name: str, traced: Trace, arguments: inspect.BoundArguments, program: Program) -> None:
+        self.name = name
+        self.structured_input_signature = arguments.args, arguments.kwargs
+        self.structured_outputs = traced.result
+        self._traced, self._arguments, self._program = traced, arguments, program
+
+    @functools.cached_property
+    def graph(self) -> Graph:
+        """The ops as they were traced."""
+        return self._program.as_traced()
+
+    @property
+    def optimized_graph(self) -> Graph:
+        """The ops that a call runs. Runs the passes if no call has yet."""
+        return self._program.optimized().copy()
+
+    def _resolve(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[Program, Sequence[Tensor], Pack]:
+        given = self._arguments.signature.bind_partial(*args, **kwargs).arguments
+        inputs: list[Tensor] = []
+        for name, expected in self._arguments.arguments.items():
+            if name in given:
+                conform(expected, given[name], name, inputs)
+            elif any(isinstance(x, TensorSpec) for x in nest.flatten(expected)):
+                default = self._arguments.signature.parameters[name].default
+                if default is inspect.Parameter.empty:
+                    raise ConversionError(f"{self.name} needs the argument {name}")
+                conform(expected, default, name, inputs)
+        return self._with(inputs)
+
+    def _with(self, inputs: Sequence[Tensor]) -> tuple[Program, Sequence[Tensor], Pack]:
+        return self._program, [*inputs, *self._traced.captures], self._traced.pack
+
+    def __repr__(self) -> str:
+        inputs = ", ".join(f"{name}={value!r}" for name, value in self._arguments.arguments.items())
+        return f"<ConcreteFunction {self.name}({inputs}) -> {self.structured_outputs!r}>"
