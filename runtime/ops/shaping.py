@@ -270,7 +270,7 @@ BROADCAST_TO: Op = linear(
     "BroadcastTo",
     attrs={"shape": REQUIRED},
     fed_attrs=("shape",),
-    kernel=lambda x, shape: x if x.shape == shape else np.full(shape, x),
+    kernel=lambda x, shape: x if x.shape == shape else np.full(tuple(shape), x),  # NumPy 2.0 takes None.
     infer=_broadcast_spec,
     transpose=lambda op, g: SUM_TO_SHAPE(g, shape=op.shape()),
 )
