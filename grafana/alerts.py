@@ -75,6 +75,7 @@ def alerts(limits: Thresholds, rules: Recorder) -> Iterator[Alert]:
     )
     ranks, each_rank = f"without (instance, rank) ({own_wait})", "ignoring (instance, rank)"
     low_point = f"min_over_time({name(c.TENSOR_LIVE)}[{window}]"
+    traces = name(c.FUNCTION_TRACES)
 
     yield Alert(
         "RunStalled",
@@ -131,8 +132,9 @@ def alerts(limits: Thresholds, rules: Recorder) -> Iterator[Alert]:
     yield Alert(
         "RetraceStorm",
         "warning",
-        f'sum without (reason) (increase({name(c.FUNCTION_TRACES)}{{reason!="first_call"}}[{window}]))'
-        f" > {limits.retraces}",
+        # A `tw.function(f)` that is made at each step has nothing but first calls.
+        f'sum without (reason) (increase({traces}{{reason!="first_call"}}[{window}])) > {limits.retraces}'
+        f" or sum without (reason) (increase({traces}[{window}])) > {limits.traces}",
         '{{ $labels.function }} was retraced {{ $value | printf "%.0f" }} times in ' + window,
         limits.sustained,
     )

@@ -31,6 +31,8 @@ class Thresholds:
     """Bytes by which the low point of tensor memory may rise from one window to the next."""
     retraces: int = 10
     """Traces of one function in a window, other than its first."""
+    traces: int = 100
+    """The same with first calls, of which a sweep over many models has a few."""
     runbook: str = "docs/runbook.md"
     """Where the alerts' links lead."""
 

@@ -122,16 +122,22 @@ tests:
       - {eval_time: 10m, expr: 'ALERTS{alertname="TapewatchMemoryGrowth"}', exp_samples: []}
       - {eval_time: 39m, expr: *ever_fired, exp_samples: [{labels: '{alertname="TapewatchMemoryGrowth", instance="leak"}', value: 1}]}
 
-  - name: A function keeps being retraced; a burst at the start, or many first calls, do not count
+  - name: A function keeps being retraced, or made anew; a burst at the start, or a sweep over models, does not count
     interval: 1m
     input_series:
       - {series: 'tapewatch_function_traces_total{instance="storm", reason="shape"}', values: 0x5 2+2x20}
       - {series: 'tapewatch_function_traces_total{instance="storm", reason="python_value"}', values: 0x5 1+1x20}
       - {series: 'tapewatch_function_traces_total{instance="burst", reason="shape"}', values: 0x5 40x20}
-      - {series: 'tapewatch_function_traces_total{instance="many", reason="first_call"}', values: 0+50x26}
+      - {series: 'tapewatch_function_traces_total{instance="remade", reason="first_call"}', values: 0x5 50+50x20}
+      - {series: 'tapewatch_function_traces_total{instance="layers", reason="first_call"}', values: 0x5 500x20}
+      - {series: 'tapewatch_function_traces_total{instance="sweep", reason="first_call"}', values: 0+10x26}
     promql_expr_test:
       - {eval_time: 5m, expr: 'ALERTS{alertname="TapewatchRetraceStorm"}', exp_samples: []}
-      - {eval_time: 25m, expr: *ever_fired, exp_samples: [{labels: '{alertname="TapewatchRetraceStorm", instance="storm"}', value: 1}]}
+      - eval_time: 25m
+        expr: *ever_fired
+        exp_samples:
+          - {labels: '{alertname="TapewatchRetraceStorm", instance="storm"}', value: 1}
+          - {labels: '{alertname="TapewatchRetraceStorm", instance="remade"}', value: 1}
 
   - name: The other alerts on counters fire on the first event, and clear
     interval: 1m

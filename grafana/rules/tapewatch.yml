@@ -97,7 +97,8 @@ groups:
         }}B in 300s.'
       runbook_url: docs/runbook.md#memorygrowth
   - alert: TapewatchRetraceStorm
-    expr: sum without (reason) (increase(tapewatch_function_traces_total{reason!="first_call"}[300s])) > 10
+    expr: sum without (reason) (increase(tapewatch_function_traces_total{reason!="first_call"}[300s])) > 10 or sum
+      without (reason) (increase(tapewatch_function_traces_total[300s])) > 100
     for: 600s
     labels:
       severity: warning
