@@ -6,19 +6,10 @@ import pytest
 import tapewatch.runtime as tw
 from tapewatch.runtime.training import Checkpoints, Trainer
 
-pytestmark = pytest.mark.parametrize("traced", [False, True], ids=["eager", "traced"])
-
-
-@pytest.fixture(scope="module")
-def digits():
-    return tw.training.load_digits()
-
-
-@pytest.fixture(autouse=True)
-def _own_context(registry):
-    with tw.Context(registry):
-        tw.random.set_seed(0)
-        yield
+pytestmark = [
+    pytest.mark.usefixtures("seeded_context"),
+    pytest.mark.parametrize("traced", [False, True], ids=["eager", "traced"]),
+]
 
 
 def trained(digits, traced):

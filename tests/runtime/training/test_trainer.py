@@ -13,19 +13,8 @@ from tapewatch.runtime.training import Trainer
 EXECUTIONS = "/tapewatch/op/executions"
 FASHION = "/usr/share/datasets/fashion-mnist"
 
+pytestmark = pytest.mark.usefixtures("seeded_context")
 eager_and_traced = pytest.mark.parametrize("traced", [False, True], ids=["eager", "traced"])
-
-
-@pytest.fixture(scope="module")
-def digits():
-    return tw.training.load_digits()
-
-
-@pytest.fixture(autouse=True)
-def _own_context(registry):
-    with tw.Context(registry):
-        tw.random.set_seed(0)
-        yield
 
 
 def stateful_trainer(digits, *extra, **options):
