@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import sys
 from pathlib import Path
 
 import numpy
@@ -11,11 +10,7 @@ from setuptools import Extension, setup
 
 INCLUDE = Path("build/include")
 # No -march=native and no -ffast-math: wheels must be portable, and NaN must survive.
-FLAGS = (
-    []
-    if sys.platform == "win32"
-    else ["-O3", "-g0", "-fno-math-errno", "-fno-trapping-math", "-ffp-contract=off"]
-)
+FLAGS = ["-O3", "-g0", "-fno-math-errno", "-fno-trapping-math", "-ffp-contract=off"]
 
 
 def extension(source: Path) -> Extension:
@@ -26,6 +21,7 @@ def extension(source: Path) -> Extension:
         depends=[header.as_posix() for header in source.parent.glob("*.h")],
         define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION")],
         extra_compile_args=FLAGS,
+        libraries=["m"],  # Unlinked, glibc gives the oldest and slowest version of each function.
     )
 
 

@@ -11,10 +11,10 @@ import numpy as np
 from .. import dtypes as dt
 from .. import errors, nest
 from ..eager import scopes
-from ..eager._dispatch import Link, Scope, current_scope
+from ..eager._dispatch import SCOPE, Link, Scope, current_scope
 from ..eager._tape import Record, Recorder
 from ..eager._tensor import METHODS, Mark, Operand, Tensor
-from ..eager.conversion import convert_to_tensor, is_symbolic
+from ..eager.conversion import convert_to_tensor, from_array, is_symbolic
 from ..eager.registry import GradientRegistry
 from ..ops.arithmetic import cast
 from ..ops.creation import ones_like, zeros, zeros_like
@@ -107,9 +107,12 @@ class GradientTape:
         flat_sources = operands(sources, "sources")
         marks = [source._mark() for source in flat_sources]
         gradients = _seeds(target, output_gradients)
-        with self._single_use(target):
+        self._spend(target)
+        try:
             self._backward(gradients, marks, release=not self._persistent)
-        results = [gradients.get(mark) for mark in marks]
+        finally:
+            self._release_if_spent()
+        results = list(map(gradients.get, marks))
         if wants_zeros:
             results = [zeros_like(x) if g is None else g for x, g in zip(flat_sources, results, strict=True)]
         return results if flat_sources is sources else nest.rebuild(sources, iter(results))
@@ -129,8 +132,7 @@ class GradientTape:
         wants_zeros = asks_for_zeros(unconnected_gradients)
         flat_sources = operands(sources, "sources")
         shape = _known_shape(target)
-        with self._single_use(target):
-            columns = self._columns(target, flat_sources, shape, 0)
+        columns = self._columns(target, flat_sources, shape, 0)
         results: list[Tensor | None] = []
         for source, rows in zip(flat_sources, columns, strict=True):
             full = (*shape, *_known_shape(source))
@@ -155,8 +157,7 @@ class GradientTape:
             raise errors.InvalidArgumentError(
                 f"target {shape} and source {source_shape} must share their first size"
             )
-        with self._single_use(target):
-            (rows,) = self._columns(target, [source], shape, 1)
+        (rows,) = self._columns(target, [source], shape, 1)
         full = (*shape, *source_shape[1:])
         if not rows:
             return zeros(full, source.dtype) if wants_zeros or rows is not None else None
@@ -168,12 +169,16 @@ class GradientTape:
         """For each source, its gradient for each element of `target` past the batch axes; None if unconnected."""
         marks = [source._mark() for source in sources]
         passes = []
-        for index in np.ndindex(shape[batch_rank:]):
-            seed = np.zeros(shape, target.dtype.dtype)
-            seed[(..., *index)] = 1
-            gradients = _seeds(target, seed)
-            self._backward(gradients, marks, release=False)
-            passes.append({mark: gradients[mark] for mark in marks if mark in gradients})
+        self._spend(target)
+        try:
+            for index in np.ndindex(shape[batch_rank:]):
+                seed = np.zeros(shape, target.dtype.dtype)
+                seed[(..., *index)] = 1
+                gradients = _seeds(target, seed)
+                self._backward(gradients, marks, release=False)
+                passes.append({mark: gradients[mark] for mark in marks if mark in gradients})
+        finally:
+            self._release_if_spent()
         return [
             [row[mark] for row in passes] if all(mark in row for row in passes) else None for mark in marks
         ]
@@ -183,8 +188,8 @@ class GradientTape:
         tracer = current_scope().tracer
         return None if tracer is self._tracer else tracer
 
-    @contextmanager
-    def _single_use(self, target: Any) -> Iterator[None]:
+    def _spend(self, target: Any) -> None:
+        """Checks that the tape can differentiate `target` and, unless it is persistent, uses it up."""
         if (inner := self._inner_tracer()) is not None and any(
             type(y) is Tensor and is_symbolic(y) and y._source.output.node in inner.graph
             for y in nest.flatten(target)
@@ -194,29 +199,26 @@ class GradientTape:
             raise RuntimeError(
                 "this tape has already given a gradient; use GradientTape(persistent=True) for more"
             )
-        if self._persistent:
-            yield
-            return
-        self._recorder.paused = self._spent = True
-        try:
-            yield
-        finally:
+        if not self._persistent:
+            self._recorder.paused = self._spent = True
+
+    def _release_if_spent(self) -> None:
+        if not self._persistent:
             self._recorder.release()
 
     def _backward(self, gradients: dict[Mark, Tensor], sources: list[Mark], release: bool) -> None:
         scope = current_scope()
         cursor: list[Record | None] = [None]
         start = time.perf_counter()
+        token = SCOPE.set(scope.with_backward(cursor))
         try:
-            with scopes.using(scope.replace(backward=cursor)):
-                self._recorder.backward(
-                    gradients, sources, release, self._lookup, gradient_site(scope), cursor
-                )
+            self._recorder.backward(gradients, sources, release, self._lookup, gradient_site(scope), cursor)
         except Exception as error:
             if cursor[0] is not None:
                 count_gradient_error(scope, cursor[0].type, error)
             raise
         finally:
+            SCOPE.reset(token)
             cursor[0] = None
             if scope.tracer is None:
                 scope.context._backward_duration.add(time.perf_counter() - start)
@@ -230,7 +232,7 @@ def _unseen(what: str) -> errors.UnimplementedError:
 
 
 def operands(structure: Any, what: str) -> list[Operand]:
-    if type(structure) is list and all(isinstance(item, Operand) for item in structure):
+    if type(structure) is list and {Tensor, Variable}.issuperset(map(type, structure)):
         return structure
     leaves = nest.flatten(structure)
     for leaf in leaves:
@@ -253,6 +255,13 @@ def _is_list_of_seeds(value: Any) -> bool:
 
 
 def _seeds(target: Any, output_gradients: Any) -> dict[Mark, Tensor]:
+    if (
+        type(target) is Tensor
+        and output_gradients is None
+        and target._dims == ()
+        and target.dtype.is_floating
+    ):
+        return {target._mark(): from_array(np.array(1, target.dtype.dtype))}  # A loss: the usual case.
     targets = [target] if type(target) is Tensor else operands(target, "target")
     if output_gradients is None:
         weights = [None] * len(targets)

@@ -67,6 +67,11 @@ cdef class Scope:
         scope.link = link
         return scope
 
+    def with_backward(self, list cursor):
+        cdef Scope scope = self.copy()
+        scope.backward = cursor
+        return scope
+
     def replace(self, **changes):
         cdef Scope scope = self.copy()
         scope.context = changes.pop("context", self.context)

@@ -2,7 +2,10 @@
 """Recording ops, and walking the records backward."""
 
 cimport cython
+cimport numpy as cnp
 from cpython.object cimport PyObject
+from cpython.ref cimport Py_INCREF
+from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
 
 from ._dispatch cimport Interceptor, Link, Op, Scope, proceed
 from ._tensor cimport Mark, Operand, Tensor, bits_of
@@ -15,10 +18,14 @@ from ._tensor import METHODS
 cdef extern from "Python.h":
     Py_ssize_t references "Py_REFCNT" (PyObject*)
 
+cnp.import_array()
+
 cdef dict methods = METHODS
 cdef unsigned int DIFFERENTIABLE = bits_of(dtypes.DIFFERENTIABLE)
+cdef unsigned int COMPLEX = bits_of([dtypes.complex64, dtypes.complex128])
 cdef object FLOAT16 = dtypes.float16
 cdef Py_ssize_t FIRST_SWEEP = 64
+cdef tuple PAIRS = ((False, False), (False, True), (True, False), (True, True))
 
 
 @cython.final
@@ -40,10 +47,7 @@ cdef class Record:
         self.attrs = attrs
         self.input_marks = marks_of(inputs)
         self.output_marks = marks_of(outputs)
-        if op.saved:
-            self.saved = tuple([outputs[0] if at == -1 else inputs[at] for at in <tuple>op.saved])
-        else:
-            self.saved = ()
+        self.saved = chosen(op.saved, inputs, outputs) if op.saved else ()
         # A shape that is not known yet can only be had from its tensor.
         if keep_all or op.saved is None or any_unknown(inputs) or any_unknown(outputs):
             # A tuple of its own, so that each other holder of an output shows in its reference count.
@@ -100,6 +104,17 @@ cdef class Record:
             if (<Mark>mark).alive:
                 return True
         return False
+
+
+cdef tuple chosen(tuple positions, tuple inputs, tuple outputs):
+    cdef tuple tensors = PyTuple_New(len(positions))
+    cdef Py_ssize_t index, at
+    for index in range(len(positions)):
+        at = positions[index]
+        tensor = outputs[0] if at == -1 else inputs[at]
+        Py_INCREF(tensor)
+        PyTuple_SET_ITEM(tensors, index, tensor)
+    return tensors
 
 
 cdef tuple marks_of(tuple operands):
@@ -221,20 +236,40 @@ cdef class Recorder(Interceptor):
             self.records = []  # Each record's tensors now go as soon as its rule has run.
         while path:
             record = path.pop()
-            incoming = [gradients.get(y) if y in wanted else gradients.pop(y, None) for y in record.output_marks]
-            for gradient in incoming:
-                if gradient is not None:
-                    cursor[0] = record
-                    record.needs = tuple([x in reached and x in self.tracked for x in record.input_marks])
-                    propagate(record, incoming, gradients, lookup, rules, hook)
-                    break
+            if (incoming := take_incoming(record, gradients, wanted)) is not None:
+                cursor[0] = record
+                record.needs = self.needs(record.input_marks, reached)
+                propagate(record, incoming, gradients, lookup, rules, hook)
         cursor[0] = None
 
+    cdef tuple needs(self, tuple marks, set reached):
+        if len(marks) == 2:
+            return PAIRS[2 * self.is_needed(marks[0], reached) + self.is_needed(marks[1], reached)]
+        if len(marks) == 1:
+            return (self.is_needed(marks[0], reached),)
+        return tuple([self.is_needed(mark, reached) for mark in marks])
 
-cdef propagate(Record record, list incoming, dict gradients, lookup, dict rules, hook):
+    cdef inline bint is_needed(self, mark, set reached) except -1:
+        return mark in reached and mark in self.tracked
+
+
+cdef object take_incoming(Record record, dict gradients, set wanted):
+    """The gradient of the op's output or, if it has several, a list of them. None if there is none at all."""
+    if len(record.output_marks) == 1:
+        y = record.output_marks[0]
+        return gradients.get(y) if y in wanted else gradients.pop(y, None)
+    incoming = [gradients.get(y) if y in wanted else gradients.pop(y, None) for y in record.output_marks]
+    for gradient in incoming:
+        if gradient is not None:
+            return incoming
+    return None
+
+
+cdef propagate(Record record, incoming, dict gradients, lookup, dict rules, hook):
     cdef Py_ssize_t index
     cdef Mark mark
-    if record.op.multiple:
+    cdef bint several = len(record.output_marks) > 1
+    if several:
         for index, mark in enumerate(record.output_marks):
             if incoming[index] is None and mark.dtype in dtypes.DIFFERENTIABLE:
                 incoming[index] = methods["zeros"](record.output_shape(index), mark.dtype)
@@ -242,7 +277,10 @@ cdef propagate(Record record, list incoming, dict gradients, lookup, dict rules,
         record.lookup, rule, hook = lookup, record.op.definition.vjp, None
     elif (rule := rules.get(record.op)) is None:
         rule = rules[record.op] = lookup(record.op.name)
-    results = rule(record, incoming[0]) if len(incoming) == 1 else rule(record, *incoming)
+    if type(rule) is ElementwiseRule and type(incoming) is Tensor:
+        results = (<ElementwiseRule>rule).apply(record, incoming)
+    else:
+        results = rule(record, *incoming) if several else rule(record, incoming)
     if not isinstance(results, (tuple, list)):
         results = (results,)
     if len(results) != len(record.input_marks):
@@ -255,15 +293,26 @@ cdef propagate(Record record, list incoming, dict gradients, lookup, dict rules,
         gradient = results[index]
         if gradient is None or not record.needs[index]:
             continue
-        if not (
-            type(gradient) is Tensor and (<Tensor>gradient).dtype is mark.dtype
-            and (<Tensor>gradient)._source is None and (<Tensor>gradient).dims() == mark.dims
-        ):
+        if not (type(gradient) is Tensor and is_ready_for(gradient, mark)):
             gradient = conform(record, index, gradient)
         earlier = gradients.get(mark)
         if earlier is not None:
             gradient = methods["add_float16" if mark.dtype is FLOAT16 else "add"](earlier, gradient)
         gradients[mark] = gradient
+
+
+cdef bint is_ready_for(Tensor gradient, Mark mark) except -1:
+    """Whether it has a value, of the mark's dtype and shape. This spares each gradient a tuple of its sizes."""
+    if gradient.dtype is not mark.dtype or gradient._source is not None or type(mark.dims) is not tuple:
+        return False
+    cdef tuple dims = <tuple>mark.dims
+    cdef int axis
+    if cnp.PyArray_NDIM(gradient.array) != len(dims):
+        return False
+    for axis in range(len(dims)):
+        if dims[axis] is None or <Py_ssize_t>dims[axis] != cnp.PyArray_DIM(gradient.array, axis):
+            return False
+    return True
 
 
 cdef Tensor conform(Record record, Py_ssize_t index, value):
@@ -279,3 +328,36 @@ cdef Tensor conform(Record record, Py_ssize_t index, value):
         f"the gradient of {record.op.name} for input {index} must be {mark.dtype.name} of shape {mark.dims}, "
         f"got {gradient.dtype.name} of shape {gradient.dims()}"
     )
+
+
+@cython.final
+cdef class ElementwiseRule:
+    """The reverse rule of an op with these partials: see `families.elementwise`."""
+
+    cdef tuple partials
+
+    def __init__(self, partials):
+        self.partials = tuple(partials)
+
+    def __call__(self, Record record not None, Operand g not None):
+        return self.apply(record, g)
+
+    cdef object apply(self, Record record, Operand g):
+        cdef tuple saved = record.saved
+        if g.bit & COMPLEX:
+            saved = tuple([methods["conj"](x) if (<Operand?>x).bit & COMPLEX else x for x in saved])
+        if len(self.partials) == 1:
+            return partial_of(self.partials[0], g, saved, record.attrs)
+        needs_first, needs_second = record.needs
+        return (
+            partial_of(self.partials[0], g, saved, record.attrs) if needs_first else None,
+            partial_of(self.partials[1], g, saved, record.attrs) if needs_second else None,
+        )
+
+
+cdef object partial_of(partial, g, tuple saved, dict attrs):
+    if partial is None:
+        return None
+    if attrs or len(saved) > 2:
+        return partial(g, *saved, **attrs)
+    return partial(g) if not saved else partial(g, saved[0]) if len(saved) == 1 else partial(g, saved[0], saved[1])

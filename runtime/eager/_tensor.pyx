@@ -119,7 +119,8 @@ cdef class Operand:
 
     cdef object dims(self):
         if self.dims_ is None and type(self) is Tensor and (<Tensor>self).array is not None:
-            self.dims_ = (<object>(<Tensor>self).array).shape
+            array = (<Tensor>self).array
+            self.dims_ = cnp.PyArray_IntTupleFromIntp(cnp.PyArray_NDIM(array), cnp.PyArray_DIMS(array))
         return self.dims_
 
     @property

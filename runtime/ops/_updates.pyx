@@ -87,7 +87,8 @@ def apply(tuple groups not None, tuple gradients not None, iterations, double ke
     cdef tuple group
     cdef Py_ssize_t index
     job.keep, job.rate, job.a, job.b, job.c = (keep, rate, *rest, 0, 0, 0)[:5]
-    if len(groups) != len(gradients) or cnp.PyArray_TYPE(<cnp.ndarray?>iterations._array) != cnp.NPY_INT64:
+    cdef cnp.ndarray steps = iterations._array
+    if len(groups) != len(gradients) or steps is None or cnp.PyArray_TYPE(steps) != cnp.NPY_INT64 or steps.ndim:
         raise ValueError("the arguments do not fit")
     cdef list packed = []
     for group, g in zip(groups, gradients):
@@ -97,7 +98,9 @@ def apply(tuple groups not None, tuple gradients not None, iterations, double ke
             if not fits(variable._array, g):
                 raise ValueError("a gradient does not fit its variable")
         packed.append(cnp.PyArray_FROMANY(g, cnp.PyArray_TYPE(g), 0, 0, cnp.NPY_ARRAY_IN_ARRAY))
-    following = iterations._memory.adopt(iterations._array + 1)
+    cdef cnp.ndarray following = cnp.PyArray_SimpleNew(0, NULL, cnp.NPY_INT64)
+    (<cnp.int64_t*>cnp.PyArray_DATA(following))[0] = <cnp.uint64_t>(<cnp.int64_t*>data(iterations))[0] + 1
+    following = iterations._memory.adopt(following)
 
     # From here on no Python code runs and the GIL is held. Copying can fail, but changes no value.
     for index in range(len(groups)):

@@ -6,7 +6,7 @@ from typing import Any
 
 from .. import dtypes as dt
 from ..eager._dispatch import Op
-from ..eager._tape import Record
+from ..eager._tape import ElementwiseRule, Record
 from ..eager._tensor import METHODS, Tensor
 from ..eager.opdef import Kernel, Rule
 from ..eager.registry import define
@@ -58,20 +58,11 @@ def elementwise(
     def infer(x: TensorSpec, y: TensorSpec | None = None, **attrs: Any) -> TensorSpec:
         return TensorSpec.of(x.dims if y is None else broadcast(x.dims, y.dims), result or x.dtype)
 
-    def vjp(op: Record, g: Tensor) -> Any:
-        saved = [safe_conj(x) for x in op.saved] if g.dtype.is_complex else op.saved
-        if not binary:
-            return first and first(g, *saved, **op.attrs)
-        return (
-            first(g, *saved, **op.attrs) if first and op.needs[0] else None,
-            last(g, *saved, **op.attrs) if last and op.needs[1] else None,
-        )
-
     def jvp(op: Record, *tangents: Tensor | None) -> Tensor | None:
         pairs = zip(partials, tangents, strict=True)
         return total([partial(t, *op.saved, **op.attrs) for partial, t in pairs if partial and t is not None])
 
-    first, last = (partials[0], partials[-1]) if partials else (None, None)
+    rules = {"vjp": ElementwiseRule(partials), "jvp": jvp, "saves": saves}
     return define(
         name,
         inputs={"x": "T", "y": "T"} if binary else {"x": "T"},
@@ -81,7 +72,7 @@ def elementwise(
         infer=infer,
         broadcasts=binary,
         kernel_checks_shapes=True,
-        **({"vjp": vjp, "jvp": jvp, "saves": saves} if partials else {"differentiable": False}),
+        **(rules if partials else {"differentiable": False}),
         **fields,
     )
 
