@@ -84,6 +84,7 @@ class TorchWatch(Handle):
         self._inspected_step = -1
         self._in_optimizer = self._has_batch = False
         self._unread_loss: torch.Tensor | None = None
+        self._rate: object = None
         self._began = time.perf_counter()
         self._idle_since: float | None = self._began
         # A compiled step must not trace the hooks: it would guard on their counters, and compile anew each time.
@@ -115,22 +116,24 @@ class TorchWatch(Handle):
     def _before_step(self, optimizer: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self._in_optimizer = True
         # Some optimizers overwrite the gradients, but with a closure there are none yet. args[0] is the optimizer.
-        if not (callable(kwargs.get("closure")) or any(map(callable, args[1:]))):
-            self._inspect_if_due()
+        if self._steps % self._sample_every == 0 and not any(
+            map(callable, (kwargs.get("closure"), *args[1:]))
+        ):
+            self._inspect_once()
 
     def _after_step(self, optimizer: object, args: object, kwargs: object) -> None:
         if not self._in_optimizer:  # A step() that calls its base class's runs the hooks twice.
             return
         self._in_optimizer = self._has_batch = False
         with self._step_guard:
-            self._inspect_if_due()
-            sampled = self._steps % self._sample_every == 0
-            with self._rate_guard, self._ops.unseen():
-                rate = self._optimizer.param_groups[0].get("lr")
-                if rate is not None and (sampled or getattr(rate, "is_cpu", True)):
-                    self.monitor.record_learning_rate(rate)
-            if sampled:
+            if sampled := self._steps % self._sample_every == 0:
+                self._inspect_once()
                 self._read_loss()
+            groups = self._optimizer.param_groups
+            rate = groups[0].get("lr") if groups else None
+            # The step has emptied the CPU's caches, so even setting a gauge again has a cost that shows.
+            if sampled or type(rate) is not float or rate is not self._rate:
+                self._read_rate(rate, sampled)
             self._steps += 1
             now = time.perf_counter()
             began, self._began = self._began, now
@@ -140,11 +143,17 @@ class TorchWatch(Handle):
             if self._ops.step_ended(self._steps):
                 self._began = time.perf_counter()
 
-    def _inspect_if_due(self) -> None:
-        if self._steps % self._sample_every == 0 and self._inspected_step != self._steps:
+    def _inspect_once(self) -> None:
+        if self._inspected_step != self._steps:
             self._inspected_step = self._steps
             with self._gradients_guard, self._ops.unseen():
                 self._gradients.inspect(self._steps + 1)
+
+    def _read_rate(self, rate: Any, sampled: bool) -> None:
+        self._rate = rate
+        with self._rate_guard, self._ops.unseen():
+            if rate is not None and (sampled or getattr(rate, "is_cpu", True)):
+                self.monitor.record_learning_rate(rate)
 
     def _read_loss(self) -> None:
         loss, self._unread_loss = self._unread_loss, None

@@ -63,13 +63,20 @@ def _label(index: int, group: dict[str, Any]) -> str:
 def _examine(parameters: list[torch.Tensor]) -> tuple[float, list[torch.Tensor]]:
     """The norm of the parameters' gradients, and the parameters whose gradients are not finite."""
     gradients = [_dense_values(parameter.grad) for parameter in parameters]
-    norm = torch.nn.utils.get_total_norm(gradients).item()
+    norm = _norm(gradients)
     if math.isfinite(norm):
         return norm, []
     culprits = [p for p, gradient in zip(parameters, gradients, strict=True) if not gradient.isfinite().all()]
     if culprits:
         return norm, culprits
     return math.hypot(*map(_norm_without_overflow, gradients)), []
+
+
+def _norm(gradients: list[torch.Tensor]) -> float:
+    if not all(g.is_cpu and g.dtype is torch.float32 and g.is_contiguous() for g in gradients):
+        return float(torch.nn.utils.get_total_norm(gradients))
+    # BLAS takes half of the time.
+    return math.sqrt(sum(flat.dot(flat).item() for flat in map(torch.flatten, gradients)))
 
 
 def _dense_values(gradient: torch.Tensor) -> torch.Tensor:

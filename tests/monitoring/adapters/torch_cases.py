@@ -218,9 +218,33 @@ def test_values_on_an_accelerator_are_read_only_in_sampled_steps_and_at_the_end(
     assert gauge(metrics, "loss") == 8
 
 
+@pytest.mark.parametrize("in_place", [False, True])
+def test_a_new_learning_rate_shows_at_the_next_step(metrics, in_place):
+    model, optimizer = build(torch.optim.SGD)
+    group = optimizer.param_groups[0]
+    group["lr"] = torch.tensor(1.0) if in_place else 1.0
+    with watch(model, optimizer):
+        for rate in (1.0, 0.5, 0.25):
+            step(model, optimizer)
+            assert gauge(metrics, "learning_rate") == rate
+            group["lr"] *= 0.5
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+def test_the_norm_is_the_same_in_any_dtype_and_layout(metrics, dtype, layout):
+    model = nn.Conv2d(3, 4, 2).to(dtype=dtype, memory_format=layout)
+    model.scale = nn.Parameter(torch.tensor(2.0, dtype=dtype))
+    optimizer = torch.optim.SGD(model.parameters())
+    with watch(model, optimizer):
+        (model(torch.ones(1, 3, 5, 5, dtype=dtype)) * model.scale).sum().backward()
+        optimizer.step()
+    assert gauge(metrics, "gradient_norm") == pytest.approx(norm_of(model), rel=1e-5)
+
+
 def test_faults_are_counted_and_logged_once_and_never_raised(metrics, caplog, monkeypatch):
     model, optimizer = build()
-    monkeypatch.delattr(torch.nn.utils, "get_total_norm")
+    monkeypatch.delattr(torch, "flatten")
     with watch(model, optimizer, sample_every=1) as run:
         for _ in run.batches(["text"] * 3):
             step(model, optimizer)
@@ -265,7 +289,7 @@ def test_sampled_ops_are_those_of_the_step_alone(metrics):
         model(X)  # The eleventh batch began a sixth step, which this evaluation is no part of.
         optimizer.step()
     assert metrics.delta("/tapewatch/torch/sampled_steps") == 2
-    ops = ("linear", "threshold_backward", "linalg_vector_norm", "stack")
+    ops = ("linear", "threshold_backward", "dot", "flatten")
     assert [metrics.delta(OPS, torch_op=f"aten::{op}") for op in ops] == [8, 4, 0, 0]
     assert metrics.samples(OPS, torch_op="aten::addmm").sum > 0
     assert (metrics.delta("/tapewatch/op/executions"), faults(metrics)) == (0, 0)
