@@ -1,6 +1,7 @@
 # cython: boundscheck=False, wraparound=False, cdivision=True
 """Kernels that NumPy lacks, or is slow at. Each checks its own arguments, whatever the caller did."""
 
+cimport cython
 cimport numpy as cnp
 from cython cimport floating
 from libc cimport math
@@ -9,6 +10,22 @@ from libc.math cimport exp, expf, log
 from ._arrays cimport data, empty, floats, is_single, packed
 
 cnp.import_array()
+
+ctypedef fused inexact:
+    float
+    double
+    cython.floatcomplex
+    cython.doublecomplex
+
+
+@cython.ufunc
+cdef inexact tanh_grad(inexact y, inexact g) noexcept nogil:
+    return g * (1 - y * y)
+
+
+@cython.ufunc
+cdef inexact sigmoid_grad(inexact y, inexact g) noexcept nogil:
+    return g * y * (1 - y)
 
 
 def erf(cnp.ndarray x not None, bint complement=False):

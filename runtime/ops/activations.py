@@ -124,13 +124,27 @@ elu = elementwise(
     saves=("y",),
     partials=[lambda t, y: t * (1 - relu(-y))],
 )
-tanh = elementwise("Tanh", np.tanh, dtypes=dt.INEXACT, saves=("y",), partials=[lambda t, y: t * (1 - y * y)])
+tanh = elementwise("Tanh", np.tanh, dtypes=dt.INEXACT, saves=("y",), partials=[lambda t, y: TANH_GRAD(y, t)])
+TANH_GRAD: Op = elementwise(
+    "TanhGrad",
+    _fused.tanh_grad,
+    dtypes=dt.INEXACT,
+    saves=("x", "y"),
+    partials=[lambda t, y, g: -2 * t * g * y, lambda t, y, g: TANH_GRAD(y, t)],
+)
 sigmoid = elementwise(
     "Sigmoid",
     lambda x: 1 / (1 + np.exp(-x)),
     dtypes=dt.INEXACT,
     saves=("y",),
-    partials=[lambda t, y: t * y * (1 - y)],
+    partials=[lambda t, y: SIGMOID_GRAD(y, t)],
+)
+SIGMOID_GRAD: Op = elementwise(
+    "SigmoidGrad",
+    _fused.sigmoid_grad,
+    dtypes=dt.INEXACT,
+    saves=("x", "y"),
+    partials=[lambda t, y, g: t * g * (1 - 2 * y), lambda t, y, g: SIGMOID_GRAD(y, t)],
 )
 softplus = elementwise(
     "Softplus",

@@ -91,6 +91,8 @@ ACTIVATIONS = [
     unary("Elu", tw.nn.elu, lambda v: math.expm1(v) if v < 0 else v, EXTREMES),
     unary("Tanh", tw.nn.tanh, lambda v: library(v).tanh(v), EXTREMES),
     unary("Sigmoid", tw.nn.sigmoid, lambda v: (1 + library(v).tanh(v / 2)) / 2, EXTREMES),
+    binary("TanhGrad", raw("TanhGrad"), lambda y, g: g - g * y**2),
+    binary("SigmoidGrad", raw("SigmoidGrad"), lambda y, g: g * y - g * y**2),
     unary("Softplus", tw.nn.softplus, lambda v: math.log(1 + math.exp(v)), EXTREMES),
     unary("Erf", raw("Erf"), math.erf, EXTREMES),
     unary("Erfc", raw("Erfc"), math.erfc, EXTREMES),
