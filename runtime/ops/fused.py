@@ -8,9 +8,9 @@ from ..eager.opdef import Array
 from ..eager.registry import define, find_kernel
 from ..errors import InvalidArgumentError
 from ..shapes import TensorSpec
-from . import _channels
+from . import _channels, _direct
 from .activations import bias_add_spec
-from .linalg import matmul_kernel, matmul_spec
+from .linalg import matmul_spec
 
 ACTIVATIONS = ("Relu", "Tanh", "Sigmoid", "Elu", "Softplus")
 
@@ -26,7 +26,7 @@ def _spec(
 def _kernel(
     a: Array, b: Array, bias: Array, transpose_a: bool, transpose_b: bool, activation: str | None
 ) -> Any:
-    y = matmul_kernel(a, b, transpose_a, transpose_b)
+    y = _direct.matmul(a, b, transpose_a, transpose_b)
     if bias.shape != y.shape[1:] or (activation is not None and activation not in ACTIVATIONS):
         raise ValueError
     _channels.add_bias_in_place(y, bias, activation == "Relu")

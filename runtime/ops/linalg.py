@@ -13,6 +13,7 @@ from ..eager.conversion import TensorLike, convert_together, static
 from ..eager.opdef import REQUIRED, Array, Kernel
 from ..errors import InvalidArgumentError
 from ..shapes import TensorSpec
+from . import _direct
 from .families import bilinear, linear, safe_conj
 from .shaping import RESHAPE
 
@@ -38,12 +39,6 @@ def _product_spec(a: TensorSpec, b: TensorSpec, transpose_a: bool, transpose_b: 
 def matmul_spec(a: TensorSpec, b: TensorSpec, transpose_a: bool, transpose_b: bool) -> TensorSpec:
     a, b = (x.with_dims(shapes.with_rank(x.dims, 2, name)) for name, x in (("a", a), ("b", b)))
     return _product_spec(a, b, transpose_a, transpose_b)
-
-
-def matmul_kernel(a: Array, b: Array, transpose_a: bool, transpose_b: bool) -> Any:
-    if a.ndim != 2 or b.ndim != 2:
-        raise ValueError
-    return (a.T if transpose_a else a) @ (b.T if transpose_b else b)
 
 
 def _batch_matmul(a: Array, b: Array, transpose_a: bool, transpose_b: bool) -> Any:
@@ -85,7 +80,7 @@ def _product(name: str, kernel: Kernel, **fields: Any) -> Op:
     )
 
 
-MATMUL = _product("MatMul", matmul_kernel, infer=matmul_spec)
+MATMUL = _product("MatMul", _direct.matmul, infer=matmul_spec)
 BATCH_MATMUL = _product("BatchMatMulV2", _batch_matmul, infer=_product_spec, broadcasts=True)
 
 

@@ -12,9 +12,13 @@ from ..eager._tensor import Tensor
 from ..eager.conversion import TensorLike, static
 from ..eager.opdef import REQUIRED, Array, Kernel
 from ..shapes import Dims, TensorSpec
+from . import _direct
+from .creation import filled
 from .families import linear
 
 REDUCTION_ATTRS = {"axis": None, "keepdims": False}
+SMALL = 8192
+"""Elements, as in a batch's losses. Beyond this, finding NumPy's loop is a small part of the time."""
 
 
 def reduced(x: TensorSpec, axis: Any, keepdims: bool) -> TensorSpec:
@@ -39,6 +43,8 @@ def _sum(x: Array, axis: Any, keepdims: Any) -> Any:
 
 
 def _mean(x: Array, axis: Any, keepdims: bool) -> Any:
+    if axis is None and not keepdims and x.dtype.kind == "f" and x.size <= SMALL:
+        return _direct.mean(x)
     if x.dtype.kind in "fc":
         sums = _sum(x, axis, keepdims)
         return sums / (x.size // max(sums.size, 1))
@@ -56,14 +62,14 @@ def _spread_spec(g: TensorSpec, shape: Dims, axis: Any, keepdims: bool) -> Tenso
 
 def _spread(g: Array, shape: tuple[int, ...], axis: Any, keepdims: bool) -> Array:
     if axis is None and not g.ndim and not keepdims:
-        spread = np.empty(shape, g.dtype)
-        spread.fill(g)  # In a third of the time of np.full.
-        return spread
+        return filled(shape, g, g.dtype)
     _spread_spec(TensorSpec.of(g.shape, dt.float32), shape, axis, keepdims)
     return np.full(shape, g if keepdims else np.expand_dims(g, axis))
 
 
 def _spread_mean(g: Array, shape: tuple[int, ...], axis: Any, keepdims: bool) -> Array:
+    if axis is None and not keepdims and g.dtype.kind == "f" and not g.ndim:
+        return filled(shape, float(g) / (math.prod(shape) or 1), g.dtype)
     return _spread(g / (math.prod(shape) // max(g.size, 1)), shape, axis, keepdims)
 
 

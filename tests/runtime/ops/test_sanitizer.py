@@ -3,6 +3,7 @@
 import contextlib
 import importlib
 import importlib.machinery
+import itertools
 import pkgutil
 from types import SimpleNamespace
 
@@ -10,7 +11,7 @@ import numpy as np
 import pytest
 
 from tapewatch.runtime import ops
-from tapewatch.runtime.ops import _channels, _fused, _indexed, _threads, _updates, _windows
+from tapewatch.runtime.ops import _channels, _direct, _fused, _indexed, _threads, _updates, _windows
 
 REFUSALS = (TypeError, ValueError, IndexError, OverflowError, MemoryError)
 AXES = ((3, 2, 1, 1, 3), (2, 2, 1, 0, 2))  # Over images of 5 by 4.
@@ -64,6 +65,8 @@ CALLS = {
         (_fused.sparse_cross_entropy, (2, 3, 5), [2, 3]),
         (_fused.sparse_cross_entropy, (2, 3, 5), [2, 3], (2, 3)),
     ],
+    _direct.matmul: [],  # It takes any dtype and many shapes, so it has tests of its own below.
+    _direct.mean: [(_direct.mean, (3, 70))],
     _updates.apply: [(update, *[(3, 7)] * count) for count in (2, 3, 4)],
     _windows.gather_patches: [(gather_patches, IMAGES)],
     _windows.scatter_patches: [(scatter_patches, (7, 54))],
@@ -161,12 +164,41 @@ def test_an_input_of_another_kind_is_refused(call, shapes, dtype):
                 call(*replaced(arrays, index, array.astype(narrow)))
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64", "complex64", "int32"])
+@pytest.mark.parametrize("flags", list(itertools.product([False, True], repeat=2)))
+def test_a_product_has_the_bits_of_numpys(dtype, flags):
+    for rows, inner, columns in [*itertools.product([0, 1, 2, 9], repeat=3), (128, 64, 128), (128, 65, 128)]:
+        shapes = (rows, inner)[:: -1 if flags[0] else 1], (inner, columns)[:: -1 if flags[1] else 1]
+        a, b = ((10 * x).astype(dtype) for x in arrays_of(shapes, "float64"))
+        for x, y in [
+            (a, b),
+            *((x, b) for x in layouts(a)),
+            *((a, y) for y in (*layouts(b), b.real.astype("f8"))),
+        ]:
+            expected = (x.T if flags[0] else x) @ (y.T if flags[1] else y)
+            np.testing.assert_array_equal(_direct.matmul(x, y, *flags), expected, strict=True)
+
+
+@pytest.mark.parametrize("shape", [(), (3,), (2, 3), (4, 3), (0, 3), (3, 3, 3)])
+def test_a_product_of_unfit_shapes_is_refused(shape):
+    with pytest.raises(ValueError, match=r"matrices|inner sizes"):
+        _direct.matmul(np.ones((3, 3)), np.ones(shape))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("shape", [(), (1,), (7,), (3, 43), (8192,)])
+def test_a_mean_has_the_bits_of_numpys(shape, dtype):
+    x = np.asarray(*arrays_of([shape], dtype))
+    np.testing.assert_array_equal(_direct.mean(x), x.sum() / x.size, strict=True)
+
+
 @pytest.mark.parametrize("shape", [(0, 3), (3, 0), (0, 0), (2**40, 0), (0, 2**20)])
 def test_empty_inputs_give_empty_or_zero_results(shape):
     x = np.empty(shape, np.float32)
     results = _channels.relu(x), _channels.relu_grad(x, x), _fused.erf(x), update(x, x, x, x)[0]
     assert {y.shape for y in (*results, _channels.bias_add(x, np.ones(shape[1], np.float32)))} == {shape}
     np.testing.assert_array_equal(_channels.bias_add_grad(x), np.zeros(shape[1], np.float32), strict=True)
+    assert np.isnan(_direct.mean(x))
     assert _fused.sparse_cross_entropy(x[:0], np.empty(0, int)).shape == (0,)
 
 
