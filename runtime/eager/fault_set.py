@@ -50,6 +50,12 @@ class Fault:
         self._chosen += 1
         return True
 
+    def _twin(self) -> "Fault":
+        """A trainer takes one at every step, and a deep copy of the dice would take longer than a small step."""
+        twin = copy.copy(self)
+        twin._dice = copy.copy(self._dice)
+        return twin
+
     def __str__(self) -> str:
         """As `--inject` takes it."""
         default = Fault(self.site)
@@ -108,7 +114,7 @@ class FaultSet:
     def snapshot(self) -> tuple[Fault, ...]:
         """Copies that will choose just as the originals are about to."""
         with self._lock:
-            return copy.deepcopy(self.active) if self.active else ()
+            return tuple(map(Fault._twin, self.active))
 
     def at(self, site: str) -> bool:
         return any(fault.site == site for fault in self.active)

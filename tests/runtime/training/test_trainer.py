@@ -154,6 +154,26 @@ def test_a_replay_draws_the_same_random_numbers_and_names_the_users_line(digits,
     assert "tw.sqrt(tw.random" in linecache.getline(origin.site.filename, origin.site.line)
 
 
+@eager_and_traced
+def test_a_replay_meets_a_fault_that_struck_by_chance_and_uses_up_none_of_its_luck(digits, traced):
+    trainer, batch = stateful_trainer(digits, traced=traced)
+
+    def failures(op, **effect):
+        errors = {}
+        with inject("op", op, probability=0.3, seed=5, **effect):
+            for step in range(30):
+                try:
+                    trainer.step(*batch)
+                except tw.errors.OpError as error:
+                    errors[step] = error
+        return errors
+
+    # Each op runs once in a step, and only NaN leads to a replay.
+    replayed = failures("ReluGrad", nan=True)
+    assert list(replayed) == list(failures("ResourceApplyAdam", error="INTERNAL"))
+    assert {error.origin.op for error in replayed.values()} == {"ReluGrad"}
+
+
 def test_nan_in_the_data_is_not_blamed_on_an_op(digits):
     trainer, (x, y) = stateful_trainer(digits)
     with pytest.raises(NumericsError, match="came in with the data or the weights") as raised:
