@@ -10,6 +10,8 @@ from tapewatch.monitoring import CollectionRegistry
 from tapewatch.monitoring.testing import Metrics
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+# TensorFlow chooses by the CPU whether to use oneDNN, and without it cannot differentiate a dilated convolution.
+os.environ["TF_ENABLE_ONEDNN_OPTS"] = "1"
 # Tests run side by side, and BLAS threads that wait for a busy core slow a small product a hundredfold.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
