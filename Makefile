@@ -4,13 +4,16 @@ BIN := $(VENV)/bin
 COMMA := ,
 COMPILED := $(shell find monitoring runtime -name '*.pyx' -o -name '*.pxd' -o -name '*.h')
 
-.PHONY: train test lint bench soak dashboards docs install clean
+.PHONY: train test test-gpu lint bench soak dashboards docs install clean
 
 train: $(VENV)/.installed
 	$(BIN)/tapewatch train $(ARGS)
 
 test: $(VENV)/.extra-test $(VENV)/.installed
 	$(BIN)/pytest -n auto --maxprocesses 4 $(ARGS)
+
+test-gpu: $(VENV)/.extra-test $(VENV)/.installed
+	$(BIN)/pytest -m gpu $(ARGS)
 
 lint: $(VENV)/.extra-lint $(VENV)/.installed
 	$(BIN)/ruff check .

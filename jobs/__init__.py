@@ -1,0 +1,1 @@
+"""Watches a job from outside: starts it, gathers the metrics of its processes, and tells how it ended."""
