@@ -5,11 +5,13 @@ import math
 from collections.abc import Iterable, Iterator, Mapping
 from enum import Enum, auto
 from itertools import accumulate
+from typing import cast
 
 from prometheus_client import Metric
 from prometheus_client.samples import Sample
 
-from ..monitoring import CollectionRegistry, MetricDescriptor, Point, ValueType, naming
+from ..monitoring import MetricDescriptor, Point, ValueType, naming
+from ..monitoring.source import Source
 from . import series
 
 
@@ -34,7 +36,7 @@ class PrometheusCollector:
     registry with `support_collectors_without_names=True`.
     """
 
-    def __init__(self, registry: CollectionRegistry | None = None, *, announce_names: bool = True) -> None:
+    def __init__(self, registry: Source | None = None, *, announce_names: bool = True) -> None:
         self._registry = series.source(registry)
         self._announce_names = announce_names
 
@@ -45,9 +47,7 @@ class PrometheusCollector:
         return families(self._registry, Dialect.ANY)
 
 
-def families(
-    registry: CollectionRegistry, dialect: Dialect, names: Iterable[str] | None = None
-) -> Iterator[Metric]:
+def families(registry: Source, dialect: Dialect, names: Iterable[str] | None = None) -> Iterator[Metric]:
     """Collects the metrics, or those in `names`."""
     collected = registry.collect_metrics(names=names)
     for name, descriptor in collected.metric_descriptor_map.items():
@@ -77,7 +77,7 @@ def _empty_family(descriptor: MetricDescriptor) -> Metric:
 def _counter_samples(name: str, points: list[Point], dialect: Dialect) -> Iterator[Sample]:
     for point in points:
         labels = _rename(point.labels)
-        yield Sample(f"{name}_total", labels, point.int64_value)
+        yield Sample(f"{name}_total", labels, cast(float, point.value))
         if dialect is Dialect.OPENMETRICS:
             yield Sample(f"{name}_created", labels, point.start_timestamp_nanos / 1e9)
 

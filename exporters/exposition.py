@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, Metric, ProcessCollector, generate_latest
 from prometheus_client.openmetrics import exposition as openmetrics
 
-from ..monitoring import CollectionRegistry, naming
+from ..monitoring import naming
+from ..monitoring.source import Source
 from . import resource
 from .collector import Dialect, families
 
@@ -17,7 +18,7 @@ CONTENT_TYPES = {Dialect.TEXT: CONTENT_TYPE_PLAIN_0_0_4, Dialect.OPENMETRICS: op
 class Page:
     """A collector, in prometheus-client's sense. `only` holds the names of the samples to keep."""
 
-    registry: CollectionRegistry
+    registry: Source
     attributes: resource.Attributes
     dialect: Dialect = Dialect.TEXT
     process: ProcessCollector | None = None

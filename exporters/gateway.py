@@ -7,7 +7,7 @@ from typing import Any
 
 from prometheus_client import push_to_gateway
 
-from ..monitoring import CollectionRegistry
+from ..monitoring.source import Source
 from . import arguments, client, series
 from .collector import Dialect
 from .errors import ExporterError, Failure
@@ -25,7 +25,7 @@ def push_gateway(
     interval: float | None = None,
     timeout: float | None = None,
     headers: Mapping[str, str] | None = None,
-    registry: CollectionRegistry | None = None,
+    registry: Source | None = None,
     resource: Attributes | None = None,
 ) -> Pusher:
     """Replaces one group's metrics in a Pushgateway every `interval` seconds (10), and once more on closing.

@@ -5,7 +5,8 @@ import math
 import time
 from collections.abc import Iterable
 
-from ..monitoring import CollectionRegistry, catalogue
+from ..monitoring import catalogue
+from ..monitoring.source import Source, own_registry
 from .errors import Failure, Reason
 
 log = logging.getLogger("tapewatch.exporters")
@@ -16,13 +17,14 @@ class Health:
 
     def __init__(
         self,
-        registry: CollectionRegistry,
+        source: Source,
         exporter: str,
         activity: str,
         reasons: Iterable[Reason],
         warn_every: float = 0,
     ) -> None:
         self.exporter, self._activity = exporter, activity
+        registry = own_registry(source)
         self._attempts = catalogue.EXPORT_ATTEMPTS.on(registry).get_cell(exporter)
         self._duration = catalogue.EXPORT_DURATION.on(registry).get_cell(exporter)
         self._unconfirmed = catalogue.EXPORT_UNCONFIRMED.on(registry).get_cell(exporter)

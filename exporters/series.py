@@ -6,14 +6,17 @@ from decimal import Decimal
 from prometheus_client.utils import floatToGoString
 
 from ..monitoring import CollectionRegistry, Histogram, Percentiles, Point, naming
+from ..monitoring.source import Source
 from .errors import ExporterError
 
 
-def source(registry: CollectionRegistry | None) -> CollectionRegistry:
-    """The registry that an exporter's `registry` argument stands for."""
-    if not isinstance(registry, CollectionRegistry | None):
+def source(registry: Source | None) -> Source:
+    """The source that an exporter's `registry` argument stands for."""
+    if registry is None:
+        return CollectionRegistry.default()
+    if not isinstance(registry, Source):
         raise ExporterError(f"registry must be a tapewatch CollectionRegistry, not {type(registry).__name__}")
-    return registry or CollectionRegistry.default()
+    return registry
 
 
 def gauge_values(point: Point) -> Iterator[tuple[Mapping[str, str], float]]:

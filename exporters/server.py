@@ -4,10 +4,12 @@ import dataclasses
 import errno
 import gzip
 import hmac
+import math
 import os
 import re
 import ssl
 import threading
+import time
 from functools import partial
 from typing import Any, NamedTuple
 from urllib.parse import parse_qs
@@ -15,7 +17,7 @@ from urllib.parse import parse_qs
 from prometheus_client import ProcessCollector
 from prometheus_client.exposition import gzip_accepted
 
-from ..monitoring import CollectionRegistry
+from ..monitoring.source import Source
 from . import series
 from .arguments import seconds
 from .collector import Dialect
@@ -33,7 +35,7 @@ def serve_prometheus(
     port: int = 9464,
     host: str = "127.0.0.1",
     *,
-    registry: CollectionRegistry | None = None,
+    registry: Source | None = None,
     resource: Attributes | None = None,
     certfile: str | os.PathLike[str] | None = None,
     keyfile: str | os.PathLike[str] | None = None,
@@ -65,19 +67,30 @@ def serve_prometheus(
     reasons = (Reason.CONNECTION, Reason.TIMEOUT, Reason.UNAUTHORIZED)
     # A good scraper and a bad one take turns, which would pass for a new outage at every interval.
     scrapes.health = Health(page.registry, "prometheus", "Answering a scrape", reasons, warn_every=3600)
-    return PrometheusServer(listener, "https" if tls else "http", host)
+    return PrometheusServer(listener, "https" if tls else "http", host, scrapes)
 
 
 class PrometheusServer(Handle):
     """What `serve_prometheus` returns. `url` ends in /metrics, and `port` is the one that was bound."""
 
-    def __init__(self, listener: Listener, scheme: str, host: str) -> None:
+    def __init__(self, listener: Listener, scheme: str, host: str, _scrapes: "_Scrapes") -> None:
         self.port: int = listener.server_address[1]
         self.url = f"{scheme}://{_authority(host, self.port)}/metrics"
-        self._listener = listener
+        self._listener, self._scrapes = listener, _scrapes
         self._thread = threading.Thread(target=listener.run, name="tapewatch-prometheus", daemon=True)
         self._thread.start()
         self._started()
+
+    @property
+    def scraped(self) -> bool:
+        """Whether any scrape of all the metrics has been answered."""
+        return self._scrapes.latest_began > -math.inf
+
+    def wait_for_scrape(self, timeout: float) -> bool:
+        """Waits until a scrape of all the metrics that began after this call has been answered."""
+        now, scrapes = time.monotonic(), self._scrapes
+        with scrapes.answered:
+            return scrapes.answered.wait_for(lambda: scrapes.latest_began > now, seconds("timeout", timeout))
 
     def _stop(self) -> None:
         self._listener.stop()
@@ -102,6 +115,7 @@ class _Scrapes:
 
     def __init__(self, page: Page, token: str | None) -> None:
         self._page, self._token = page, token
+        self.answered, self.latest_began = threading.Condition(), -math.inf
         self._turn = threading.Lock()
         self._waiting: dict[_Wish, list[bytes]] = {}
 
@@ -138,7 +152,12 @@ class _Handler(BoundedHandler):
             self.reply(404, b"Metrics are at /metrics.\n", {})
         else:
             began = self._scrapes.health.begin()
-            self._scrapes.health.end(began, self._scrape(query))
+            failure = self._scrape(query)
+            self._scrapes.health.end(began, failure)
+            if failure is None and self.command == "GET" and "name[]" not in parse_qs(query):
+                with self._scrapes.answered:
+                    self._scrapes.latest_began = max(began, self._scrapes.latest_began)
+                    self._scrapes.answered.notify_all()
 
     do_HEAD = do_GET
 

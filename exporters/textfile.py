@@ -5,7 +5,7 @@ import os
 from prometheus_client import write_to_textfile
 from prometheus_client.openmetrics.exposition import UNDERSCORES
 
-from ..monitoring import CollectionRegistry
+from ..monitoring.source import Source
 from . import series
 from .errors import ExporterError, Failure, Reason, describe
 from .exposition import Page
@@ -19,7 +19,7 @@ def write_textfile(
     *,
     interval: float | None = None,
     timeout: float | None = None,
-    registry: CollectionRegistry | None = None,
+    registry: Source | None = None,
     resource: Attributes | None = None,
 ) -> Pusher:
     """Writes the file now, every `interval` seconds (10), and on closing. A reader never sees half of one."""

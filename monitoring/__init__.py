@@ -5,6 +5,7 @@ from ._cells import (
     OVERFLOW_LABEL,
     CallbackGaugeCell,
     CounterCell,
+    DoubleCounterCell,
     GaugeCell,
     PercentileSamplerCell,
     SamplerCell,
@@ -16,6 +17,7 @@ from .metrics import (
     BoolGauge,
     CallbackGauge,
     Counter,
+    DoubleCounter,
     DoubleGauge,
     IntGauge,
     Metric,
@@ -33,10 +35,10 @@ IntGaugeCell = BoolGaugeCell = StringGaugeCell = GaugeCell
 
 __all__ = [
     "OVERFLOW_LABEL", "BoolGauge", "BoolGaugeCell", "Buckets", "CallbackGauge", "CallbackGaugeCell",
-    "CollectMetricsOptions", "CollectedMetrics", "CollectionRegistry", "Counter", "CounterCell", "DoubleGauge",
-    "DuplicateMetricError", "ExplicitBuckets", "ExponentialBuckets", "GaugeCell", "Histogram", "IntGauge",
-    "IntGaugeCell", "Metric", "MetricDescriptor", "MetricKind", "MonitoredTimer", "MonitoredTimerSections",
-    "PercentilePoint", "PercentileSampler", "PercentileSamplerCell", "Percentiles", "Point", "PointSet",
-    "Sampler", "SamplerCell", "StringGauge", "StringGaugeCell", "TrainingMonitor", "ValueType", "catalogue",
-    "monitored_timer",
+    "CollectMetricsOptions", "CollectedMetrics", "CollectionRegistry", "Counter", "CounterCell",
+    "DoubleCounter", "DoubleCounterCell", "DoubleGauge", "DuplicateMetricError", "ExplicitBuckets",
+    "ExponentialBuckets", "GaugeCell", "Histogram", "IntGauge", "IntGaugeCell", "Metric", "MetricDescriptor",
+    "MetricKind", "MonitoredTimer", "MonitoredTimerSections", "PercentilePoint", "PercentileSampler",
+    "PercentileSamplerCell", "Percentiles", "Point", "PointSet", "Sampler", "SamplerCell", "StringGauge",
+    "StringGaugeCell", "TrainingMonitor", "ValueType", "catalogue", "monitored_timer",
 ]  # fmt: skip

@@ -18,6 +18,7 @@ from libc.string cimport memcpy, memset
 
 import threading
 
+from .incidents import CALLBACK_ERRORS, DROPPED_SAMPLES, OVERFLOWS
 from .values import Histogram, summarize_window
 
 MAX_TEXT_LENGTH = 4096
@@ -110,6 +111,33 @@ cdef class CounterCell(Cell):
         self.total = 0
 
 
+@cython.final
+cdef class DoubleCounterCell(Cell):
+    cdef double total, rounding_error
+
+    def increase_by(self, double value):
+        """Adds a number that is not negative. NaN and infinity are dropped and counted."""
+        if value < 0:
+            raise ValueError(f"{self.table.name}: a counter cannot decrease, got {value}")
+        if self.removed:
+            return self.successor().increase_by(value)
+        # Kahan's summation: without it, a large total would swallow small amounts for good.
+        cdef double amount = value + self.rounding_error
+        cdef double total = self.total + amount
+        if not isfinite(total):
+            return self.table.report(DROPPED_SAMPLES)
+        if total < self.total:  # The correction alone must never make a counter fall.
+            total = self.total
+        self.rounding_error = amount - (total - self.total)
+        self.total = total
+
+    cdef object read(self):
+        return self.total
+
+    cdef void restart(self) noexcept:
+        self.total = self.rounding_error = 0.0
+
+
 cdef class GaugeCell(Cell):
     cdef object current
 
@@ -177,7 +205,7 @@ cdef class SamplerCell(Cell):
 
     cdef inline record(self, double value):
         if not isfinite(value):
-            return self.table.report("dropped")
+            return self.table.report(DROPPED_SAMPLES)
         if self.removed:
             return self.successor().add(value)
         cdef const double* limits = self.table.limits
@@ -240,7 +268,7 @@ cdef class PercentileSamplerCell(Cell):
     def add(self, double value):
         """Records a sample in place of the oldest. NaN and infinities are dropped and counted."""
         if not isfinite(value):
-            return self.table.report("dropped")
+            return self.table.report(DROPPED_SAMPLES)
         if self.removed:
             return self.successor().add(value)
         self.ring[self.num % self.table.size] = Sample(value, PyTime_TimeRaw())
@@ -336,7 +364,7 @@ cdef class CellTable:
             # Making the cell may have run other code. None runs between this test and the insertion.
             if key == self.overflow_key or self.has_room() or key in self.cells:
                 return self.cells.setdefault(key, cell)
-        self.report("overflow")
+        self.report(OVERFLOWS)
         return self.find_or_create(self.overflow_key)
 
     cdef bint has_room(self) except -1:
@@ -368,7 +396,7 @@ cdef class CellTable:
             except BaseException as error:  # Such as asyncio's CancelledError, which would end an exporter.
                 if self.cell_type is not CallbackGaugeCell or _may_be_a_signal(error):
                     raise
-                self.report("callback", error)
+                self.report(CALLBACK_ERRORS, error)
             else:
                 rows.append((self.labels_of(key), value, cell.start_ns))
         return rows

@@ -63,11 +63,14 @@ class MetricDescriptor:
     @property
     def kind_name(self) -> str:
         """The kind in words, such as `counter` or `int gauge`."""
-        return "counter" if self.is_counter else _KIND_NAMES[self.value_type]
+        if self.is_counter:
+            return "counter" if self.value_type is ValueType.INT64 else "double counter"
+        return _KIND_NAMES[self.value_type]
 
     @property
     def is_counter(self) -> bool:
-        return self.metric_kind is MetricKind.CUMULATIVE and self.value_type is ValueType.INT64
+        is_number = self.value_type in (ValueType.INT64, ValueType.DOUBLE)
+        return is_number and self.metric_kind is MetricKind.CUMULATIVE
 
     def _check_labels(self) -> None:
         if len(self.label_names) > MAX_LABELS:

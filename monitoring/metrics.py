@@ -4,9 +4,18 @@ import logging
 from collections.abc import Callable, Iterable
 from typing import Any, ClassVar, Generic, TypedDict, TypeVar, Unpack
 
-from ._cells import CallbackGaugeCell, CellTable, CounterCell, GaugeCell, PercentileSamplerCell, SamplerCell
+from ._cells import (
+    CallbackGaugeCell,
+    CellTable,
+    CounterCell,
+    DoubleCounterCell,
+    GaugeCell,
+    PercentileSamplerCell,
+    SamplerCell,
+)
 from .buckets import Buckets
 from .descriptor import MetricDescriptor, MetricKind, ValueType
+from .incidents import Incident
 from .registry import CollectionRegistry
 
 CellT = TypeVar("CellT")
@@ -50,7 +59,7 @@ class Metric(Generic[CellT]):
             raise TypeError(f"{name}: registry must be a CollectionRegistry, not {type(registry).__name__}")
         self.registry: CollectionRegistry = registry or CollectionRegistry.default()
         self.descriptor = MetricDescriptor(name, description, labels, **definition)
-        self._incident_cells: dict[str, CounterCell] = {}
+        self._incident_cells: dict[Incident, CounterCell] = {}
         table = CellTable(self.descriptor, self._cell_type, self._python_type, self._report)
         self._table = self.registry._register(self.descriptor, table)
         # The compiled method itself: a Python frame around it would double the cost of a lookup.
@@ -71,16 +80,14 @@ class Metric(Generic[CellT]):
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name} {list(self.descriptor.label_names)}>"
 
-    def _report(self, incident: str, error: Exception | None = None) -> None:
+    def _report(self, incident: Incident, error: Exception | None = None) -> None:
         """Counts a dropped sample, an overflow or a failed callback."""
         cell = self._incident_cells.get(incident)
         if cell is None:
-            from . import catalogue  # Made of these classes, so it cannot be imported before them.
-
-            counter = catalogue.MONITORING_INCIDENTS[incident]
-            if counter.name == self.name:
+            if incident.name == self.name:
                 return
-            cell = self._incident_cells[incident] = counter.on(self.registry).get_cell(self.name)
+            counter = Counter(*incident, registry=self.registry)
+            cell = self._incident_cells[incident] = counter.get_cell(self.name)
             # Only collections run callbacks. The other incidents can happen in a signal handler.
             if error is not None:
                 _log.warning(
@@ -96,6 +103,16 @@ class Counter(Metric[CounterCell]):
 
     def __init__(self, name: str, description: str, *labels: str, **options: Unpack[MetricOptions]) -> None:
         kind = _kind(MetricKind.CUMULATIVE, ValueType.INT64, options)
+        super().__init__(name, description, labels, **kind)
+
+
+class DoubleCounter(Metric[DoubleCounterCell]):
+    """A float that only grows, for fractions such as seconds and for totals that pass 64 bits."""
+
+    _cell_type = DoubleCounterCell
+
+    def __init__(self, name: str, description: str, *labels: str, **options: Unpack[MetricOptions]) -> None:
+        kind = _kind(MetricKind.CUMULATIVE, ValueType.DOUBLE, options)
         super().__init__(name, description, labels, **kind)
 
 

@@ -5,7 +5,7 @@ import os
 import threading
 import time
 import weakref
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from . import naming
@@ -29,6 +29,8 @@ class CollectionRegistry:
     def __init__(self) -> None:
         self._metrics: dict[str, _Registration] = {}
         self._exported_names: dict[str, str] = {}
+        # tapewatch's own quick functions, which bring a running clock's cells up to date for each collection.
+        self._refreshers: dict[object, Callable[[], None]] = {}
         # Re-entrant, as a signal handler or finalizer may declare a metric. Only declaring takes it.
         self._lock = threading.RLock()
         _registries.add(self)
@@ -49,6 +51,8 @@ class CollectionRegistry:
         if isinstance(names, str):
             raise TypeError(f"names must be a collection of metric names, such as [{names!r}]")
         wanted = None if names is None else set(names)
+        for refresh in list(self._refreshers.values()):
+            refresh()
         # Callbacks go first, so that a failure of one shows in the very collection that met it.
         callbacks = {e.table: _read(e) for e in self._select(wanted) if e.descriptor.callback}
         collected = CollectedMetrics({}, {})
@@ -95,6 +99,7 @@ class CollectionRegistry:
 
     def _restart(self) -> None:
         self._lock = threading.RLock()
+        self._refreshers.clear()
         for entry in self._select(None):
             entry.table.restart()
 

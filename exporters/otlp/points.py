@@ -5,12 +5,13 @@ from collections.abc import Iterable, Iterator
 from importlib.metadata import version
 from itertools import groupby
 from operator import attrgetter, sub
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from opentelemetry.sdk.metrics import export as otel
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 
-from ...monitoring import CollectionRegistry, Histogram, MetricDescriptor, Point, ValueType, naming
+from ...monitoring import Histogram, MetricDescriptor, Point, ValueType, naming
+from ...monitoring.source import Source
 from .. import series
 
 _SCOPE = InstrumentationScope("tapewatch", version("tapewatch"))
@@ -29,7 +30,7 @@ class Row(NamedTuple):
 class Stream:
     """The points that one receiver is due. Until a row is settled, later deltas include it."""
 
-    def __init__(self, registry: CollectionRegistry, delta: bool) -> None:
+    def __init__(self, registry: Source, delta: bool) -> None:
         self._registry, self._delta = registry, delta
         self._settled: dict[_Key, Point] = {}
 
@@ -95,8 +96,8 @@ def _growth(point: Point, before: Point | None) -> otel.NumberDataPoint | otel.H
     # The wall clock can step back. The next delta starts at this end, so the correction has to be kept.
     end = point.end_timestamp_nanos = max(point.end_timestamp_nanos, start)
     if not isinstance(point.value, Histogram):
-        earlier = 0 if before is None else before.int64_value
-        return otel.NumberDataPoint(point.labels, start, end, point.int64_value - earlier)
+        earlier = 0 if before is None else cast(float, before.value)
+        return otel.NumberDataPoint(point.labels, start, end, cast(float, point.value) - earlier)
     grown = point.value if before is None else _difference(point.value, before.histogram_value)
     total = series.exported_sum(point.value._replace(sum=grown.sum))
     return otel.HistogramDataPoint(

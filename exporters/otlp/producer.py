@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from opentelemetry.sdk.metrics.export import MetricProducer, ScopeMetrics
 
-from ...monitoring import CollectionRegistry
+from ...monitoring.source import Source
 from .. import series
 from . import settings
 from .points import Stream
@@ -18,7 +18,7 @@ class OtlpProducer(MetricProducer):
     A reader does not say whether its export arrived, so with `temporality="delta"` a failed one is lost.
     """
 
-    def __init__(self, registry: CollectionRegistry | None = None, *, temporality: str | None = None) -> None:
+    def __init__(self, registry: Source | None = None, *, temporality: str | None = None) -> None:
         self._stream = Stream(series.source(registry), settings.wants_delta(temporality))
         self._disabled = settings.sdk_disabled()
         self._pid = os.getpid()

@@ -16,7 +16,7 @@ from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import (
 from opentelemetry.sdk.metrics.export import MetricsData, ResourceMetrics
 from opentelemetry.sdk.resources import Resource
 
-from ...monitoring import CollectionRegistry
+from ...monitoring.source import Source
 from .. import arguments, client, series
 from ..errors import ExporterError, Failure, Reason
 from ..health import Health, log
@@ -42,7 +42,7 @@ def push_otlp(
     headers: Mapping[str, str] | None = None,
     compression: str | None = None,
     max_request_bytes: int = 4_000_000,
-    registry: CollectionRegistry | None = None,
+    registry: Source | None = None,
     resource: Attributes | None = None,
 ) -> Pusher:
     """Pushes every `interval` seconds, and once more on closing. An export has `timeout` seconds in all.
@@ -86,7 +86,7 @@ class _Export:
     """Sends one collection, in as many requests as it takes, and settles what must not be sent again."""
 
     def __init__(
-        self, registry: CollectionRegistry, delta: bool, resource: Resource, transport: Transport, limit: int
+        self, registry: Source, delta: bool, resource: Resource, transport: Transport, limit: int
     ) -> None:
         self._stream, self._resource = Stream(registry, delta), resource
         self._transport, self._limit = transport, limit

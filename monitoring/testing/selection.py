@@ -113,7 +113,7 @@ def _check_users_name(source: Source, snapshot: Snapshot, label: str, text: str)
 
 
 def _possible_values(builtin: MetricDescriptor, label: str) -> set[str] | None:
-    return catalogue.REASONS.get(builtin.name) if label == "reason" else catalogue.LABEL_VALUES.get(label)
+    return catalogue.possible_values(builtin.name, label)
 
 
 def _other_spellings(snapshot: Snapshot, label: str, text: str) -> set[str]:

@@ -11,7 +11,7 @@ def test_the_whole_catalogue_passes_promtool_under_the_names_that_are_listed(reg
     for builtin in catalogue.BUILTINS:
         metric = builtin.on(registry)
         cell = metric.get_cell(*["x"] * len(metric.descriptor.label_names))
-        if isinstance(metric, monitoring.Counter):
+        if metric.descriptor.is_counter:
             cell.increase_by(1)
         elif isinstance(metric, monitoring.Sampler):
             cell.add(0.01)

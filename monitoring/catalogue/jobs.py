@@ -1,0 +1,1 @@
+"""The built-in metrics of a job that `tapewatch run` watches."""
