@@ -23,6 +23,11 @@ from . import (
     training,
 )
 from .autodiff import GradientRegistry, GradientTape, UnconnectedGradients, custom_gradient
+from .core._tensor import Tensor
+from .core.conversion import constant, convert_to_tensor, is_tensor
+from .core.device_spec import DeviceSpec
+from .core.opdef import REQUIRED, OpDef
+from .core.registry import RegisterGradient, register_kernel, register_op, registered_ops
 from .dtypes import (
     DType,
     as_dtype,
@@ -41,14 +46,9 @@ from .dtypes import (
     uint32,
     uint64,
 )
-from .eager._tensor import Tensor
-from .eager.cancellation import CancellationManager
-from .eager.context import Context, context, device, executing_eagerly, init_scope
-from .eager.conversion import constant, convert_to_tensor, is_tensor
-from .eager.device_spec import DeviceSpec
-from .eager.executor import Executor, executor_scope
-from .eager.opdef import REQUIRED, OpDef
-from .eager.registry import RegisterGradient, register_kernel, register_op, registered_ops
+from .execution.cancellation import CancellationManager
+from .execution.context import Context, context, device, executing_eagerly, init_scope
+from .execution.executor import Executor, executor_scope
 from .graph import Graph, cond, function, while_loop
 from .nn import Module
 from .ops.api import *

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from ..monitoring import CollectionRegistry, catalogue
-from .eager import scopes
-from .eager._dispatch import Link, Op, Scope, proceed
-from .eager._tensor import Operand, Tensor
-from .eager._watch import FiniteCheck, all_finite
-from .eager.context import executing_eagerly
-from .eager.opdef import Array
-from .eager.sites import Site, current_site
+from .core import scopes
+from .core._dispatch import Link, Op, Scope, proceed
+from .core._tensor import Operand, Tensor
+from .core.opdef import Array
+from .core.sites import Site, current_site
 from .errors import InvalidArgumentError
+from .execution._watch import FiniteCheck, all_finite
+from .execution.context import executing_eagerly
 from .ops.checks import check_numerics, what_is_not_finite
 from .shapes import TensorSpec
 

@@ -7,10 +7,10 @@ from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 from ..monitoring import catalogue
-from .eager.context import context
-from .eager.fault_set import Fault
-from .eager.registry import did_you_mean, registered_ops
+from .core.registry import did_you_mean, registered_ops
 from .errors import Code, FailedPreconditionError, InvalidArgumentError, OpError
+from .execution.context import context
+from .execution.fault_set import Fault
 from .graph.passes import registry as passes
 
 __all__ = ["Fault", "FaultNeverFiredError", "inject", "installed", "parse"]

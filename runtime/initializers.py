@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from . import dtypes as dt
-from .eager._tensor import Tensor
-from .eager.registry import did_you_mean
+from .core._tensor import Tensor
+from .core.registry import did_you_mean
 from .errors import InvalidArgumentError
 from .ops import random
 from .ops.creation import ones, zeros

@@ -1,6 +1,5 @@
 """Mathematical ops, as under `tf.math`."""
 
-from .ops.activations import erf, sigmoid, softplus, tanh
 from .ops.arithmetic import (
     add,
     add_n,
@@ -32,6 +31,7 @@ from .ops.comparison import (
     not_equal,
 )
 from .ops.extremes import argmax, argmin, reduce_all, reduce_any, reduce_logsumexp, reduce_max, reduce_min
+from .ops.nn.activations import erf, sigmoid, softplus, tanh
 from .ops.norms import reduce_std, reduce_variance
 from .ops.parts import absolute as abs
 from .ops.parts import imag, real, sign

@@ -8,11 +8,11 @@ import numpy as np
 
 from . import dtypes as dt
 from . import schedules as schedules
-from .eager._dispatch import Op
-from .eager._tensor import Operand
-from .eager.context import context, device, executing_eagerly
-from .eager.conversion import TensorLike, convert_to_tensor
+from .core._dispatch import Op
+from .core._tensor import Operand
+from .core.conversion import TensorLike, convert_to_tensor
 from .errors import FailedPreconditionError, InvalidArgumentError
+from .execution.context import context, device, executing_eagerly
 from .ops import state
 from .variables import Variable
 

@@ -8,12 +8,12 @@ from typing import Any, Self, cast
 import numpy as np
 
 from . import dtypes as dt
-from .eager._dispatch import Op, current_scope
-from .eager._tensor import METHODS, Operand, Tensor
-from .eager.context import device, init_scope
-from .eager.conversion import TensorLike, convert_to_tensor
-from .eager.opdef import Array
+from .core._dispatch import Op, current_scope
+from .core._tensor import METHODS, Operand, Tensor
+from .core.conversion import TensorLike, convert_to_tensor
+from .core.opdef import Array
 from .errors import UnimplementedError
+from .execution.context import device, init_scope
 from .ops import state
 from .ops.operators import value_text
 

@@ -75,7 +75,7 @@ def live_bytes(registry, watched):
 def new_op():
     """Registers ops for one test, by default of one input like their output. The op suite must not meet them."""
     import tapewatch.runtime as tw
-    from tapewatch.runtime.eager import registry
+    from tapewatch.runtime.core import registry
 
     names = []
 

@@ -1,7 +1,7 @@
 """Automatic differentiation, in both modes and to any order."""
 
-from ..eager._tape import Record
-from ..eager.registry import GradientRegistry
+from ..core._tape import Record
+from ..core.registry import GradientRegistry
 from .checker import GradientCheckError, check_gradients, numerical_gradient
 from .custom import custom_gradient
 from .forward import ForwardAccumulator

@@ -7,9 +7,9 @@ import numpy as np
 
 from .. import dtypes as dt
 from .. import nest
-from ..eager._tensor import Tensor
-from ..eager.conversion import TensorLike, constant, convert_to_tensor
-from ..eager.opdef import Array
+from ..core._tensor import Tensor
+from ..core.conversion import TensorLike, constant, convert_to_tensor
+from ..core.opdef import Array
 from .forward import ForwardAccumulator
 from .tape import GradientTape
 

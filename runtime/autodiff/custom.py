@@ -7,12 +7,12 @@ from typing import Any
 
 from .. import dtypes as dt
 from .. import nest
-from ..eager import scopes
-from ..eager._dispatch import Interceptor, Link, Op, Scope, proceed
-from ..eager._tensor import Operand, Tensor
-from ..eager.conversion import convert_to_tensor
-from ..eager.opdef import REQUIRED
-from ..eager.registry import define
+from ..core import scopes
+from ..core._dispatch import Interceptor, Link, Op, Scope, proceed
+from ..core._tensor import Operand, Tensor
+from ..core.conversion import convert_to_tensor
+from ..core.opdef import REQUIRED
+from ..core.registry import define
 from ..errors import InvalidArgumentError
 from ..variables import Variable
 

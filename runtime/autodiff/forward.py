@@ -7,12 +7,12 @@ from typing import Any, Self
 
 from .. import dtypes as dt
 from .. import errors, nest
-from ..eager import scopes
-from ..eager._dispatch import Interceptor, Link, Op, Scope, current_scope, proceed
-from ..eager._tape import Record
-from ..eager._tensor import Mark, Operand, Tensor
-from ..eager.conversion import convert_to_tensor
-from ..eager.registry import GradientRegistry
+from ..core import scopes
+from ..core._dispatch import Interceptor, Link, Op, Scope, current_scope, proceed
+from ..core._tape import Record
+from ..core._tensor import Mark, Operand, Tensor
+from ..core.conversion import convert_to_tensor
+from ..core.registry import GradientRegistry
 from ..ops.creation import ones_like, zeros_like
 from ..ops.shaping import BROADCAST_TO, SUM_TO_SHAPE
 from ..shapes import compatible, is_known

@@ -10,12 +10,12 @@ import numpy as np
 
 from .. import dtypes as dt
 from .. import errors, nest
-from ..eager import scopes
-from ..eager._dispatch import SCOPE, Link, Scope, current_scope
-from ..eager._tape import Record, Recorder
-from ..eager._tensor import METHODS, Mark, Operand, Tensor
-from ..eager.conversion import convert_to_tensor, from_array, is_symbolic
-from ..eager.registry import GradientRegistry
+from ..core import scopes
+from ..core._dispatch import SCOPE, Link, Scope, current_scope
+from ..core._tape import Record, Recorder
+from ..core._tensor import METHODS, Mark, Operand, Tensor
+from ..core.conversion import convert_to_tensor, from_array, is_symbolic
+from ..core.registry import GradientRegistry
 from ..ops.arithmetic import cast
 from ..ops.creation import ones_like, zeros, zeros_like
 from ..ops.shaping import reshape, transpose

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import TypeVar
 
-from ..eager.context import context, executing_eagerly
 from ..errors import FailedPreconditionError, OpError
+from ..execution.context import context, executing_eagerly
 from .failure import Failure
 from .meters import meters
 from .world import World, world

@@ -9,14 +9,14 @@ import numpy as np
 from ...monitoring import CollectionRegistry
 from .. import dtypes as dt
 from .. import shapes
-from ..eager._dispatch import Op
-from ..eager._tensor import Operand, Tensor
-from ..eager.context import context
-from ..eager.conversion import TensorLike, convert_to_tensor
-from ..eager.heap import keep_freed_memory
-from ..eager.opdef import REQUIRED, Array
-from ..eager.registry import define
+from ..backends.cpu.heap import keep_freed_memory
+from ..core._dispatch import Op
+from ..core._tensor import Operand, Tensor
+from ..core.conversion import TensorLike, convert_to_tensor
+from ..core.opdef import REQUIRED, Array
+from ..core.registry import define
 from ..errors import InvalidArgumentError
+from ..execution.context import context
 from ..shapes import TensorSpec
 from ..variables import Variable
 from .meters import meters

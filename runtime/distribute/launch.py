@@ -12,8 +12,8 @@ from contextlib import suppress
 from types import TracebackType
 from typing import Any
 
+from ..backends.cpu.native import _threads
 from ..errors import FailedPreconditionError
-from ..ops import _threads
 
 # MPICH, its relatives and Slurm set the first, and Open MPI the second.
 _SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE")

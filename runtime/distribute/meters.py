@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from ...monitoring import CollectionRegistry, catalogue
-from ..eager.context import context
+from ..execution.context import context
 from .world import world
 
 

@@ -3,8 +3,8 @@
 from typing import Any
 
 from .. import nest
-from ..eager._tensor import Operand
-from ..eager.conversion import convert_to_tensor
+from ..core._tensor import Operand
+from ..core.conversion import convert_to_tensor
 from ..errors import InvalidArgumentError
 from ..ops.shaping import shape
 from .world import world

@@ -1,8 +1,8 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from ..eager._dispatch import Op, Scope
-from ..eager._tensor import Tensor
+from ..core._dispatch import Op, Scope
+from ..core._tensor import Tensor
 from .schedule import Schedule
 
 class Plan:

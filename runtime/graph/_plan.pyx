@@ -7,12 +7,12 @@ from cpython.object cimport PyObject
 from cpython.ref cimport Py_INCREF
 from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_New, PyTuple_SET_ITEM
 
-from ..eager._dispatch cimport Entry, Op, Scope
-from ..eager._tensor cimport Tensor, wrap
+from ..core._dispatch cimport Entry, Op, Scope
+from ..core._tensor cimport Tensor, wrap
 
 import numpy as np
 
-from ..eager.scopes import using
+from ..core.scopes import using
 
 cnp.import_array()
 

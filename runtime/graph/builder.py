@@ -7,10 +7,10 @@ from typing import Any, Self
 
 from .. import dtypes as dt
 from ..autodiff.custom import custom_gradient
-from ..eager._tensor import Tensor
-from ..eager.conversion import TensorLike, constant, is_symbolic, static
-from ..eager.device_spec import short_name
-from ..eager.registry import find_op
+from ..core._tensor import Tensor
+from ..core.conversion import TensorLike, constant, is_symbolic, static
+from ..core.device_spec import short_name
+from ..core.registry import find_op
 from ..errors import ConversionError, FailedPreconditionError, InvalidArgumentError, UnimplementedError
 from ..shapes import TensorSpec
 from . import execution

@@ -8,12 +8,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ...monitoring import CollectionRegistry, catalogue
-from ..eager._dispatch import Scope, current_scope
-from ..eager._tensor import Tensor
-from ..eager.conversion import from_array
-from ..eager.executor import check_cancellation
-from ..eager.fault_set import poisoned
+from ..core._dispatch import Scope, current_scope
+from ..core._tensor import Tensor
+from ..core.conversion import from_array
 from ..errors import code_of
+from ..execution.executor import check_cancellation
+from ..execution.fault_set import poisoned
 from . import execution
 from .graph import Graph
 from .passes.pipeline import optimize

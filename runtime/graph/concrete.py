@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from .. import nest
-from ..eager._tensor import Tensor
+from ..core._tensor import Tensor
 from ..errors import ConversionError
 from ..shapes import TensorSpec
 from .callee import Callee, Pack, Program

@@ -6,10 +6,10 @@ from typing import Any
 
 from .. import dtypes as dt
 from .. import nest, shapes
-from ..eager._dispatch import Op, current_scope
-from ..eager._tensor import Tensor
-from ..eager.conversion import TensorLike, convert_to_tensor, is_symbolic
-from ..eager.opdef import REQUIRED
+from ..core._dispatch import Op, current_scope
+from ..core._tensor import Tensor
+from ..core.conversion import TensorLike, convert_to_tensor, is_symbolic
+from ..core.opdef import REQUIRED
 from ..errors import InvalidArgumentError, UnimplementedError
 from ..shapes import TensorSpec
 from .execution import EXPANSIONS, is_recording, run

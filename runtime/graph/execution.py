@@ -6,10 +6,10 @@ from typing import Any
 
 from ..autodiff.custom import CUSTOM_GRADIENT
 from ..autodiff.tape import count_gradient_error, gradient_site
-from ..eager import scopes
-from ..eager._dispatch import Op, Scope, current_scope
-from ..eager._tensor import Tensor
-from ..eager.sites import Site
+from ..core import scopes
+from ..core._dispatch import Op, Scope, current_scope
+from ..core._tensor import Tensor
+from ..core.sites import Site
 from ._plan import Plan
 from .graph import Graph
 from .node import CONST, Node, Output

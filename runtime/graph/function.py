@@ -11,8 +11,8 @@ from typing import Any, Self, overload
 
 from ...monitoring import catalogue
 from .. import nest
-from ..eager._dispatch import current_scope
-from ..eager._tensor import Tensor
+from ..core._dispatch import current_scope
+from ..core._tensor import Tensor
 from ..errors import ConversionError, FailedPreconditionError, InvalidArgumentError
 from ..nn.module import IN_TRAINING, Layer
 from ..shapes import TensorSpec, compatible

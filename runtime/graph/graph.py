@@ -6,10 +6,10 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from ..eager._dispatch import Op, current_scope
-from ..eager._tensor import Tensor
-from ..eager.registry import did_you_mean, find_op
-from ..eager.sites import Site, current_site
+from ..core._dispatch import Op, current_scope
+from ..core._tensor import Tensor
+from ..core.registry import did_you_mean, find_op
+from ..core.sites import Site, current_site
 from ..errors import InvalidArgumentError, NotFoundError, OpError
 from .node import CONST, PLACEHOLDER, Node, Output, fill, known_value
 from .text import to_dot, to_text

@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from ..eager._dispatch import Op
-from ..eager._tensor import Tensor
-from ..eager.conversion import static
-from ..eager.opdef import REQUIRED, OpDef
-from ..eager.sites import Site
+from ..core._dispatch import Op
+from ..core._tensor import Tensor
+from ..core.conversion import static
+from ..core.opdef import REQUIRED, OpDef
+from ..core.sites import Site
 from ..errors import InvalidArgumentError, NotFoundError
 from ..shapes import TensorSpec, is_known
 

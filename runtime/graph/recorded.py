@@ -13,12 +13,12 @@ import numpy as np
 
 from .. import dtypes as dt
 from ..autodiff.tape import GradientTape
-from ..eager import scopes
-from ..eager._dispatch import Link, Op, current_scope
-from ..eager._tape import Record
-from ..eager._tensor import Operand, Tensor, alias, wrap
-from ..eager.opdef import REQUIRED
-from ..eager.registry import GradientRegistry
+from ..core import scopes
+from ..core._dispatch import Link, Op, current_scope
+from ..core._tape import Record
+from ..core._tensor import Operand, Tensor, alias, wrap
+from ..core.opdef import REQUIRED
+from ..core.registry import GradientRegistry
 from ..shapes import TensorSpec
 from .execution import run
 from .graph import Graph

@@ -4,7 +4,7 @@ import functools
 from collections import defaultdict
 from typing import NamedTuple
 
-from ..eager._tensor import Tensor
+from ..core._tensor import Tensor
 from .graph import Graph
 from .node import CONST, PLACEHOLDER, Node, Output
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from .. import nest
-from ..eager._tensor import Operand, Tensor
-from ..eager.conversion import convert_to_tensor
+from ..core._tensor import Operand, Tensor
+from ..core.conversion import convert_to_tensor
 from ..errors import ConversionError
 from ..nn.module import IN_TRAINING
 from ..shapes import TensorSpec

@@ -6,7 +6,7 @@ import textwrap
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from ..eager._tensor import Tensor
+from ..core._tensor import Tensor
 from ..ops.operators import value_text
 from ..variables import Variable
 from .node import PLACEHOLDER, Fed, Node, Output

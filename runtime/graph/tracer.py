@@ -10,14 +10,14 @@ import numpy as np
 
 from .. import dtypes as dt
 from .. import nest
-from ..eager import scopes
-from ..eager._dispatch import Interceptor, Link, Op, Scope, current_scope
-from ..eager._tensor import Operand, Tensor, deferred
-from ..eager.context import init_scope
-from ..eager.conversion import convert_to_tensor, is_symbolic
-from ..eager.opdef import REQUIRED
-from ..eager.sites import current_site
+from ..core import scopes
+from ..core._dispatch import Interceptor, Link, Op, Scope, current_scope
+from ..core._tensor import Operand, Tensor, deferred
+from ..core.conversion import convert_to_tensor, is_symbolic
+from ..core.opdef import REQUIRED
+from ..core.sites import current_site
 from ..errors import InvalidArgumentError, OperatorNotAllowedInGraphError
+from ..execution.context import init_scope
 from ..shapes import Dims, TensorSpec, is_known
 from .graph import Graph
 from .node import CONST, PLACEHOLDER, Fed, Node, Output, map_attr, structural

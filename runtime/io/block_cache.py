@@ -6,8 +6,8 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 
-from ..eager.context import Context, context
 from ..errors import InternalError, InvalidArgumentError
+from ..execution.context import Context, context
 from .measuring import Meters, meters
 
 Fetch = Callable[[int, int], bytes]

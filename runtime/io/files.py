@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any, Self
 
-from ..eager.context import context
 from ..errors import FailedPreconditionError, InvalidArgumentError, OutOfRangeError
+from ..execution.context import context
 from .measuring import measured, meters
 from .paths import PathLike
 from .registry import locate

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from weakref import WeakKeyDictionary
 
 from ...monitoring import CollectionRegistry, catalogue
-from ..eager.context import Context
+from ..execution.context import Context
 from .status import code_of, explained
 
 

@@ -10,8 +10,8 @@ from contextlib import closing, suppress
 from datetime import datetime
 from typing import Any
 
-from ..eager.context import context
 from ..errors import AbortedError, FailedPreconditionError, NotFoundError, OpError
+from ..execution.context import context
 from .block_cache import BlockCache
 from .filesystem import CHUNK, FileStatistics, FileSystem, RandomAccessFile, WritableFile
 from .status import os_error

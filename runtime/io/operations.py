@@ -5,8 +5,8 @@ import posixpath
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from ..eager.context import context
 from ..errors import Code, UnimplementedError
+from ..execution.context import context
 from . import paths, registry
 from .files import atomic_writer, open_random_access
 from .filesystem import CHUNK, FileStatistics, FileSystem

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
-from ..eager.registry import did_you_mean
+from ..core.registry import did_you_mean
 from ..errors import (
     AlreadyExistsError,
     FailedPreconditionError,

@@ -1,6 +1,6 @@
 """Neural-network ops, under TensorFlow's names, and small layers of our own."""
 
-from ..ops.activations import (
+from ..ops.nn.activations import (
     bias_add,
     elu,
     gelu,
@@ -13,16 +13,16 @@ from ..ops.activations import (
     softplus,
     tanh,
 )
-from ..ops.convolution import conv2d
-from ..ops.dropout import dropout
-from ..ops.embedding import embedding_lookup
-from ..ops.losses import (
+from ..ops.nn.convolution import conv2d
+from ..ops.nn.dropout import dropout
+from ..ops.nn.embedding import embedding_lookup
+from ..ops.nn.losses import (
     sigmoid_cross_entropy_with_logits,
     softmax_cross_entropy_with_logits,
     sparse_softmax_cross_entropy_with_logits,
 )
-from ..ops.normalization import batch_normalization, l2_normalize, moments
-from ..ops.pooling import avg_pool2d, max_pool2d
+from ..ops.nn.normalization import batch_normalization, l2_normalize, moments
+from ..ops.nn.pooling import avg_pool2d, max_pool2d
 from .attention import MultiHeadAttention
 from .images import AveragePool2D, Conv2D, MaxPool2D
 from .layers import Dense, Dropout, Embedding, Flatten

@@ -4,11 +4,11 @@ from typing import Any
 
 from .. import dtypes as dt
 from .. import shapes
-from ..eager._tensor import Tensor
-from ..eager.conversion import TensorLike, convert_to_tensor
-from ..ops.activations import softmax
+from ..core._tensor import Tensor
+from ..core.conversion import TensorLike, convert_to_tensor
 from ..ops.arithmetic import cast
 from ..ops.linalg import matmul
+from ..ops.nn.activations import softmax
 from ..ops.ranges import arange
 from ..ops.selection import where
 from ..ops.shaping import broadcast_to, expand_dims, reshape, transpose

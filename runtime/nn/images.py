@@ -4,12 +4,12 @@ from collections.abc import Callable, Sequence
 from typing import ClassVar
 
 from .. import initializers, shapes
-from ..eager._tensor import Tensor
+from ..core._tensor import Tensor
 from ..errors import InvalidArgumentError
 from ..initializers import Initializer
-from ..ops.activations import bias_add
-from ..ops.convolution import conv2d
-from ..ops.pooling import avg_pool2d, max_pool2d
+from ..ops.nn.activations import bias_add
+from ..ops.nn.convolution import conv2d
+from ..ops.nn.pooling import avg_pool2d, max_pool2d
 from ..shapes import TensorSpec
 from .layers import Activation, channels, find_activation, positive, weight
 from .module import Layer

@@ -8,15 +8,15 @@ from typing import Any, TypeAlias
 
 from .. import dtypes as dt
 from .. import initializers
-from ..eager._tensor import Tensor
-from ..eager.registry import did_you_mean
+from ..core._tensor import Tensor
+from ..core.registry import did_you_mean
 from ..errors import InvalidArgumentError
 from ..initializers import Initializer
-from ..ops import activations
-from ..ops.activations import bias_add
-from ..ops.dropout import checked_rate, dropout
-from ..ops.embedding import embedding_lookup
 from ..ops.linalg import matmul
+from ..ops.nn import activations
+from ..ops.nn.activations import bias_add
+from ..ops.nn.dropout import checked_rate, dropout
+from ..ops.nn.embedding import embedding_lookup
 from ..ops.shaping import reshape, shape
 from ..shapes import TensorSpec, is_known
 from ..variables import Variable

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
-from ..eager._tensor import Tensor
-from ..eager.conversion import TensorLike, convert_to_tensor
+from ..core._tensor import Tensor
+from ..core.conversion import TensorLike, convert_to_tensor
 from ..variables import Variable
 from .members import Holder, parts_of
 

@@ -1,8 +1,8 @@
 """Layers that bring activations to a mean of 0 and a variance of 1, then scale and shift them."""
 
-from ..eager._tensor import Tensor
+from ..core._tensor import Tensor
 from ..errors import InvalidArgumentError
-from ..ops.normalization import batch_normalization, moments
+from ..ops.nn.normalization import batch_normalization, moments
 from ..shapes import TensorSpec, same_size
 from .layers import channels, weight
 from .module import Layer

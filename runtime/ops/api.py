@@ -1,7 +1,6 @@
 """The ops that TensorFlow has at its top level, for `tapewatch.runtime` to pass on."""
 
 from . import operators as operators
-from .activations import sigmoid, tanh
 from .arithmetic import add, add_n, cast, divide, exp, multiply, negative, realdiv, sqrt, subtract
 from .arithmetic import divide as truediv
 from .comparison import (
@@ -21,6 +20,7 @@ from .extremes import argmax, argmin, reduce_all, reduce_any, reduce_logsumexp, 
 from .gathering import gather, one_hot
 from .joining import concat, split, stack, unstack
 from .linalg import matmul
+from .nn.activations import sigmoid, tanh
 from .norms import clip_by_global_norm, clip_by_norm, norm
 from .padding import pad, tile
 from .parts import COMPLEX as complex

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from .. import dtypes as dt
+from ..core._dispatch import Op
+from ..core._tensor import Operand, Tensor
+from ..core.conversion import TensorLike, convert_to_tensor, convert_together
+from ..core.opdef import REQUIRED, Array
+from ..core.registry import define
 from ..dtypes import COMPLEX, INEXACT, NUMBERS, SIGNED_INTEGERS
-from ..eager._dispatch import Op
-from ..eager._tensor import Operand, Tensor
-from ..eager.conversion import TensorLike, convert_to_tensor, convert_together
-from ..eager.opdef import REQUIRED, Array
-from ..eager.registry import define
 from .families import alike, elementwise, linear, total, unchanged
 
 add = elementwise("AddV2", np.add, dtypes=NUMBERS, partials=[lambda t: t, lambda t: t])

@@ -3,12 +3,12 @@
 import numpy as np
 
 from .. import dtypes as dt
-from ..eager._dispatch import Op
-from ..eager._tensor import Tensor
-from ..eager._watch import all_finite
-from ..eager.conversion import TensorLike
-from ..eager.opdef import REQUIRED, Array
+from ..core._dispatch import Op
+from ..core._tensor import Tensor
+from ..core.conversion import TensorLike
+from ..core.opdef import REQUIRED, Array
 from ..errors import InvalidArgumentError
+from ..execution._watch import all_finite
 from .families import linear, unchanged
 
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from ...monitoring import CollectionRegistry, catalogue
 from .. import dtypes as dt
-from ..eager._dispatch import Op
-from ..eager.opdef import Array
+from ..core._dispatch import Op
+from ..core.opdef import Array
 from ..errors import CancelledError, InvalidArgumentError
 from ..shapes import TensorSpec
 from .families import linear

@@ -6,9 +6,9 @@ import numpy as np
 
 from .. import dtypes as dt
 from .. import shapes
-from ..eager._tensor import Operand, Tensor
-from ..eager.conversion import TensorLike, convert_to_tensor, from_array, static_ints
-from ..eager.opdef import REQUIRED, Array
+from ..core._tensor import Operand, Tensor
+from ..core.conversion import TensorLike, convert_to_tensor, from_array, static_ints
+from ..core.opdef import REQUIRED, Array
 from ..shapes import Dims, TensorSpec
 from .families import linear
 from .shaping import SUM_TO_SHAPE, static_shape

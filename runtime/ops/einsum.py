@@ -8,12 +8,12 @@ import numpy as np
 
 from .. import dtypes as dt
 from .. import shapes
-from ..eager._dispatch import Op
-from ..eager._tape import Record
-from ..eager._tensor import Tensor
-from ..eager.conversion import TensorLike
-from ..eager.opdef import REQUIRED, Array
-from ..eager.registry import define
+from ..core._dispatch import Op
+from ..core._tape import Record
+from ..core._tensor import Tensor
+from ..core.conversion import TensorLike
+from ..core.opdef import REQUIRED, Array
+from ..core.registry import define
 from ..shapes import Dims, TensorSpec
 from . import equations
 from .families import safe_conj, total

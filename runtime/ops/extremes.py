@@ -6,12 +6,12 @@ import numpy as np
 
 from .. import dtypes as dt
 from .. import shapes
-from ..eager._dispatch import Op
-from ..eager._tape import Record
-from ..eager._tensor import Tensor
-from ..eager.conversion import TensorLike, convert_to_tensor, static
-from ..eager.opdef import Array, Kernel
-from ..eager.registry import define
+from ..core._dispatch import Op
+from ..core._tape import Record
+from ..core._tensor import Tensor
+from ..core.conversion import TensorLike, convert_to_tensor, static
+from ..core.opdef import Array, Kernel
+from ..core.registry import define
 from ..errors import InvalidArgumentError
 from ..shapes import TensorSpec
 from .arithmetic import add, cast, exp, log

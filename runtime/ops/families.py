@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from .. import dtypes as dt
-from ..eager._dispatch import Op
-from ..eager._tape import ElementwiseRule, Record
-from ..eager._tensor import METHODS, Tensor
-from ..eager.opdef import Kernel, Rule
-from ..eager.registry import define
+from ..core._dispatch import Op
+from ..core._tape import ElementwiseRule, Record
+from ..core._tensor import METHODS, Tensor
+from ..core.opdef import Kernel, Rule
+from ..core.registry import define
 from ..errors import InvalidArgumentError
 from ..shapes import TensorSpec, broadcast, merge
 

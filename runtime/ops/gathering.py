@@ -7,12 +7,12 @@ import numpy as np
 
 from .. import dtypes as dt
 from .. import shapes
-from ..eager._dispatch import Op
-from ..eager._tape import Record
-from ..eager._tensor import Tensor, spec_of
-from ..eager.conversion import TensorLike, convert_to_tensor, static
-from ..eager.opdef import REQUIRED, Array
-from ..eager.registry import define
+from ..core._dispatch import Op
+from ..core._tape import Record
+from ..core._tensor import Tensor, spec_of
+from ..core.conversion import TensorLike, convert_to_tensor, static
+from ..core.opdef import REQUIRED, Array
+from ..core.registry import define
 from ..errors import InvalidArgumentError
 from ..shapes import Dims, TensorSpec
 from .families import linear

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from .. import shapes
-from ..eager._dispatch import Op
-from ..eager._tape import Record
-from ..eager._tensor import Operand, Tensor, spec_of
-from ..eager.conversion import TensorLike, convert_to_tensor, is_symbolic, static
-from ..eager.opdef import REQUIRED, Array
+from ..core._dispatch import Op
+from ..core._tape import Record
+from ..core._tensor import Operand, Tensor, spec_of
+from ..core.conversion import TensorLike, convert_to_tensor, is_symbolic, static
+from ..core.opdef import REQUIRED, Array
 from ..errors import InvalidArgumentError
 from ..shapes import TensorSpec
 from .families import alike, linear

@@ -6,14 +6,14 @@ import numpy as np
 
 from .. import dtypes as dt
 from .. import shapes
-from ..eager._dispatch import Op
-from ..eager._tape import Record
-from ..eager._tensor import Operand, Tensor
-from ..eager.conversion import TensorLike, convert_together, static
-from ..eager.opdef import REQUIRED, Array, Kernel
+from ..backends.cpu.native import _direct
+from ..core._dispatch import Op
+from ..core._tape import Record
+from ..core._tensor import Operand, Tensor
+from ..core.conversion import TensorLike, convert_together, static
+from ..core.opdef import REQUIRED, Array, Kernel
 from ..errors import InvalidArgumentError
 from ..shapes import TensorSpec
-from . import _direct
 from .families import bilinear, linear, safe_conj
 from .shaping import RESHAPE
 

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from .. import dtypes as dt
-from ..eager._tape import Record
-from ..eager._tensor import Tensor
-from ..eager.conversion import TensorLike, convert_to_tensor, static
-from ..eager.opdef import Array
-from ..eager.registry import define
+from ..core._tape import Record
+from ..core._tensor import Tensor
+from ..core.conversion import TensorLike, convert_to_tensor, static
+from ..core.opdef import Array
+from ..core.registry import define
 from ..errors import ConversionError, InvalidArgumentError
 from ..shapes import TensorSpec
 from .arithmetic import cast, divide_no_nan, realdiv, sqrt

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from ..eager._dispatch import Op
-from ..eager._tensor import METHODS, Operand, Tensor
-from ..eager.conversion import is_symbolic
+from ..core._dispatch import Op
+from ..core._tensor import METHODS, Operand, Tensor
+from ..core.conversion import is_symbolic
 from ..errors import OpError
 from . import arithmetic, comparison, creation, indexing, joining, linalg, parts, powers, rounding, shaping
 

@@ -6,11 +6,11 @@ import numpy as np
 
 from .. import dtypes as dt
 from .. import shapes
-from ..eager._dispatch import Op
-from ..eager._tape import Record
-from ..eager._tensor import Tensor
-from ..eager.conversion import TensorLike, static, static_ints
-from ..eager.opdef import REQUIRED, Array
+from ..core._dispatch import Op
+from ..core._tape import Record
+from ..core._tensor import Tensor
+from ..core.conversion import TensorLike, static, static_ints
+from ..core.opdef import REQUIRED, Array
 from ..errors import InvalidArgumentError
 from ..shapes import Dims, TensorSpec
 from .creation import zeros

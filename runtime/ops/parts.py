@@ -4,12 +4,12 @@ import numpy as np
 
 from .. import dtypes as dt
 from .. import shapes
-from ..eager._dispatch import Op
-from ..eager._tape import Record
-from ..eager._tensor import Operand, Tensor
-from ..eager.conversion import TensorLike, convert_to_tensor
-from ..eager.opdef import Array
-from ..eager.registry import define
+from ..core._dispatch import Op
+from ..core._tape import Record
+from ..core._tensor import Operand, Tensor
+from ..core.conversion import TensorLike, convert_to_tensor
+from ..core.opdef import Array
+from ..core.registry import define
 from ..shapes import TensorSpec
 from .arithmetic import CONJ, cast, divide_no_nan
 from .creation import zeros_like

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from ..core._dispatch import Op
+from ..core._tensor import Tensor
+from ..core.opdef import Array
 from ..dtypes import FLOATS, INEXACT, NUMBERS, SIGNED_INTEGERS
-from ..eager._dispatch import Op
-from ..eager._tensor import Tensor
-from ..eager.opdef import Array
 from ..errors import InvalidArgumentError
 from .arithmetic import exp, log
 from .families import elementwise

@@ -7,12 +7,12 @@ import numpy as np
 
 from .. import dtypes as dt
 from .. import shapes
-from ..eager._dispatch import Op
-from ..eager._tape import Record
-from ..eager._tensor import Tensor
-from ..eager.conversion import TensorLike, static
-from ..eager.opdef import Array
-from ..eager.registry import define
+from ..core._dispatch import Op
+from ..core._tape import Record
+from ..core._tensor import Tensor
+from ..core.conversion import TensorLike, static
+from ..core.opdef import Array
+from ..core.registry import define
 from ..shapes import TensorSpec
 from .families import alike, safe_conj, total
 from .reduction import REDUCTION_ATTRS, SUM, SUM_GRAD, check_scalar_axis, reduced

@@ -8,14 +8,14 @@ import numpy as np
 
 from .. import dtypes as dt
 from .. import shapes
-from ..eager._dispatch import Op
-from ..eager._tensor import Operand, Tensor
-from ..eager.context import context
-from ..eager.conversion import TensorLike, static, static_ints
-from ..eager.opdef import REQUIRED, Array
-from ..eager.random_state import RandomState
-from ..eager.registry import define
+from ..core._dispatch import Op
+from ..core._tensor import Operand, Tensor
+from ..core.conversion import TensorLike, static, static_ints
+from ..core.opdef import REQUIRED, Array
+from ..core.registry import define
 from ..errors import InvalidArgumentError
+from ..execution.context import context
+from ..execution.random_state import RandomState
 from ..shapes import Dims, TensorSpec
 from .families import unchanged
 

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from .. import dtypes as dt
-from ..eager._tensor import Tensor
-from ..eager.conversion import TensorLike, convert_to_tensor, static, static_ints
-from ..eager.opdef import REQUIRED, Array
-from ..eager.registry import define
+from ..core._tensor import Tensor
+from ..core.conversion import TensorLike, convert_to_tensor, static, static_ints
+from ..core.opdef import REQUIRED, Array
+from ..core.registry import define
 from ..errors import InvalidArgumentError
 from ..shapes import TensorSpec
 from .arithmetic import cast

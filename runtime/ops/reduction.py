@@ -7,12 +7,12 @@ import numpy as np
 
 from .. import dtypes as dt
 from .. import shapes
-from ..eager._dispatch import Op
-from ..eager._tensor import Tensor
-from ..eager.conversion import TensorLike, static
-from ..eager.opdef import REQUIRED, Array, Kernel
+from ..backends.cpu.native import _direct
+from ..core._dispatch import Op
+from ..core._tensor import Tensor
+from ..core.conversion import TensorLike, static
+from ..core.opdef import REQUIRED, Array, Kernel
 from ..shapes import Dims, TensorSpec
-from . import _direct
 from .creation import filled
 from .families import linear
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from ..core.opdef import Array, Kernel
 from ..dtypes import FLOATS, REALS
-from ..eager.opdef import Array, Kernel
 from ..errors import InvalidArgumentError
 from .families import elementwise
 

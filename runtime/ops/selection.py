@@ -6,12 +6,12 @@ import numpy as np
 
 from .. import dtypes as dt
 from .. import shapes
-from ..eager._dispatch import Op
-from ..eager._tape import Record
-from ..eager._tensor import Tensor
-from ..eager.conversion import TensorLike
-from ..eager.opdef import Array
-from ..eager.registry import define
+from ..core._dispatch import Op
+from ..core._tape import Record
+from ..core._tensor import Tensor
+from ..core.conversion import TensorLike
+from ..core.opdef import Array
+from ..core.registry import define
 from ..errors import InvalidArgumentError
 from ..shapes import TensorSpec
 from .families import elementwise, linear, total

@@ -9,13 +9,13 @@ import numpy as np
 
 from .. import dtypes as dt
 from .. import shapes
-from ..eager._dispatch import Op
-from ..eager._tensor import METHODS
-from ..eager.opdef import REQUIRED, Array, Kernel
-from ..eager.registry import define
+from ..backends.cpu.native import _updates
+from ..core._dispatch import Op
+from ..core._tensor import METHODS
+from ..core.opdef import REQUIRED, Array, Kernel
+from ..core.registry import define
 from ..errors import InvalidArgumentError
 from ..shapes import TensorSpec
-from . import _updates
 
 # A tape takes the variable itself for this op's one input.
 READ = define(

@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from ..core._dispatch import Op
+from ..core._tensor import Tensor
+from ..core.conversion import TensorLike
 from ..dtypes import FLOATS, INEXACT
-from ..eager._dispatch import Op
-from ..eager._tensor import Tensor
-from ..eager.conversion import TensorLike
 from .families import elementwise
 from .powers import rsqrt
 

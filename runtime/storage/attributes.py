@@ -4,11 +4,11 @@ from collections.abc import Callable
 from typing import Any
 
 from ...monitoring import CollectionRegistry
+from ..core._dispatch import Op
+from ..core._tensor import Tensor
+from ..core.registry import registered_ops
 from ..dtypes import DType
-from ..eager._dispatch import Op
-from ..eager._tensor import Tensor
-from ..eager.random_state import RandomState
-from ..eager.registry import registered_ops
+from ..execution.random_state import RandomState
 from ..graph import Graph
 from ..graph.node import Fed
 from ..shapes import TensorSpec

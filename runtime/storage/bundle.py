@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from .. import io
-from ..eager.opdef import Array
+from ..core.opdef import Array
 from ..errors import OutOfRangeError, UnimplementedError
 from .bundle_messages import decode
 from .integrity import Malformed, checked_shape, crc32c, parsing, read_array

@@ -7,10 +7,10 @@ from typing import Any, Self, cast
 import numpy as np
 
 from .. import io
-from ..eager._tensor import Tensor
-from ..eager.context import device, executing_eagerly
-from ..eager.opdef import Array
+from ..core._tensor import Tensor
+from ..core.opdef import Array
 from ..errors import FailedPreconditionError, InvalidArgumentError, OpError, UnimplementedError
+from ..execution.context import device, executing_eagerly
 from ..io.paths import named
 from ..nn.members import Holder, unwrapped
 from ..variables import Variable

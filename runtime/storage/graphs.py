@@ -6,10 +6,10 @@ from typing import Any, NoReturn
 from .. import dtypes as dt
 from .. import shapes
 from ..autodiff.custom import CUSTOM_GRADIENT
-from ..eager._dispatch import Op, current_scope
-from ..eager.conversion import bind
-from ..eager.device_spec import short_name
-from ..eager.registry import registered_ops
+from ..core._dispatch import Op, current_scope
+from ..core.conversion import bind
+from ..core.device_spec import short_name
+from ..core.registry import registered_ops
 from ..errors import NotFoundError, UnimplementedError
 from ..graph import Graph, Node, Output
 from ..graph.control_flow import IF, WHILE

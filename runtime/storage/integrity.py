@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from .. import io
-from ..eager.opdef import Array
+from ..core.opdef import Array
 from ..errors import DataLossError, OpError
 from ..shapes import MAX_RANK
 

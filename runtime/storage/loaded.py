@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from .. import nest
-from ..eager._tensor import Tensor
-from ..eager.conversion import convert_to_tensor
+from ..core._tensor import Tensor
+from ..core.conversion import convert_to_tensor
 from ..errors import ConversionError
 from ..graph import ConcreteFunction
 from ..graph.callee import Callee, Pack, Program

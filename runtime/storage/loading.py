@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from .. import nest
-from ..eager._tensor import Tensor
+from ..core._tensor import Tensor
 from ..errors import NotFoundError, OpError
 from ..graph import ConcreteFunction
 from ..graph.callee import Program

@@ -8,7 +8,7 @@ from typing import SupportsIndex
 
 from ...monitoring import catalogue
 from .. import errors, io
-from ..eager.context import context
+from ..execution.context import context
 from ..io.paths import named
 from .checkpoint import Checkpoint
 from .locating import numbered

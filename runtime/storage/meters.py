@@ -8,8 +8,8 @@ from typing import Literal
 
 from ...monitoring import Counter, DoubleGauge, Sampler, catalogue
 from ...monitoring.builtin import Builtin
-from ..eager.context import context
 from ..errors import code_of
+from ..execution.context import context
 
 Operation = Literal["save", "load"]
 

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from .. import dtypes as dt
 from .. import io
-from ..eager.registry import did_you_mean
+from ..core.registry import did_you_mean
 from ..errors import NotFoundError
 from .locating import find_file, is_bundle
 from .meters import CHECKPOINTS

@@ -3,10 +3,10 @@
 from typing import Any
 
 from .. import io
-from ..eager._tensor import Tensor
-from ..eager.context import executing_eagerly, init_scope
-from ..eager.conversion import from_array
+from ..core._tensor import Tensor
+from ..core.conversion import from_array
 from ..errors import FailedPreconditionError, NotFoundError, UnimplementedError
+from ..execution.context import executing_eagerly, init_scope
 from ..io.paths import named
 from ..variables import Variable
 from . import tensor_file

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from .. import io
-from ..eager.opdef import Array
+from ..core.opdef import Array
 from ..errors import DataLossError, InvalidArgumentError, UnimplementedError
 from .integrity import Malformed, checked_shape, chunks, crc32c, expect, parsing, read_array
 

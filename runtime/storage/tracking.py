@@ -4,10 +4,10 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from ..eager._dispatch import Op
-from ..eager.context import Context
-from ..eager.random_state import RandomState
+from ..core._dispatch import Op
 from ..errors import FailedPreconditionError, InvalidArgumentError
+from ..execution.context import Context
+from ..execution.random_state import RandomState
 from ..nn import Module
 from ..nn.members import members, unwrapped
 from ..optimizers import Optimizer

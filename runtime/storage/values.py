@@ -15,10 +15,10 @@ import numpy as np
 from ...monitoring import CollectionRegistry
 from .. import dtypes as dt
 from .. import schedules
-from ..eager._tensor import Tensor
-from ..eager.context import context
-from ..eager.random_state import RandomState
+from ..core._tensor import Tensor
 from ..errors import UnimplementedError
+from ..execution.context import context
+from ..execution.random_state import RandomState
 from ..graph.node import Fed
 from ..shapes import TensorShape, TensorSpec
 from ..variables import Variable

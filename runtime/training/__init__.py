@@ -1,7 +1,7 @@
 """A ready-made training loop for classifiers, with its data and models."""
 
-from .dataset import Dataset, Examples
-from .loading import load_data, load_digits
+from ..data.dataset import Dataset, Examples
+from ..data.loading import load_data, load_digits
 from .models import cnn, mlp
 from .profile import OpTime, op_times
 from .resuming import Checkpoints

@@ -5,8 +5,8 @@ from contextlib import suppress
 
 from ...monitoring import CollectionRegistry, catalogue
 from ..debugging import NumericsError, NumericsWatch
-from ..eager.context import Context, context
 from ..errors import OpError
+from ..execution.context import Context, context
 from ..variables import Variable
 
 

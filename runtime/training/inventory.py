@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import cast
 
-from ..eager._tensor import Tensor
+from ..core._tensor import Tensor
 from ..errors import InvalidArgumentError, OperatorNotAllowedInGraphError
 from ..graph.tracer import trace
 from ..nn import Layer, Module, Sequential

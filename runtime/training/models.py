@@ -4,12 +4,12 @@ import functools
 from collections.abc import Callable, Sequence
 
 from .. import nn
-from ..eager._tensor import Tensor
+from ..core._tensor import Tensor
+from ..data.dataset import Dataset
 from ..errors import InvalidArgumentError
 from ..graph.tracer import trace
 from ..ops.shaping import reshape
 from ..shapes import TensorSpec
-from .dataset import Dataset
 
 
 def mlp(data: Dataset, hidden: Sequence[int] = (256, 128)) -> nn.Sequential:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from ...monitoring import CollectionRegistry, Histogram, catalogue
-from ..eager.context import context
+from ..execution.context import context
 
 
 class OpTime(NamedTuple):

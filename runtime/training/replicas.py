@@ -9,15 +9,15 @@ from typing import NamedTuple
 import numpy as np
 
 from .. import distribute
+from ..core._tensor import Tensor
+from ..core.conversion import from_array
+from ..data.dataset import Examples
 from ..distribute.agreement import any_rank, from_each_rank
 from ..distribute.ranks import own_rows
 from ..distribute.world import world
-from ..eager._tensor import Tensor
-from ..eager.context import context
-from ..eager.conversion import from_array
 from ..errors import InvalidArgumentError, OpError
+from ..execution.context import context
 from ..variables import Variable
-from .dataset import Examples
 
 
 class Batch(NamedTuple):

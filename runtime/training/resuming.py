@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from .. import errors, io
-from ..eager.context import context
+from ..data.dataset import Dataset, Examples
+from ..execution.context import context
 from ..io.paths import named, split_prefix
 from ..nn import Module
 from ..optimizers import Optimizer
@@ -20,7 +21,6 @@ from ..storage.integrity import Malformed, chunks, crc32c, expect
 from ..storage.tensor_file import SUFFIX
 from ..storage.tracking import State
 from ..variables import Variable
-from .dataset import Dataset, Examples
 
 _log = logging.getLogger("tapewatch")
 

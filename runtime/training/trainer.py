@@ -11,11 +11,12 @@ import numpy as np
 from ...monitoring import TrainingMonitor
 from .. import distribute
 from ..autodiff import GradientTape
-from ..eager._tensor import Tensor
-from ..eager.context import context
-from ..eager.conversion import TensorLike, convert_to_tensor
-from ..eager.executor import Executor
+from ..core._tensor import Tensor
+from ..core.conversion import TensorLike, convert_to_tensor
+from ..data.dataset import Dataset, Examples
 from ..errors import InvalidArgumentError, OpError
+from ..execution.context import context
+from ..execution.executor import Executor
 from ..graph import cond, function
 from ..nn import Module, sparse_softmax_cross_entropy_with_logits
 from ..ops.comparison import is_finite
@@ -24,7 +25,6 @@ from ..ops.reduction import reduce_mean
 from ..optimizers import Optimizer
 from ..shapes import TensorSpec
 from ..variables import Variable
-from .dataset import Dataset, Examples
 from .diagnosis import Moment, diagnose
 from .inventory import Inventory
 from .replicas import Batch, Replicas, weight_of

@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 import tapewatch.runtime as tw
-from tapewatch.runtime.eager import scopes
-from tapewatch.runtime.eager._dispatch import Interceptor, proceed
-from tapewatch.runtime.eager._tensor import deferred
+from tapewatch.runtime.core import scopes
+from tapewatch.runtime.core._dispatch import Interceptor, proceed
+from tapewatch.runtime.core._tensor import deferred
 
 
 class _Hidden:

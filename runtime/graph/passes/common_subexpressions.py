@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Sequence
 from typing import Any
 
-from ...eager._tensor import Tensor
+from ...core._tensor import Tensor
 from ..graph import Graph
 from ..node import CONST, Node, Output
 

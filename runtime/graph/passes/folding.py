@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from ... import shapes
-from ...eager.conversion import from_array
-from ...eager.opdef import Array
-from ...eager.registry import find_kernel
+from ...core.conversion import from_array
+from ...core.opdef import Array
+from ...core.registry import find_kernel
 from ..graph import Graph
 from ..node import Node, Output
 

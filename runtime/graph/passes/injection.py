@@ -1,6 +1,6 @@
 """Passes that fail on purpose, as the two of these names do in TensorFlow's tests."""
 
-from ...eager.device_spec import short_name
+from ...core.device_spec import short_name
 from ...errors import InternalError
 from ..graph import Graph
 from .registry import OptimizationPass

@@ -3,8 +3,8 @@
 import time
 
 from ....monitoring import catalogue
-from ...eager.context import context, device, init_scope
 from ...errors import InternalError, OpError, code_of
+from ...execution.context import context, device, init_scope
 from ...shapes import compatible
 from ..graph import Graph
 from .registry import OptimizationPass, registered

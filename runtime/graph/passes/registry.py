@@ -7,7 +7,7 @@ from enum import IntEnum
 from typing import Any, Self
 
 from ....monitoring import catalogue
-from ...eager.registry import did_you_mean
+from ...core.registry import did_you_mean
 from ...errors import AlreadyExistsError, FailedPreconditionError, NotFoundError, OpError
 from ..graph import Graph
 

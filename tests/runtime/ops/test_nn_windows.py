@@ -8,7 +8,7 @@ import pytest
 
 import tapewatch.runtime as tw
 from tapewatch.runtime.autodiff.checker import check_gradients
-from tapewatch.runtime.ops import _indexed
+from tapewatch.runtime.backends.cpu.native import _indexed
 
 STRIDES = [1, 2, (1, 3), (1, 3, 2, 1)]
 PADDINGS = ["SAME", "VALID"]

@@ -11,7 +11,15 @@ import numpy as np
 import pytest
 
 from tapewatch.runtime import ops
-from tapewatch.runtime.ops import _channels, _direct, _fused, _indexed, _threads, _updates, _windows
+from tapewatch.runtime.backends.cpu.native import (
+    _channels,
+    _direct,
+    _fused,
+    _indexed,
+    _threads,
+    _updates,
+    _windows,
+)
 
 REFUSALS = (TypeError, ValueError, IndexError, OverflowError, MemoryError)
 AXES = ((3, 2, 1, 1, 3), (2, 2, 1, 0, 2))  # Over images of 5 by 4.

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tapewatch.runtime as tw
-from tapewatch.runtime.ops import _indexed, _threads
+from tapewatch.runtime.backends.cpu.native import _indexed, _threads
 
 
 @pytest.fixture(autouse=True)
@@ -82,7 +82,7 @@ def test_no_thread_starts_before_it_is_needed_and_a_forked_child_gets_its_own(ru
     output = run_python("""
         import os
         import tapewatch.runtime as tw
-        from tapewatch.runtime.ops import _threads
+        from tapewatch.runtime.backends.cpu.native import _threads
 
         def threads_after_relu(size):
             before = len(os.listdir("/proc/self/task"))

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tapewatch.runtime as tw
-from tapewatch.runtime.ops import _windows
+from tapewatch.runtime.backends.cpu.native import _windows
 
 LIMIT = _windows.LIMIT
 

@@ -1,0 +1,1 @@
+"""Where ops run. Each backend implements `execution.backend.Backend`."""

@@ -1,0 +1,1 @@
+"""The CPU backend: kernels on NumPy arrays, one family to a file."""

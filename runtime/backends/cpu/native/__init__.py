@@ -1,0 +1,1 @@
+"""The CPU's compiled kernels, and the threads that they share."""

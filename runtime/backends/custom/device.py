@@ -1,0 +1,178 @@
+"""Devices that users write."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, Self
+
+from ... import dtypes as dt
+from ...core import scopes
+from ...core._dispatch import Op
+from ...core._tensor import Tensor, alias, deferred
+from ...core.conversion import TensorLike, convert_to_tensor
+from ...core.device_spec import DeviceSpec, short_name
+from ...core.opdef import REQUIRED
+from ...errors import AlreadyExistsError, FailedPreconditionError, InvalidArgumentError, UnimplementedError
+from ...execution.context import context
+from ...graph.node import structural
+from ...ops.operators import value_text
+from ...shapes import TensorSpec, widest
+from ...variables import Variable
+from .backend import Held, Host, held_by, host_of, unstaged
+from .calls import OpCall
+from .copies import copy_to
+
+_REQUIRED_METHODS = ("copy_to", "copy_from", "execute")
+
+
+class CustomDevice:
+    """Subclass it, write `copy_to`, `copy_from` and `execute`, and `register` it. `with device:` is its scope.
+
+    A tensor on the device is any data of yours, passed through `wrap`. Inside your methods, ops run on the CPU.
+    """
+
+    attributes_may_differ = False
+    """If so, a tensor of this device that is given as a shape or an axis reaches `execute` as a tensor."""
+
+    _host: Host | None = None
+
+    def __init__(self, name: str) -> None:
+        """`name` is whole, as in `/job:localhost/replica:0/task:0/device:CUSTOM:0`."""
+        self.name = name
+
+    def copy_to(self, tensor: Tensor) -> Tensor:
+        """An ordinary tensor, as one of this device."""
+        raise NotImplementedError
+
+    def copy_from(self, data: Any) -> Tensor:
+        """The data of one of this device's tensors, as an ordinary tensor."""
+        raise NotImplementedError
+
+    def execute(self, call: OpCall) -> Sequence[Tensor]:
+        """The op's outputs. Its operands may be on this device or elsewhere."""
+        raise NotImplementedError
+
+    def pack_components(self, tensors: Sequence[Tensor]) -> Tensor:
+        """What `pack` does."""
+        raise UnimplementedError(f"{self.name} cannot pack tensors")
+
+    def unpack_components(self, data: Any) -> Sequence[Tensor]:
+        """What `unpack` does, and the gradient of `pack`."""
+        raise UnimplementedError(f"{self.name} cannot unpack tensors")
+
+    def component_count(self) -> int:
+        """How many tensors `unpack` gives, which a trace must know beforehand."""
+        raise UnimplementedError(f"{self.name} cannot unpack tensors")
+
+    def make_variable(self, initial: Tensor, trainable: bool, name: str) -> Any:
+        """The data of a new variable, from a tensor of this device. By default, an ordinary variable."""
+        return Variable(self.copy_from(self.unwrap(initial)), trainable, name=name)
+
+    def shall_pin(self, call: OpCall) -> bool:
+        """Whether an op with an operand on this device must run here, whatever else asks for it."""
+        return False
+
+    def summarize(self, data: Any) -> str:
+        """The value, for a repr."""
+        return value_text(data if isinstance(data, Variable) else self.copy_from(data))
+
+    def close(self) -> None:
+        """Called once, when the device is unregistered or its registration fails."""
+
+    def wrap(self, data: Any, spec: TensorSpec) -> Tensor:
+        return deferred(Held(self._registered(), data), spec, self._registered()._memory)
+
+    def holds(self, operand: Any) -> bool:
+        return self._host is not None and host_of(operand) is self._host
+
+    def unwrap(self, operand: Any) -> Any:
+        """The data of one of this device's tensors or variables. Anything else comes back as it is."""
+        held = held_by(operand)
+        return held.data if held is not None and held.host is self._host else operand
+
+    def pack(self, tensors: Sequence[TensorLike]) -> Tensor:
+        """One tensor of this device from several ordinary ones. Gradients pass through it."""
+        return PACK(*[convert_to_tensor(x) for x in tensors], device=self)
+
+    def unpack(self, tensor: TensorLike) -> list[Tensor]:
+        with self:
+            return list(UNPACK(convert_to_tensor(tensor), device=self))
+
+    def __enter__(self) -> Self:
+        scopes.enter(device=self._registered(), pinned=True)
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        scopes.leave()
+
+    def _registered(self) -> Host:
+        if self._host is None:
+            raise FailedPreconditionError(f"{self.name} is not registered; pass it to tw.devices.register")
+        return self._host
+
+
+def register(device: CustomDevice) -> None:
+    """Adds a device to the current context."""
+    if not isinstance(device, CustomDevice):
+        raise FailedPreconditionError(
+            f"a device must be an instance of a subclass of CustomDevice, got {device!r}"
+        )
+    if device._host is not None:
+        raise AlreadyExistsError(f"{device.name} is already registered")
+    here = context()
+    try:
+        if missing := [m for m in _REQUIRED_METHODS if getattr(type(device), m) is getattr(CustomDevice, m)]:
+            raise FailedPreconditionError(f"the device {type(device).__name__} lacks: {', '.join(missing)}")
+        spec = DeviceSpec.from_string(getattr(device, "name", ""))
+        if None in dataclasses.astuple(spec):
+            raise InvalidArgumentError(
+                f"a device's name needs every part, as in /job:localhost/replica:0/task:0/device:CUSTOM:0, got '{spec}'"
+            )
+        if spec.device_type == "CPU" or any(each.label == short_name(device.name) for each in here.devices):
+            raise AlreadyExistsError(f"the name {short_name(device.name)} is taken")
+    except Exception:
+        device.close()
+        raise
+    device._host = Host(device, spec, here)
+    here.devices += (device._host,)
+
+
+def unregister(device: CustomDevice) -> None:
+    here, host = context(), device._registered()
+    if host not in here.devices:
+        raise FailedPreconditionError(f"{device.name} belongs to another context")
+    here.devices = tuple(each for each in here.devices if each is not host)
+    device._host = None
+    device.close()
+
+
+def _pack(*tensors: Tensor, device: CustomDevice) -> Tensor:
+    host = device._registered()
+    return host.own(host.call(device.pack_components, [unstaged(x) for x in tensors]), "pack_components")
+
+
+def _unpack(tensor: Tensor, device: CustomDevice) -> tuple[Tensor, ...]:
+    host = device._registered()
+    components = host.call(device.unpack_components, device.unwrap(copy_to(tensor, host)))
+    # New tensors, so that a tape tells them from those that were packed.
+    return tuple(alias(x) for x in components)
+
+
+PACK: Op = structural(
+    "TPUReplicatedInput",
+    inputs={"*values": dt.ALL},
+    attrs={"device": REQUIRED},
+    kernel=_pack,
+    infer=lambda *values, device: widest(*values),
+    vjp=lambda op, g: UNPACK(g, **op.attrs),
+    saves=(),
+)
+UNPACK: Op = structural(
+    "TPUReplicatedOutput",
+    inputs={"x": "T"},
+    attrs={"device": REQUIRED},
+    multiple=True,
+    kernel=_unpack,
+    infer=lambda x, device: [x] * device.component_count(),
+    vjp=lambda op, *gradients: PACK(*gradients, **op.attrs),
+    saves=(),
+)

@@ -1,0 +1,1 @@
+"""Data sets, and the readers of the files that they come from."""

@@ -1,0 +1,185 @@
+"""Labelled examples, checked, scaled and cut into batches."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from ..core._tensor import Tensor
+from ..core.conversion import from_array
+from ..core.opdef import Array
+from ..errors import InvalidArgumentError, OutOfRangeError
+
+MAX_CLASSES = 100_000
+MAX_BYTES = 2**34
+"""Of one array, uncompressed."""
+HELD_OUT = 5
+"""Data without a test set gives up one example in this many."""
+
+
+@dataclass(frozen=True, eq=False)
+class Examples:
+    """Features stay as they were stored, and become float32 one batch at a time."""
+
+    features: Array
+    labels: Array
+    shift: Any = None
+    scale: Any = 1.0
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def take(self, rows: Array) -> tuple[Tensor, Tensor]:
+        x = self.features.take(rows, axis=0)
+        if self.shift is not None:
+            x = x - self.shift
+        # float64 is scaled before it is narrowed, as its values may be beyond float32.
+        x = np.multiply(x, self.scale, dtype=np.result_type(x, np.float32)).astype(np.float32, copy=False)
+        return from_array(x), from_array(self.labels.take(rows))
+
+    def batches(self, batch_size: int, seed: Any = None, skip: int = 0) -> Iterator[tuple[Tensor, Tensor]]:
+        """Every example once, shuffled if there is a seed, less the first `skip` batches. The last may be short."""
+        return (self.take(rows) for rows in self.batch_rows(batch_size, seed, skip))
+
+    def batch_rows(self, batch_size: int, seed: Any = None, skip: int = 0) -> Iterator[Array]:
+        """The row numbers of those batches, for a caller that takes only a share of each."""
+        count = self.batch_count(batch_size)
+        order = np.arange(len(self)) if seed is None else np.random.default_rng(seed).permutation(len(self))
+        return (order[at * batch_size : (at + 1) * batch_size] for at in range(skip, count))
+
+    def batch_count(self, batch_size: int) -> int:
+        if batch_size < 1:
+            raise InvalidArgumentError(f"batch_size must be 1 or more, got {batch_size}")
+        return -(-len(self) // batch_size)
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """A classification problem. Labels run from 0 to `classes - 1`."""
+
+    train: Examples
+    test: Examples
+    classes: int
+    class_names: tuple[str, ...] | None = None
+    """What each class was called, where labels were text or came from a table."""
+
+    @property
+    def example_shape(self) -> tuple[int, ...]:
+        return self.train.features.shape[1:]
+
+    @classmethod
+    def from_arrays(cls, x_train: Any, y_train: Any, x_test: Any = None, y_test: Any = None) -> Self:
+        """Labels are class numbers, names, or one-hot rows. Without a test set, a fixed fifth is held out.
+
+        Images and bytes are divided by their largest magnitude. The columns of a table are standardized.
+        """
+        parts = [_checked("training", x_train, y_train)]
+        if x_test is not None or y_test is not None:
+            parts.append(_checked("test", x_test, y_test))
+            if parts[1][0].shape[1:] != parts[0][0].shape[1:]:
+                raise InvalidArgumentError(
+                    f"training examples have shape {parts[0][0].shape[1:]}, "
+                    f"but test examples have shape {parts[1][0].shape[1:]}"
+                )
+        labels, classes, names = _numbered([y for _, y in parts])
+        features = [x for x, _ in parts]
+        if len(parts) == 1:
+            rows = split(len(labels[0]))
+            features, labels = [features[0][part] for part in rows], [labels[0][part] for part in rows]
+        shift, scale = _scaling(features[0])
+        train, test = (Examples(x, y, shift, scale) for x, y in zip(features, labels, strict=True))
+        return cls(train, test, classes, names)
+
+
+def _checked(part: str, features: Any, labels: Any) -> tuple[Array, Array]:
+    if features is None or labels is None:
+        raise InvalidArgumentError(f"the {part} set needs both features and labels")
+    try:
+        x, y = np.asarray(features), np.asarray(labels)
+    except ValueError:
+        raise InvalidArgumentError(f"the {part} examples or labels do not all have the same shape") from None
+    if y.dtype == object and all(isinstance(label, str) for label in y.flat):  # As pandas holds text.
+        y = y.astype(str)
+    if x.dtype.kind not in "buif":
+        raise InvalidArgumentError(f"the {part} features must be real numbers, got {x.dtype}")
+    if y.dtype.kind not in "buifSU":
+        raise InvalidArgumentError(f"the {part} labels must be whole numbers or text, got {y.dtype}")
+    if not x.ndim or not x.size:
+        raise InvalidArgumentError(f"the {part} features hold no examples: their shape is {x.shape}")
+    if y.ndim == 2 and y.shape[0] == 1 and y.shape[1] == len(x):
+        y = y.T
+    if y.shape[:1] != x.shape[:1]:
+        raise InvalidArgumentError(
+            f"the {part} features have shape {x.shape}, which needs {len(x)} labels, but they have shape {y.shape}"
+        )
+    x = x.reshape(len(x), 1) if x.ndim == 1 else x
+    if x.dtype.kind == "f" and not (np.isfinite(x.min()) and np.isfinite(x.max())):
+        at = np.argwhere(~np.isfinite(x))[0]
+        raise InvalidArgumentError(f"{part} example {at[0]} holds {x[tuple(at)]} at {at[1:].tolist()}")
+    return x, _one_label_each(part, y)
+
+
+def _one_label_each(part: str, y: Array) -> Array:
+    if y.size == len(y):
+        return y.reshape(-1)
+    if y.ndim == 2 and y.dtype.kind in "buif" and np.isin(y, (0, 1)).all() and (y.sum(1) == 1).all():
+        return y.argmax(1)
+    raise InvalidArgumentError(f"the {part} labels have shape {y.shape}, but are not one-hot rows")
+
+
+def _numbered(parts: list[Array]) -> tuple[list[Array], int, tuple[str, ...] | None]:
+    """The labels as class numbers, how many classes the training labels make, and their names if they are text."""
+    names = None
+    is_text = [y.dtype.kind in "SU" for y in parts]
+    if any(is_text) != all(is_text):
+        raise InvalidArgumentError("the training and test labels must both be numbers, or both be text")
+    if all(is_text):
+        parts = [np.strings.decode(y, errors="replace") if y.dtype.kind == "S" else y for y in parts]
+        names = np.unique(parts[0])
+        _refuse("test", parts[-1], ~np.isin(parts[-1], names), "is not among the training labels")
+        parts = [np.searchsorted(names, y) for y in parts]
+    for part, y in zip(("training", "test"), parts, strict=False):
+        if y.dtype.kind == "f":
+            _refuse(part, y, y != np.floor(y), "is not a whole number; only classes can be learned")
+        _refuse(part, y, y < 0, "is out of range: classes are numbered from 0")
+    # A few numbers may go unused, but a label far above the rest is a code for "missing", or damage.
+    distinct = len(np.unique(parts[0]))
+    stray = parts[0].astype(np.float64) >= 2 * distinct + 10
+    _refuse("training", parts[0], stray, f"is out of range for {distinct} classes, numbered from 0")
+    classes = int(parts[0].max()) + 1
+    if classes > MAX_CLASSES:
+        raise OutOfRangeError(f"the labels make {classes:,} classes; the limit is {MAX_CLASSES:,}")
+    unseen = parts[-1].astype(np.float64) >= classes
+    _refuse("test", parts[-1], unseen, f"is out of range: the training labels end at {classes - 1}")
+    return [y.astype(np.int64) for y in parts], classes, None if names is None else tuple(names.tolist())
+
+
+def _refuse(part: str, labels: Array, wrong: Array, why: str) -> None:
+    if wrong.any():
+        row = int(wrong.argmax())
+        raise OutOfRangeError(f"label {labels[row].item()!r} of {part} example {row} {why}")
+
+
+def split(count: int) -> tuple[Array, Array]:
+    """Training and test rows. At random, as files are often sorted by class, but alike in every run."""
+    if count < HELD_OUT:
+        raise InvalidArgumentError(
+            f"{count} examples are too few to hold out a test set; {HELD_OUT} are needed"
+        )
+    order = np.random.RandomState(0).permutation(count)  # NumPy promises never to change this stream.
+    return np.sort(order[count // HELD_OUT :]), np.sort(order[: count // HELD_OUT])
+
+
+def _scaling(x: Array) -> tuple[Any, Any]:
+    if x.ndim > 2 or x.dtype.itemsize == 1:
+        return None, 1 / (max(float(x.max()), -float(x.min())) or 1)
+    with np.errstate(all="ignore"):
+        mean, deviation = x.mean(0, np.float64), x.std(0, np.float64)
+    if not np.isfinite(deviation).all():
+        raise OutOfRangeError(
+            f"feature {np.isfinite(deviation).argmin()} holds numbers too large to standardize"
+        )
+    # Rounding gives a constant column a tiny deviation, which would magnify any other value in the test set.
+    varies = (x.max(0) > x.min(0)) & (deviation > 0)
+    return mean, 1 / np.where(varies, deviation, 1)

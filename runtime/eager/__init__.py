@@ -1,1 +1,0 @@
-"""Tensors, the context, and the dispatch of ops."""

@@ -1,6 +1,0 @@
-from ._dispatch import Interceptor
-from .opdef import Array
-
-def all_finite(array: Array) -> bool: ...
-
-class FiniteCheck(Interceptor): ...

@@ -1,0 +1,1 @@
+"""How an op comes to run: contexts, devices, the measured entry, executors, placement, cancellation and faults."""

@@ -1,0 +1,6 @@
+from ..core._dispatch import Interceptor
+from ..core.opdef import Array
+
+def all_finite(array: Array) -> bool: ...
+
+class FiniteCheck(Interceptor): ...

@@ -1,0 +1,86 @@
+"""Cancelling ops and function calls from another thread."""
+
+import functools
+import itertools
+import threading
+import weakref
+from collections.abc import Callable
+from typing import ParamSpec, Self, TypeVar
+
+from ..core import scopes
+from ..core._dispatch import current_scope
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+class CancellationManager:
+    """Once cancelled, ops submitted in its `with` block that have not started fail with CANCELLED.
+
+    Cancellation is for good, and spreads from a parent to its children. A running kernel is left to finish.
+    """
+
+    def __init__(self, parent: "CancellationManager | None" = None) -> None:
+        self._lock = threading.RLock()  # A signal handler may cancel.
+        self._cancelled = False
+        self._tokens = itertools.count()
+        self._callbacks: dict[int, Callable[[], object]] = {}
+        self._children: weakref.WeakSet[CancellationManager] = weakref.WeakSet()
+        self._parent = parent  # Keeps the way from a grandparent open.
+        if parent is not None:
+            with parent._lock:
+                parent._children.add(self)
+                self._cancelled = parent._cancelled
+
+    @property
+    def is_cancelled(self) -> bool:
+        return self._cancelled
+
+    def start_cancel(self) -> None:
+        """Cancels, and runs every callback. If some raise, the first error follows once all have run."""
+        with self._lock:
+            self._cancelled = True
+            callbacks = [*(child.start_cancel for child in self._children), *self._callbacks.values()]
+            self._callbacks.clear()
+            self._children.clear()
+        failures = []
+        for callback in callbacks:
+            try:
+                callback()
+            except Exception as error:
+                failures.append(error)
+        if failures:
+            raise failures[0]
+
+    def get_cancellation_token(self) -> int:
+        return next(self._tokens)
+
+    def register_callback(self, token: int, callback: Callable[[], object]) -> bool:
+        """False if already cancelled, in which case the callback will not run."""
+        with self._lock:
+            if not self._cancelled:
+                self._callbacks[token] = callback
+            return not self._cancelled
+
+    def deregister_callback(self, token: int) -> bool:
+        """True only if the callback will never run."""
+        with self._lock:
+            self._callbacks.pop(token, None)
+            return not self._cancelled
+
+    def get_cancelable_function(self, function: Callable[P, R]) -> Callable[P, R]:
+        @functools.wraps(function)
+        def cancelable(*args: P.args, **kwargs: P.kwargs) -> R:
+            with self:
+                return function(*args, **kwargs)
+
+        return cancelable
+
+    def __enter__(self) -> Self:
+        scope = current_scope()
+        managers = (*(scope.cancellation or ()), self)
+        scopes.enter(cancellation=managers, executor=scope.context.executor)
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        scopes.leave()

@@ -1,0 +1,116 @@
+"""The eager context."""
+
+from contextlib import AbstractContextManager
+from typing import Self
+
+from ...monitoring import CollectionRegistry, catalogue
+from ..core import scopes
+from ..core._dispatch import Scope, current_scope, set_default_scope
+from ..core.device_spec import DeviceSpec, short_name
+from ..errors import InvalidArgumentError, NotFoundError
+from .device import Device
+from .executor import Executor, ExecutorMeters
+from .fault_set import FaultSet
+from .library import FunctionLibrary
+from .random_state import RandomState
+
+MAX_CPUS = 1024
+DEVICE_POLICIES = ("silent", "warn", "explicit", "silent_for_int32")
+
+
+class Context:
+    """Owns devices with their dispatch caches, faults, random state and named functions.
+
+    `with Context(registry=…):` runs a block in it, measured into that registry. `cpus` is the number of logical
+    CPU devices. A new thread starts in the default context.
+    """
+
+    def __init__(
+        self, registry: CollectionRegistry | None = None, cpus: int = 1, device_policy: str = "silent"
+    ) -> None:
+        if not isinstance(cpus, int) or not 1 <= cpus <= MAX_CPUS:
+            raise InvalidArgumentError(f"cpus must be an int from 1 to {MAX_CPUS}, got {cpus!r}")
+        self.registry = registry = registry or CollectionRegistry.default()
+        self.functions = FunctionLibrary()
+        self._faults = FaultSet(registry, self._drop_entries)
+        specs = [DeviceSpec("localhost", 0, 0, "CPU", index) for index in range(cpus)]
+        self.devices = tuple(Device(spec, registry, self._faults) for spec in specs)
+        self.device_policy = device_policy
+        self._copy_meters = catalogue.DEVICE_COPIES.on(registry), catalogue.DEVICE_COPIED.on(registry)
+        self._random = RandomState()
+        self._sync_executor = Executor()
+        self._executor_meters = ExecutorMeters(registry)
+        self._recorded_ops = catalogue.TAPE_RECORDED_OPS.on(registry).get_cell()
+        self._backward_duration = catalogue.TAPE_BACKWARD_DURATION.on(registry).get_cell()
+        self._gradient_errors = catalogue.GRADIENT_ERRORS.on(registry)
+
+    @property
+    def executor(self) -> Executor:
+        """The calling thread's executor."""
+        scope = current_scope()
+        return (scope.context is self and scope.executor) or self._sync_executor
+
+    @property
+    def device_policy(self) -> str:
+        """What becomes of an input on another device: `silent` copies it, `warn` also logs, `explicit` refuses,
+        and `silent_for_int32` refuses all but int32.
+        """
+        return self._device_policy
+
+    @device_policy.setter
+    def device_policy(self, policy: str) -> None:
+        if policy not in DEVICE_POLICIES:
+            raise InvalidArgumentError(f"device_policy must be one of {DEVICE_POLICIES}, got {policy!r}")
+        self._device_policy = policy
+
+    def _find_device(self, name: str | DeviceSpec) -> Device:
+        """The first device that agrees with every part that the name gives."""
+        for candidate in self.devices:
+            if name == candidate.label:
+                return candidate
+        spec = name if isinstance(name, DeviceSpec) else DeviceSpec.from_string(name)
+        for candidate in self.devices:
+            if candidate.spec.make_merged_spec(spec) == candidate.spec:
+                return candidate
+        is_local = spec.device_type and not (spec.job or spec.replica or spec.task)
+        raise NotFoundError(
+            f"there is no device {short_name(str(spec)) if is_local else spec}, "
+            f"only {', '.join(d.label for d in self.devices)}. tw.Context(cpus=N) has more CPUs."
+        )
+
+    def __enter__(self) -> Self:
+        executor = self._sync_executor if current_scope().cancellation else None
+        scopes.enter(context=self, device=self.devices[0], pinned=False, executor=executor)
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        scopes.leave()
+
+    def _drop_entries(self) -> None:
+        for each in self.devices:
+            each._entries.clear()
+
+
+def context() -> Context:
+    """The context that ops run in now."""
+    return current_scope().context
+
+
+def device(device_name: str | DeviceSpec | None) -> AbstractContextManager[None]:
+    """Runs a block's ops on a device, such as `CPU:1`. None leaves the choice open again."""
+    if device_name is None:
+        return scopes.changed(device=context().devices[0], pinned=False)
+    return scopes.changed(device=context()._find_device(device_name), pinned=True)
+
+
+def executing_eagerly() -> bool:
+    return current_scope().tracer is None
+
+
+def init_scope() -> AbstractContextManager[None]:
+    """Runs a block eagerly and unrecorded, even while a function is being traced."""
+    return scopes.using(current_scope().replace(link=None, tracer=None))
+
+
+_default = Context()
+set_default_scope(Scope(_default, _default.devices[0]))

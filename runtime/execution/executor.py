@@ -1,0 +1,253 @@
+"""Executors: ops run at once in the calling thread, or in order on a thread of their own."""
+
+import copy
+import logging
+import os
+import threading
+import time
+import weakref
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NoReturn, Self
+
+from ...monitoring import CollectionRegistry, catalogue
+from .. import errors
+from ..core import scopes
+from ..core._dispatch import Entry, Op, Scope
+from ..core._tensor import Tensor, deferred, wrap
+from ..core.opdef import Array, Kernel
+from ..shapes import Dims, is_known
+from .fault_set import Strike, poisoned
+
+_IDLE_SECONDS = 1.0
+
+
+class ExecutorMeters:
+    def __init__(self, registry: CollectionRegistry) -> None:
+        self.registry = registry
+        self.queue_wait = catalogue.EXECUTOR_QUEUE_WAIT.on(registry).get_cell()
+        self.discarded = catalogue.EXECUTOR_DISCARDED_NODES.on(registry).get_cell()
+        self.cancelled = catalogue.EXECUTOR_CANCELLED_NODES.on(registry).get_cell()
+        self.errors = catalogue.EXECUTOR_ERRORS.on(registry)
+        catalogue.EXECUTOR_QUEUE_DEPTH.on(registry).get_cell().set(self._depth)
+
+    def _depth(self) -> int:
+        queues = [list(executor._queue) for executor in list(_working)]
+        return sum(node.scope.context.registry is self.registry for queue in queues for node in queue)
+
+
+class _Outcome:
+    """What a queued op came to. Its outputs hold this, and not the node with its inputs."""
+
+    def __init__(self) -> None:
+        self.error: Exception | None = None
+        self._unfinished = threading.Lock()
+        self._unfinished.acquire()
+
+    def finish(self, error: Exception | None) -> None:
+        self.error = error
+        self._unfinished.release()
+
+    def wait(self) -> None:
+        with self._unfinished:
+            if self.error is not None:
+                _raise_again(self.error)
+
+
+class _Pending:
+    """The source of one output of a queued op."""
+
+    def __init__(self, outcome: _Outcome) -> None:
+        self.outcome = outcome
+        self.value: Array
+
+    def array(self) -> Array:
+        self.outcome.wait()
+        return self.value
+
+    def final_dims(self, dims: Dims) -> Dims:
+        return dims if is_known(dims) else self.array().shape
+
+
+@dataclass(eq=False)
+class _Node:
+    scope: Scope
+    op: Op
+    entry: Entry
+    kernel: Kernel
+    inputs: tuple[Tensor, ...]
+    attrs: dict[str, Any]
+    strikes: list[Strike]
+    outcome: _Outcome
+    outputs: list[_Pending]
+    submitted: float = field(default_factory=time.perf_counter)
+
+
+class Executor:
+    """Runs the ops of the threads that enter it with `with`. Leaving the block waits for them.
+
+    With `enable_async`, an op returns as soon as it is queued, and `in_flight_limit` (0 for none) makes it
+    wait while that many are. A failure discards the queue, and is raised on reading an output, by `wait` and by
+    every later op until `clear_error`. Failed tensors stay failed. `on_error` is told of a failure at once, on
+    the executor's thread.
+    """
+
+    def __init__(
+        self,
+        enable_async: bool = False,
+        in_flight_limit: int = 0,
+        on_error: Callable[[Exception], object] | None = None,
+    ) -> None:
+        if not isinstance(in_flight_limit, int) or in_flight_limit < 0:
+            raise errors.InvalidArgumentError(f"in_flight_limit must be 0 or more, got {in_flight_limit!r}")
+        self._async = enable_async
+        self._limit = in_flight_limit
+        self._on_error = on_error
+        self._queue: deque[_Node] = deque()  # A node leaves it when it has finished.
+        self._changed = threading.Condition()
+        self._error: Exception | None = None
+        _executors.add(self)
+
+    def is_async(self) -> bool:
+        return self._async
+
+    def wait(self) -> None:
+        """Waits for every queued op, then raises the executor's error if it has one."""
+        with self._changed:
+            self._drain()
+            if self._error is not None:
+                _raise_again(self._error)
+
+    def _drain(self) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: not self._queue)
+
+    def clear_error(self) -> None:
+        """Lets new ops run after a failure."""
+        with self._changed:
+            self._error = None
+
+    def __enter__(self) -> Self:
+        scopes.enter(executor=self)
+        return self
+
+    def __exit__(self, error_type: type[BaseException] | None, *details: object) -> None:
+        scopes.leave()
+        try:
+            self.wait()
+        except Exception:
+            if error_type is None:
+                raise
+
+    def _submit(
+        self, scope: Scope, entry: Entry, op: Op, inputs: tuple[Tensor, ...], attrs: dict[str, Any]
+    ) -> Any:
+        if not self._async:
+            check_cancellation(scope, op.name)
+            kernel = entry.arm(attrs) if entry.arm else entry.kernel
+            result = entry.run(kernel, tuple(x._value() for x in inputs), attrs)
+            return tuple(wrap(y, entry.memory) for y in result) if op.multiple else wrap(result, entry.memory)
+        try:
+            specs = op.definition._output_specs([x._spec for x in inputs], attrs)
+        except errors.OpError as error:
+            entry.reject(error)
+        outcome = _Outcome()
+        outputs = [_Pending(outcome) for _ in specs]
+        with self._changed:
+            self._changed.wait_for(lambda: not self._limit or len(self._queue) < self._limit)
+            if self._error is not None:
+                _raise_again(self._error)
+            if self not in _working:  # First, since a node that no thread will take would block `wait`.
+                threading.Thread(target=self._work, name="tapewatch-executor", daemon=True).start()
+                _working.add(self)
+            kernel = entry.arm(attrs) if entry.arm else entry.kernel
+            strikes = scope.context._faults.strikes("executor", [op.name])
+            self._queue.append(_Node(scope, op, entry, kernel, inputs, attrs, strikes, outcome, outputs))
+            self._changed.notify_all()
+        tensors = tuple(
+            deferred(source, spec, entry.memory) for source, spec in zip(outputs, specs, strict=True)
+        )
+        return tensors if op.multiple else tensors[0]
+
+    def _work(self) -> None:
+        """The worker ends when idle, so an executor needs no closing."""
+        while True:
+            with self._changed:
+                if not self._changed.wait_for(lambda: self._queue, _IDLE_SECONDS):
+                    _working.discard(self)
+                    return
+            error = _run(self._queue[0])
+            if error is not None and self._on_error is not None:
+                try:
+                    self._on_error(error)
+                except Exception:  # Those who wait for this op must still wake.
+                    logging.getLogger("tapewatch").exception("An executor's on_error raised.")
+            with self._changed:
+                self._retire(error)
+                self._changed.notify_all()
+
+    def _retire(self, error: Exception | None) -> None:
+        # Readers of the outputs wake last, when the error is set and the counts are whole.
+        outcomes = [self._queue.popleft().outcome]
+        if error is not None:
+            self._error = error
+            while self._queue:
+                self._queue[0].scope.context._executor_meters.discarded.increase_by(1)
+                outcomes.append(self._queue.popleft().outcome)
+        for outcome in outcomes:
+            outcome.finish(error)
+
+    def _after_fork(self) -> None:
+        self._changed = threading.Condition()
+        if self._queue:
+            self._retire(errors.AbortedError("the process forked while this op was queued"))
+
+
+def executor_scope(executor: Executor) -> Executor:
+    """TensorFlow's spelling of `with executor:`."""
+    return executor
+
+
+def check_cancellation(scope: Scope, name: str) -> None:
+    if any(manager.is_cancelled for manager in scope.cancellation or ()):
+        scope.context._executor_meters.cancelled.increase_by(1)
+        raise errors.CancelledError(f"{name}: cancelled before it ran")
+
+
+def _run(node: _Node) -> Exception | None:
+    meters = node.scope.context._executor_meters
+    meters.queue_wait.add(time.perf_counter() - node.submitted)
+    try:
+        check_cancellation(node.scope, node.op.name)
+        for strike in node.strikes:
+            strike.before()
+        result = node.entry.run(node.kernel, tuple(x._value() for x in node.inputs), node.attrs)
+        arrays = list(result) if node.op.multiple else [result]
+        for strike in node.strikes:
+            arrays = strike.after(arrays, lambda array: node.entry.memory.adopt(poisoned(array)))
+        for output, array in zip(node.outputs, arrays, strict=True):
+            output.value = array
+    except BaseException as error:  # Whatever a kernel raises, those who wait for it must wake.
+        meters.errors.get_cell(errors.code_of(error).name).increase_by(1)
+        if isinstance(error, errors.OpError):
+            return copy.copy(error)  # Without the traceback, which holds the inputs.
+        return errors.UnknownError(f"{node.op.name}: {error!r}")
+    return None
+
+
+def _raise_again(error: Exception) -> NoReturn:
+    raise copy.copy(error)  # Each raise of one object would lengthen its traceback.
+
+
+def _after_fork() -> None:
+    _working.clear()
+    for executor in list(_executors):
+        executor._after_fork()
+
+
+_executors: "weakref.WeakSet[Executor]" = weakref.WeakSet()
+# Those that have a thread. A plain set, since a scrape can copy one while other threads add to it.
+_working: set[Executor] = set()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,192 @@
+"""The faults that are installed in a context, and how each site consults them."""
+
+import copy
+import fnmatch
+import functools
+import random
+import threading
+import time
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ...monitoring import CollectionRegistry, catalogue
+from ..core._dispatch import Op
+from ..core.opdef import Array, Kernel
+from ..errors import Code, exception_type_from_error_code
+
+
+@dataclass(eq=False)
+class Fault:
+    """What to do and when, with a count of what has happened so far. `faults.inject` makes these."""
+
+    site: str
+    match: str | None = None
+    error: Code | None = None
+    nan: bool = False
+    delay: float = 0.0
+    after: int = 0
+    times: int | None = None
+    probability: float = 1.0
+    seed: int = 0
+    fired: int = field(default=0, init=False)
+    """Events that it affected. NaN has no effect on an op without floating-point outputs."""
+
+    def __post_init__(self) -> None:
+        self._dice = random.Random(self.seed)
+        self._seen = self._chosen = 0  # Events that matched, and those of them that were not spared.
+
+    def _matches(self, name: str) -> bool:
+        """`match` is a name or a glob. The leading parts of a dotted name may be left out."""
+        pattern = self.match or "*"
+        return fnmatch.fnmatchcase(name, pattern) or fnmatch.fnmatchcase(name, f"*.{pattern}")
+
+    def _choose(self) -> bool:
+        self._seen += 1
+        if self._seen <= self.after or self._chosen == self.times or self._dice.random() >= self.probability:
+            return False
+        self._chosen += 1
+        return True
+
+    def _twin(self) -> "Fault":
+        """A trainer takes one at every step, and a deep copy of the dice would take longer than a small step."""
+        twin = copy.copy(self)
+        twin._dice = copy.copy(self._dice)
+        return twin
+
+    def __str__(self) -> str:
+        """As `--inject` takes it."""
+        default = Fault(self.site)
+        names = ("match", "error", "nan", "delay", "after", "times", "probability", "seed")
+        given = {name: getattr(self, name) for name in names if getattr(self, name) != getattr(default, name)}
+        return ",".join([f"site={self.site}", *(f"{k}={getattr(v, 'name', v)}" for k, v in given.items())])
+
+
+@dataclass(frozen=True)
+class Strike:
+    """A fault that has been chosen for one event."""
+
+    fault: Fault
+    name: str
+    count: Callable[[Fault, str], None]
+
+    def before(self) -> None:
+        """The delay, then the error."""
+        fault = self.fault
+        if fault.delay:
+            self.count(fault, "delay")
+            time.sleep(fault.delay)
+        if fault.error is not None:
+            self.count(fault, "error")
+            raise exception_type_from_error_code(fault.error)(f"injected fault at {fault.site} {self.name}")
+
+    def after(self, values: Sequence[Any], poison: Callable[[Any], Any]) -> list[Any]:
+        """The values, with the floating-point ones turned to NaN if that is the effect."""
+        hit = [
+            self.fault.nan and value is not None and np.dtype(value.dtype).kind in "fc" for value in values
+        ]
+        if any(hit):
+            self.count(self.fault, "nan")
+        return [poison(value) if is_hit else value for value, is_hit in zip(values, hit, strict=True)]
+
+
+class FaultSet:
+    def __init__(self, registry: CollectionRegistry, on_change: Callable[[], None]) -> None:
+        self.active: tuple[Fault, ...] = ()
+        self._injected = catalogue.FAULTS_INJECTED.on(registry)
+        self._on_change = on_change
+        self._lock = threading.RLock()
+
+    def add(self, fault: Fault) -> None:
+        with self._lock:
+            self.active += (fault,)
+        for effect in _effects(fault):
+            self._injected.get_cell(fault.site, effect)
+        self._on_change()
+
+    def remove(self, fault: Fault) -> None:
+        with self._lock:
+            self.active = tuple(other for other in self.active if other is not fault)
+        self._on_change()
+
+    def snapshot(self) -> tuple[Fault, ...]:
+        """Copies that will choose just as the originals are about to."""
+        with self._lock:
+            return tuple(map(Fault._twin, self.active))
+
+    def at(self, site: str) -> bool:
+        return any(fault.site == site for fault in self.active)
+
+    def strikes(self, site: str, names: Iterable[str], among: Sequence[Fault] | None = None) -> list[Strike]:
+        """Offers one event for each name to the faults at a site."""
+        if not self.active:
+            return []
+        with self._lock:
+            return [
+                Strike(fault, name, self._count)
+                for name in names
+                for fault in (self.active if among is None else among)
+                if fault.site == site and fault._matches(name) and fault._choose()
+            ]
+
+    def file_strikes(self, operation: str, paths: Sequence[str]) -> list[Strike]:
+        """Offers one event, which a fault matches by the operation, by a path, or by a path's last name."""
+        if not self.active:
+            return []
+        names = [operation, *paths, *(path.rpartition("/")[2] for path in paths)]
+        with self._lock:
+            return [
+                Strike(fault, operation, self._count)
+                for fault in self.active
+                if fault.site == "file"
+                and any(fnmatch.fnmatchcase(name, fault.match or "*") for name in names)
+                and fault._choose()
+            ]
+
+    def for_op(self, op: Op, kernel: Kernel, device: str) -> Callable[[dict[str, Any]], Kernel] | None:
+        """What picks the kernel for each execution of an op, or None if no fault can touch it."""
+        parts = op.definition.parts
+        at_op = any(fault.site == "op" and (parts or fault._matches(op.name)) for fault in self.active)
+        if not at_op and not any(fault.site == "device" and fault._matches(device) for fault in self.active):
+            return None
+
+        def arm(attrs: dict[str, Any]) -> Kernel:
+            strikes = self.strikes("device", [device])
+            names = list(parts(attrs)) if parts else []
+            # A fault meets a fused op as its parts or, if it matches none of them, as a whole.
+            whole = [fault for fault in self.active if not any(map(fault._matches, names))]
+            return struck(kernel, strikes + self.strikes("op", [op.name], whole) + self.strikes("op", names))
+
+        return arm
+
+    def _count(self, fault: Fault, effect: str) -> None:
+        self._injected.get_cell(fault.site, effect).increase_by(1)
+        if effect == _effects(fault)[0]:
+            with self._lock:
+                fault.fired += 1
+
+
+def struck(kernel: Kernel, strikes: Sequence[Strike]) -> Kernel:
+    """A kernel that suffers the strikes. An error comes before the real kernel, which so has no effect."""
+    return functools.partial(_run_struck, kernel, strikes) if strikes else kernel
+
+
+def _run_struck(kernel: Kernel, strikes: Sequence[Strike], /, *arrays: Array, **attrs: Any) -> Any:
+    for strike in strikes:
+        strike.before()
+    result = kernel(*arrays, **attrs)
+    multiple = isinstance(result, tuple | list)
+    outputs = list(result) if multiple else [result]
+    for strike in strikes:
+        outputs = strike.after(outputs, poisoned)
+    return outputs if multiple else outputs[0]
+
+
+def poisoned(array: Array) -> Array:
+    return np.full_like(array, np.nan)
+
+
+def _effects(fault: Fault) -> list[str]:
+    return [effect for effect in ("delay", "error", "nan") if getattr(fault, effect)]

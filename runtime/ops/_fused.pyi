@@ -1,9 +1,0 @@
-import numpy as np
-
-from ..eager.opdef import Array
-
-tanh_grad: np.ufunc
-sigmoid_grad: np.ufunc
-
-def erf(x: Array, complement: bool = False) -> Array: ...
-def sparse_cross_entropy(logits: Array, labels: Array, g: Array | None = None) -> Array: ...

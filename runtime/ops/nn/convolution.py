@@ -1,0 +1,143 @@
+"""Convolution over images.
+
+A convolution and its two gradients are each bilinear, and the gradients of any one are the other two.
+"""
+
+from typing import Any
+
+from ... import dtypes as dt
+from ... import shapes
+from ...backends.cpu.convolution import convolve, filter_gradient, input_gradient
+from ...core._dispatch import Op
+from ...core._tape import Record
+from ...core._tensor import Tensor
+from ...core.conversion import TensorLike, static, static_ints
+from ...core.opdef import REQUIRED, Array
+from ...errors import InvalidArgumentError, UnimplementedError
+from ...shapes import Dims, TensorSpec
+from ..families import bilinear
+from .windows import Axes, check_format, output_dims, slide
+
+_ATTRS = {"strides": (1,), "padding": REQUIRED, "data_format": "NHWC", "dilations": (1,)}
+
+
+def _geometry(
+    x: Dims, filters: Dims, strides: Any, padding: Any, data_format: str, dilations: Any
+) -> tuple[Axes, Any]:
+    """Checks the shapes and attributes, and gives the window's axes and the output's shape."""
+    check_format(data_format)
+    channels = shapes.with_rank(x, 4, "input")[3]
+    *taps, taken, given = shapes.with_rank(filters, 4, "filters")
+    if not shapes.same_size(channels, taken):
+        problem = (
+            f"an input of shape {x} has {channels} channels, but filters of shape {filters} take {taken}"
+        )
+        if channels and taken and given and channels % taken == 0 and given % (channels // taken) == 0:
+            raise UnimplementedError(f"{problem}, and grouped convolution is not implemented")
+        raise InvalidArgumentError(problem)
+    if 0 in taps:
+        raise InvalidArgumentError(f"filters need a height and a width of 1 or more, got shape {filters}")
+    axes = slide(x, taps, strides, padding, dilations)
+    return axes, output_dims(x, axes, given)
+
+
+def _gradient_axes(x: Dims, filters: Dims, g: Dims, **attrs: Any) -> Axes:
+    axes, output = _geometry(shapes.checked_sizes(x), shapes.checked_sizes(filters), **attrs)
+    shapes.merge(output, g, "the shapes of the output and its gradient")
+    return axes
+
+
+def _conv(x: Array, filters: Array, **attrs: Any) -> Array:
+    return convolve(x, filters, *_geometry(x.shape, filters.shape, **attrs))
+
+
+def _backprop_input(filters: Array, g: Array, input_sizes: tuple[int, ...], **attrs: Any) -> Array:
+    return input_gradient(
+        filters, g, _gradient_axes(input_sizes, filters.shape, g.shape, **attrs), input_sizes
+    )
+
+
+def _backprop_filter(x: Array, g: Array, filter_sizes: tuple[int, ...], **attrs: Any) -> Array:
+    return filter_gradient(x, g, _gradient_axes(x.shape, filter_sizes, g.shape, **attrs), filter_sizes)
+
+
+def _backprop_input_spec(filters: TensorSpec, g: TensorSpec, input_sizes: Dims, **attrs: Any) -> TensorSpec:
+    _gradient_axes(input_sizes, filters.dims, g.dims, **attrs)
+    batch, channels = shapes.with_rank(g.dims, 4, "g")[0], shapes.with_rank(filters.dims, 4, "filters")[2]
+    return g.with_dims(shapes.merge(input_sizes, (batch, None, None, channels)))
+
+
+def _backprop_filter_spec(x: TensorSpec, g: TensorSpec, filter_sizes: Dims, **attrs: Any) -> TensorSpec:
+    _gradient_axes(x.dims, filter_sizes, g.dims, **attrs)
+    return g.with_dims(shapes.with_rank(filter_sizes, 4, "filters"))
+
+
+def _window(op: Record) -> dict[str, Any]:
+    return {name: op.attrs[name] for name in _ATTRS}
+
+
+CONV_2D: Op = bilinear(
+    "Conv2D",
+    inputs={"input": "T", "filters": "T"},
+    dtypes=dt.FLOATS,
+    attrs=_ATTRS,
+    kernel=_conv,
+    infer=lambda x, filters, **attrs: x.with_dims(_geometry(x.dims, filters.dims, **attrs)[1]),
+    transposes=(
+        lambda op, g, filters: BACKPROP_INPUT(filters, g, input_sizes=op.shape(0), **op.attrs),
+        lambda op, g, x: BACKPROP_FILTER(x, g, filter_sizes=op.shape(1), **op.attrs),
+    ),
+    kernel_checks_shapes=True,
+)
+BACKPROP_INPUT: Op = bilinear(
+    "Conv2DBackpropInput",
+    inputs={"filters": "T", "g": "T"},
+    dtypes=dt.FLOATS,
+    attrs={"input_sizes": REQUIRED, **_ATTRS},
+    fed_attrs=("input_sizes",),
+    kernel=_backprop_input,
+    infer=_backprop_input_spec,
+    transposes=(
+        lambda op, t, g: BACKPROP_FILTER(t, g, filter_sizes=op.shape(0), **_window(op)),
+        lambda op, t, filters: CONV_2D(t, filters, **_window(op)),
+    ),
+    kernel_checks_shapes=True,
+)
+BACKPROP_FILTER: Op = bilinear(
+    "Conv2DBackpropFilter",
+    inputs={"input": "T", "g": "T"},
+    dtypes=dt.FLOATS,
+    attrs={"filter_sizes": REQUIRED, **_ATTRS},
+    fed_attrs=("filter_sizes",),
+    kernel=_backprop_filter,
+    infer=_backprop_filter_spec,
+    transposes=(
+        lambda op, t, g: BACKPROP_INPUT(t, g, input_sizes=op.shape(0), **_window(op)),
+        lambda op, t, x: CONV_2D(x, t, **_window(op)),
+    ),
+    kernel_checks_shapes=True,
+)
+
+
+def conv2d(
+    input: TensorLike,
+    filters: TensorLike,
+    strides: Any,
+    padding: Any,
+    data_format: str = "NHWC",
+    dilations: Any = None,
+    name: str | None = None,
+) -> Tensor:
+    """Slides `filters`, of shape (height, width, in, out), over a batch of images, without flipping them.
+
+    `padding` is "SAME", "VALID" or `[[0, 0], [top, bottom], [left, right], [0, 0]]`.
+    """
+    return CONV_2D(
+        input,
+        filters,
+        strides=static_ints(1 if strides is None else strides),
+        padding=static(padding),
+        data_format=data_format or "NHWC",
+        dilations=static_ints(1 if dilations is None else dilations),
+        name=name,
+    )
