@@ -135,7 +135,9 @@ class Merge:
 
 def _with_rank(descriptor: MetricDescriptor) -> MetricDescriptor:
     """A label of the same name is renamed, as Prometheus does when it adds a target's labels."""
-    names = (f"exported_{each}" if naming.sanitize(each) == RANK_LABEL else each for each in descriptor.label_names)
+    names = (
+        f"exported_{each}" if naming.sanitize(each) == RANK_LABEL else each for each in descriptor.label_names
+    )
     return dataclasses.replace(descriptor, label_names=(*names, RANK_LABEL))
 
 
@@ -168,4 +170,6 @@ def _sum(total: Any, now: Any, before: Any) -> Any:
             accumulator=sum(sign * part.accumulator for sign, part in parts),
         )
     # No exporter could send a larger one.
-    return min((total or 0) + (now - (before or 0)), 2**63 - 1 if isinstance(now, int) else sys.float_info.max)
+    return min(
+        (total or 0) + (now - (before or 0)), 2**63 - 1 if isinstance(now, int) else sys.float_info.max
+    )

@@ -131,7 +131,9 @@ class Receiver:
                 time.sleep(0.05)
                 return
             connection.setblocking(False)
-            self._read(connection, self._selector.register(connection, selectors.EVENT_READ, _Connection()).data)
+            self._read(
+                connection, self._selector.register(connection, selectors.EVENT_READ, _Connection()).data
+            )
 
     def _read(self, connection: socket.socket, state: _Connection) -> None:
         for _ in range(_READS_IN_A_TURN):
