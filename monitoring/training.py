@@ -1,15 +1,36 @@
 """Training metrics for any loop, in any framework."""
 
 import math
+import operator
+import os
 import time
+import weakref
 from collections.abc import Iterable, Iterator
-from typing import Self, SupportsFloat, TypeVar
+from contextlib import AbstractContextManager
+from functools import partial
+from typing import Any, Self, SupportsFloat, SupportsIndex, TypeVar
 
-from . import catalogue
+from . import catalogue, restarts
 from .metrics import DoubleGauge
+from .phases import PAUSES, PHASES, WORK
+from .progress import Progress
 from .registry import CollectionRegistry
+from .restarts import supervised as supervised
+from .timeline import Timeline
 
 T = TypeVar("T")
+
+SCRIPT_MONITORS: "weakref.WeakSet[TrainingMonitor]" = weakref.WeakSet()
+"""The program's own monitors on the default registry, from their creation until they finish.
+
+While there is one, an automatic watcher records nothing, so that no step counts twice.
+"""
+
+_MAX_STEP = 2**63 - 1
+_pickled_registries: weakref.WeakValueDictionary[tuple[bytes, int], CollectionRegistry] = (
+    weakref.WeakValueDictionary()
+)
+_PROCESS = os.urandom(16)
 
 
 class TrainingMonitor:
@@ -21,22 +42,39 @@ class TrainingMonitor:
                     monitor.record_loss(train_step(x, y))
 
     A gauge has no series until its first value, so that a loss of 0 is never reported for "none yet".
+    A copy records into the same series, from the same step and with the same plan.
     """
 
     def __init__(self, model: str = "default", registry: CollectionRegistry | None = None) -> None:
         self.model = model
-        self._steps = catalogue.TRAIN_STEPS.on(registry).get_cell(model)
         self._failed_steps = catalogue.TRAIN_FAILED_STEPS.on(registry).get_cell(model)
-        self._examples = catalogue.TRAIN_EXAMPLES.on(registry).get_cell(model)
+        self._skipped_steps = catalogue.TRAIN_SKIPPED_STEPS.on(registry).get_cell(model)
+        self._repeated_steps = catalogue.TRAIN_REPEATED_STEPS.on(registry).get_cell(model)
         self._epochs = catalogue.TRAIN_EPOCHS.on(registry).get_cell(model)
-        self._step_duration = catalogue.TRAIN_STEP_DURATION.on(registry).get_cell(model)
         self._data_wait = catalogue.TRAIN_DATA_WAIT.on(registry).get_cell(model)
-        self._loss = catalogue.TRAIN_LOSS.on(registry)
+        self._loss = _LazyCell(catalogue.TRAIN_LOSS.on(registry), model)
+        self._gradient_norm = _LazyCell(catalogue.TRAIN_GRADIENT_NORM.on(registry), model)
+        self._learning_rate = _LazyCell(catalogue.TRAIN_LEARNING_RATE.on(registry), model)
+        self._last_progress = _LazyCell(catalogue.TRAIN_LAST_PROGRESS.on(registry), model)
         self._accuracy = catalogue.TRAIN_ACCURACY.on(registry)
-        self._gradient_norm = catalogue.TRAIN_GRADIENT_NORM.on(registry)
-        self._learning_rate = catalogue.TRAIN_LEARNING_RATE.on(registry)
-        self._last_progress = catalogue.TRAIN_LAST_PROGRESS.on(registry)
+        self._scalar = catalogue.TRAIN_SCALAR.on(registry)
+        self._flops = catalogue.TRAIN_FLOPS.on(registry)
         self._running = catalogue.TRAIN_RUNNING.on(registry)
+        self._registry = self._running.registry
+        self._progress = Progress()
+        self._timeline = Timeline.of(model, self._registry)
+        self._clock = self._timeline.clock
+        self._step_updates = (
+            catalogue.TRAIN_EXAMPLES.on(registry).get_cell(model).increase_by,
+            catalogue.TRAIN_TOKENS.on(registry).get_cell(model).increase_by,
+            catalogue.TRAIN_STEPS.on(registry).get_cell(model).increase_by,
+            catalogue.TRAIN_STEP_DURATION.on(registry).get_cell(model).add,
+            partial(setattr, self._progress, "latest"),
+        )
+        self._timed_phases: set[str | None] = {None}
+        """Those that the caller has entered, and so need not be worked out from durations."""
+        self._books_steps = True
+        self._announce()
 
     def __enter__(self) -> Self:
         self.start()
@@ -45,81 +83,266 @@ class TrainingMonitor:
     def __exit__(self, *exc_info: object) -> None:
         self.finish()
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A registry belongs to its process. In another, the copy records into the default one."""
+        registry_id = (_PROCESS, id(self._registry))
+        _pickled_registries[registry_id] = self._registry
+        progress = self._progress
+        plan = (progress.step, progress.furthest, progress.planned, progress.step_flops, progress.peak_flops)
+        return _restore, (type(self), self.model, registry_id, *plan)
+
     def start(self) -> None:
         """Marks the run as under way, so that a hang before its first step can be seen. Each step does too."""
-        self._last_progress.get_cell(self.model).set(time.time())
+        self._last_progress.set(time.time())
         self._running.get_cell(self.model).set(True)
+        self._timeline.start(self._progress)
+        self._announce()
 
     def finish(self) -> None:
-        """Marks the run as over, so that its silence is not taken for a stall."""
+        """Marks the run as over, so that its silence is not taken for a stall, and stops its clock."""
         self._running.get_cell(self.model).set(False)
+        self._timeline.finish()
+        SCRIPT_MONITORS.discard(self)
+
+    def _announce(self) -> None:
+        if self._registry is CollectionRegistry.default():
+            SCRIPT_MONITORS.add(self)
 
     def batches(self, source: Iterable[T]) -> Iterator[T]:
         """Yields from `source`, and records the wait for each item."""
-        asked = time.perf_counter()
-        for batch in source:
+        clock, iterator = self._clock, None
+        while True:
+            previous, asked = clock.open[0], time.perf_counter()
+            try:
+                if previous not in PAUSES:  # An evaluation's wait for data is part of the evaluation.
+                    clock.enter("data")
+                iterator = iter(source) if iterator is None else iterator
+                batch = next(iterator)
+            except StopIteration:
+                return
+            finally:
+                if previous not in PAUSES:
+                    self._timeline.leave(previous)
             self._data_wait.add(time.perf_counter() - asked)
             yield batch
-            asked = time.perf_counter()
 
-    def step(self, examples: int = 0) -> "_Step":
+    def step(self, examples: int = 0, tokens: int = 0) -> "_Step":
         """A context manager that times one step. A block that raises counts as a failed step."""
-        return _Step(self, examples)
+        return _Step(self, examples, tokens)
 
-    def record_step(self, duration: float, examples: int = 0) -> None:
+    def record_step(self, duration: float, examples: int = 0, tokens: int = 0) -> None:
         """Records a completed step that took `duration` seconds."""
+        idle_phase = self._timeline.idle_phase
+        self._count_step(duration, examples, tokens)
+        if self._books_steps:
+            self._clock.move(duration, idle_phase, "step")
+
+    def _count_step(self, duration: float, examples: int, tokens: int) -> None:
         if not 0 <= duration < math.inf:
             raise ValueError(
                 f"a step's duration must be a finite number of seconds, not negative; got {duration}"
             )
-        self._examples.increase_by(examples)  # Of the updates only this can fail, so it goes first.
-        self._steps.increase_by(1)
-        self._step_duration.add(duration)
+        if tokens:
+            tokens = _count("tokens", tokens)
+        progress, timeline = self._progress, self._timeline
+        mark = (progress.latest[0] + 1, time.perf_counter(), self._clock.paused_time())
+        # No bytecode runs between these updates, so Ctrl-C cannot part them. Only the first can fail.
+        any(map(operator.call, self._step_updates, (examples, tokens or 0, 1, duration, mark)))
+        if timeline.idle_phase != "other" or timeline.progress is not progress:
+            self._leave_startup()
+        if progress.baselines is None:
+            progress.baselines = (mark, mark)
+        if progress.offset + mark[0] <= progress.furthest:
+            self._repeated_steps.increase_by(1)
+            timeline.repeated_time += float(duration)
+        timeline.completed_time += float(duration)
+        if progress.step_flops is not None:
+            self._flops.get_cell(self.model).increase_by(progress.step_flops)
+        self._last_progress.set(time.time())
+
+    def _leave_startup(self) -> None:
         self.start()
+        self._timeline.idle_phase = "other"
+        if self._clock.open[0] == "startup":
+            self._clock.enter("other")
 
     def record_failed_step(self) -> None:
         self._failed_steps.increase_by(1)
 
+    def record_skipped_step(self) -> None:
+        """Notes that a step's update was left out on purpose, as by a loss scaler after an overflow."""
+        self._skipped_steps.increase_by(1)
+
     def record_data_wait(self, seconds: float) -> None:
         self._data_wait.add(seconds)
+        if "data" not in self._timed_phases and 0 < seconds < math.inf and self._clock.open[0] not in PAUSES:
+            self._clock.move(float(seconds), self._timeline.idle_phase, "data")
 
     def record_epoch(self) -> None:
         self._epochs.increase_by(1)
 
     def record_loss(self, loss: SupportsFloat) -> None:
-        _set(self._loss, loss, self.model)
+        self._loss.set(float(loss))
 
     def record_accuracy(self, accuracy: SupportsFloat, split: str = "train") -> None:
         """`split` is `train`, `validation` or `test`."""
         splits = catalogue.LABEL_VALUES["split"]
         if split not in splits:
             raise ValueError(f"split must be one of {sorted(splits)}, got {split!r}")
-        _set(self._accuracy, accuracy, self.model, split)
+        number = float(accuracy)  # Before the lookup, which would leave a series at 0 if this failed.
+        self._accuracy.get_cell(self.model, split).set(number)
 
     def record_gradient_norm(self, norm: SupportsFloat) -> None:
-        _set(self._gradient_norm, norm, self.model)
+        self._gradient_norm.set(float(norm))
 
     def record_learning_rate(self, rate: SupportsFloat) -> None:
-        _set(self._learning_rate, rate, self.model)
+        self._learning_rate.set(float(rate))
+
+    def record_scalar(self, name: str, value: SupportsFloat) -> None:
+        """Records any other figure, such as `validation_loss`."""
+        number = float(value)
+        self._scalar.get_cell(self.model, name).set(number)
+
+    def phase(self, name: str) -> AbstractContextManager[None]:
+        """A context manager that books its time to a phase, less that of the phases within it."""
+        self._note_phase(name)
+        return _Phase(self._timeline, name)
+
+    def enter_phase(self, name: str | None) -> str | None:
+        """Books the time from now on to a phase. Returns the one that was open, or None outside a run."""
+        if name not in self._timed_phases:
+            self._note_phase(name)
+        return self._clock.enter(name)
+
+    def move_time(self, seconds: float, source: str, target: str) -> None:
+        """Books time afterwards to another phase than was open, as when a device's clock has been read."""
+        if source not in self._timed_phases or target not in self._timed_phases:
+            _check_phase(source)
+            self._note_phase(target)
+        if not math.isfinite(seconds):
+            raise ValueError(f"the time to move must be a finite number of seconds; got {seconds}")
+        self._clock.move(float(seconds), source, target)
+
+    def _note_phase(self, name: str | None) -> None:
+        _check_phase(name)
+        self._timed_phases.add(name)
+        self._books_steps &= name not in WORK
+
+    @property
+    def current_phase(self) -> str | None:
+        return self._clock.open[0]
+
+    @property
+    def paused_time(self) -> float:
+        """The seconds spent in evaluations and checkpoints so far."""
+        return self._clock.paused_time()
+
+    def set_step(self, step: SupportsIndex) -> None:
+        """Says how many steps are done, as after loading a checkpoint. Each further step adds one.
+
+        Steps that an earlier attempt had already done then count as repeated, and their time as lost.
+        """
+        step, progress = _count("the step", step), self._progress
+        furthest = max(progress.furthest, progress.step, self._timeline.take_inherited_step())
+        progress.furthest = furthest if step or restarts.is_restart() else 0
+        progress.offset = step - progress.latest[0]
+
+    def set_planned_steps(self, steps: SupportsIndex | None) -> None:
+        """Says at which step the run will end, for its progress and time left. None means unknown."""
+        self._progress.planned = None if steps is None else _count("the planned steps", steps)
+
+    def set_step_flops(self, flops: SupportsFloat | None) -> None:
+        """Gives the floating-point operations of one step on this rank, forward and backward."""
+        self._progress.step_flops = None if flops is None else _positive("a step's FLOPs", flops)
+
+    def set_peak_flops(self, flops_per_second: SupportsFloat | None) -> None:
+        """Gives the most that this rank's devices can do, for the FLOP utilization. None means unknown."""
+        peak = None if flops_per_second is None else _positive("the peak FLOPs a second", flops_per_second)
+        self._progress.peak_flops = peak
 
 
-def _set(gauge: DoubleGauge, value: SupportsFloat, *labels: str) -> None:
-    number = float(value)  # Before the lookup, which would leave a series at 0 if this failed.
-    gauge.get_cell(*labels).set(number)
+class AutomaticMonitor(TrainingMonitor):
+    """For a watcher that the program did not ask for, and that gives way to the program's own monitors."""
+
+    def _announce(self) -> None:
+        pass
+
+    def finish(self) -> None:
+        if self._timeline.progress is self._progress:  # Otherwise the run has become another monitor's.
+            super().finish()
+
+
+class _LazyCell:
+    """A gauge's cell that is made by its first value, and from then on is set without a lookup."""
+
+    def __init__(self, gauge: DoubleGauge, model: str) -> None:
+        self._gauge, self._model = gauge, model
+        self.set = self._set_first
+
+    def _set_first(self, value: float) -> None:
+        self.set = self._gauge.get_cell(self._model).set
+        self.set(value)
+
+
+class _Phase:
+    __slots__ = ("_name", "_previous", "_timeline")
+
+    def __init__(self, timeline: Timeline, name: str) -> None:
+        self._timeline, self._name = timeline, name
+
+    def __enter__(self) -> None:
+        self._previous = self._timeline.clock.enter(self._name)
+
+    def __exit__(self, *exc_info: object) -> None:
+        self._timeline.leave(self._previous)
 
 
 class _Step:
-    __slots__ = ("_examples", "_monitor", "_start")
+    __slots__ = ("_examples", "_monitor", "_paused", "_previous", "_start", "_tokens")
 
-    def __init__(self, monitor: TrainingMonitor, examples: int) -> None:
-        self._monitor = monitor
-        self._examples = examples
+    def __init__(self, monitor: TrainingMonitor, examples: int, tokens: int) -> None:
+        self._monitor, self._examples, self._tokens = monitor, examples, tokens
 
     def __enter__(self) -> None:
-        self._start = time.perf_counter()
+        clock = self._monitor._clock
+        self._previous = clock.enter("step")
+        self._start, self._paused = clock.open[1], clock.paused_time()
 
     def __exit__(self, error_type: type[BaseException] | None, *details: object) -> None:
+        monitor = self._monitor
+        # An evaluation or a checkpoint within the block does not make the step a slow one.
+        duration = time.perf_counter() - self._start - (monitor._clock.paused_time() - self._paused)
+        monitor._timeline.leave(self._previous)
         if error_type is None:
-            self._monitor.record_step(time.perf_counter() - self._start, self._examples)
+            monitor._count_step(max(duration, 0.0), self._examples, self._tokens)
         elif issubclass(error_type, Exception):  # Ctrl-C is no failure of the step.
-            self._monitor.record_failed_step()
+            monitor.record_failed_step()
+
+
+def _restore(
+    kind: type[TrainingMonitor], model: str, registry_id: tuple[bytes, int], step: int, *plan: Any
+) -> TrainingMonitor:
+    monitor = kind.__new__(kind)
+    TrainingMonitor.__init__(monitor, model, _pickled_registries.get(registry_id))
+    SCRIPT_MONITORS.discard(monitor)  # A copy that is only kept must not silence the automatic watchers.
+    progress = monitor._progress
+    progress.offset = step
+    progress.furthest, progress.planned, progress.step_flops, progress.peak_flops = plan
+    return monitor
+
+
+def _check_phase(name: object) -> None:
+    if name not in PHASES:
+        raise ValueError(f"a phase must be one of {list(PHASES)}, got {name!r}")
+
+
+def _count(what: str, value: SupportsIndex) -> int:
+    if not 0 <= (count := operator.index(value)) <= _MAX_STEP:
+        raise ValueError(f"{what} must be a whole number from 0 to 2**63 - 1; got {count}")
+    return count
+
+
+def _positive(what: str, value: SupportsFloat) -> float:
+    if not 0 < (number := float(value)) < math.inf:
+        raise ValueError(f"{what} must be a finite number above 0; got {number}")
+    return number

@@ -1,0 +1,145 @@
+"""The figures of a run that change as time passes. They are brought up to date by each collection."""
+
+import os
+import threading
+import time
+import weakref
+
+from . import catalogue, restarts
+from .phases import PAUSES, PHASES, WORK, PhaseClock
+from .progress import Progress
+from .registry import CollectionRegistry
+
+_GAUGES = (
+    catalogue.TRAIN_PHASE_START, catalogue.TRAIN_GOODPUT, catalogue.TRAIN_CURRENT_STEP,
+    catalogue.TRAIN_PLANNED_STEPS, catalogue.TRAIN_PROGRESS, catalogue.TRAIN_TIME_LEFT,
+    catalogue.TRAIN_STEP_FLOPS, catalogue.TRAIN_PEAK_FLOPS, catalogue.TRAIN_FLOP_UTILIZATION,
+)  # fmt: skip
+DERIVED = (*_GAUGES, catalogue.TRAIN_PHASE, catalogue.TRAIN_PHASE_TIME, catalogue.TRAIN_KEPT_TIME)
+"""The metrics that are written here alone."""
+
+
+class Timeline:
+    """Monitors with the same model and registry write the same series, so they share one of these."""
+
+    def __init__(self, model: str, registry: CollectionRegistry) -> None:
+        self._model, self._registry = model, registry
+        self._gauges = [gauge.on(registry) for gauge in _GAUGES]
+        self._phase = catalogue.TRAIN_PHASE.on(registry)
+        self._phase_time = catalogue.TRAIN_PHASE_TIME.on(registry)
+        self._kept_time = catalogue.TRAIN_KEPT_TIME.on(registry)
+        self._last_progress = catalogue.TRAIN_LAST_PROGRESS.on(registry)
+        self.clock = PhaseClock()
+        self.progress: Progress | None = None
+        """That of the monitor which last began to train."""
+        # Only the default registry reaches a supervisor.
+        self._is_supervised = registry is CollectionRegistry.default()
+        self._earlier = restarts.load(model) if self._is_supervised else None
+        self._inherited_step = self._earlier.furthest_step if self._earlier else 0
+        self._reset()
+
+    @staticmethod
+    def of(model: str, registry: CollectionRegistry) -> "Timeline":
+        key = (id(registry), model)  # A timeline keeps its registry alive, so the id is not reused.
+        return _timelines.get(key) or _timelines.setdefault(key, Timeline(model, registry))
+
+    def _reset(self) -> None:
+        self.clock.reset()
+        self.idle_phase: str | None = None
+        """What is open when nothing else is: `startup` until the first step, then `other`, and None once over."""
+        self.completed_time = self.repeated_time = self._kept = 0.0
+        self._is_settled = False
+        self._lock = threading.RLock()
+
+    def start(self, progress: Progress) -> None:
+        self._registry._refreshers[Timeline, self._model] = self.refresh
+        if self.progress is not progress or self.idle_phase is None:
+            progress.forget_pace()
+        self.progress = progress
+        if self.idle_phase is None:
+            self.idle_phase = "startup"
+            if self.clock.open[0] is None:
+                self.clock.enter("startup")
+            if self._is_supervised:
+                self.clock.move(restarts.take_time_before_start(self._earlier), None, "startup")
+
+    def finish(self) -> None:
+        self.idle_phase = None
+        self.clock.enter(None)
+        self.refresh()
+
+    def leave(self, previous: str | None) -> None:
+        """Goes back to the phase that a block found open. The run may have begun or ended within the block."""
+        self.clock.enter(self.idle_phase if previous in (None, "startup", "other") else previous)
+
+    def take_inherited_step(self) -> int:
+        """The furthest step of the process whose place this one took."""
+        step, self._inherited_step = self._inherited_step, 0
+        return step
+
+    def refresh(self) -> None:
+        with self._lock:
+            if (progress := self.progress) is not None:
+                phase, since = self.clock.open
+                self._write_times(self.clock.take_report())
+                self._write_phase(phase)
+                self._write_progress(progress, phase, since)
+
+    def _write_times(self, report: dict[str, float]) -> None:
+        for name in PHASES:
+            self._phase_time.get_cell(self._model, name).increase_by(report.get(name, 0.0))
+        # The phases also hold steps that failed or have not ended, and a step's duration may hold a compilation.
+        working = min(sum(self.clock.reported[name] for name in WORK), self.completed_time)
+        growth = max(working - self.repeated_time - self._kept, 0.0)
+        self._kept += growth
+        self._kept_time.get_cell(self._model).increase_by(growth)
+
+    def _write_phase(self, phase: str | None) -> None:
+        for name in PHASES:
+            self._phase.get_cell(self._model, name).set(int(name == phase))
+        if self.idle_phase is not None:
+            now = time.perf_counter()
+            paused_until = now if phase in PAUSES else self.clock.pause_ended
+            if paused_until is not None:  # The wait for the next step begins when a pause ends.
+                cell = self._last_progress.get_cell(self._model)
+                cell.set(max(cell.value(), time.time() - (now - paused_until)))
+
+    def _write_progress(self, progress: Progress, phase: str | None, since: float) -> None:
+        run_time, kept_time = sum(self.clock.reported.values()), self._kept
+        if self._earlier is not None:
+            run_time, kept_time = run_time + self._earlier.run_time, kept_time + self._earlier.kept_time
+        is_running = self.idle_phase is not None
+        time_left = progress.time_left()
+        values = (
+            None if phase is None else time.time() - (time.perf_counter() - since),
+            kept_time / run_time if run_time else None,
+            progress.step,
+            progress.planned,
+            progress.share_done(),
+            time_left if is_running or time_left == 0 else None,
+            progress.step_flops,
+            progress.peak_flops,
+            progress.flop_utilization(),
+        )
+        for gauge, value in zip(self._gauges, values, strict=True):
+            if value is None:
+                gauge.remove_cell(self._model)
+            else:
+                gauge.get_cell(self._model).set(value)
+        if self._is_supervised and not self._is_settled:
+            furthest = max(progress.step, progress.furthest, self._inherited_step)
+            restarts.save(self._model, restarts.Attempt(furthest, run_time, kept_time, time.time()))
+        self._is_settled = not is_running
+
+
+_timelines: weakref.WeakValueDictionary[tuple[int, str], Timeline] = weakref.WeakValueDictionary()
+
+
+def _stop_in_child() -> None:
+    """The parent goes on counting the run's time, and a loader's worker must not count it again."""
+    for timeline in list(_timelines.values()):
+        timeline._reset()
+        timeline.progress = None
+
+
+os.register_at_fork(after_in_child=_stop_in_child)
