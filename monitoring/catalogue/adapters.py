@@ -1,12 +1,14 @@
 """The built-in metrics of the adapters for PyTorch, JAX and Keras."""
 
 from ..builtin import Builtin, declare_label_values
-from ..metrics import Counter, Sampler
+from ..metrics import BoolGauge, Counter, IntGauge, Sampler
 from .limits import MICROSECOND_TO_10_S, seconds
 
 declare_label_values(
-    adapter={"torch", "jax", "keras"},
-    part={"step", "loss", "examples", "gradients", "learning_rate", "accuracy", "ops", "compilations"},
+    adapter={"torch", "jax", "keras", "transformers", "lightning"},
+    collective={"all_gather", "other"},
+    part={"step", "loss", "examples", "gradients", "learning_rate", "accuracy", "ops", "compilations"}
+    | {"hooks", "flops", "memory", "collectives", "evaluation"},
 )
 
 # fmt: off
@@ -23,6 +25,31 @@ TORCH_SAMPLED_OP_DURATION = Builtin(
     Sampler, "/tapewatch/torch/sampled_op_duration", MICROSECOND_TO_10_S,
     "Host time in a PyTorch op, without the ops that it called, in sampled steps only.", "model", "torch_op",
     unit="s")
+TORCH_WATCHING_COMPILATIONS = Builtin(
+    BoolGauge, "/tapewatch/torch/watching_compilations", "Whether the work of torch.compile is being counted.")
+TORCH_COMPILATIONS = Builtin(
+    Counter, "/tapewatch/torch/compilations", "Frames that torch.compile set out to compile, recompilations too.",
+    "function")
+TORCH_RECOMPILATIONS = Builtin(
+    Counter, "/tapewatch/torch/recompilations", "Compilations of a frame that torch.compile had compiled before.",
+    "function")
+TORCH_COMPILE_DURATION = Builtin(
+    Sampler, "/tapewatch/torch/compile_duration", seconds(-3, 3),
+    "Time of a compilation by torch.compile, with tracing.", "function", unit="s")
+TORCH_MEMORY_ALLOCATED = Builtin(
+    IntGauge, "/tapewatch/torch/memory_allocated", "GPU memory that PyTorch's tensors hold between steps.",
+    "torch_device", unit="By")
+TORCH_MEMORY_PEAK = Builtin(
+    IntGauge, "/tapewatch/torch/memory_peak", "Most GPU memory that PyTorch's tensors have held at once.",
+    "torch_device", unit="By")
+TORCH_MEMORY_RESERVED = Builtin(
+    IntGauge, "/tapewatch/torch/memory_reserved", "GPU memory that PyTorch's allocator holds, its cache included.",
+    "torch_device", unit="By")
+TORCH_ALLOCATION_RETRIES = Builtin(
+    Counter, "/tapewatch/torch/allocation_retries",
+    "Allocations for which PyTorch had to empty its cache and try again.", "torch_device")
+TORCH_OUT_OF_MEMORY = Builtin(
+    Counter, "/tapewatch/torch/out_of_memory_errors", "Allocations that failed for want of GPU memory.", "torch_device")
 JAX_COMPILATIONS = Builtin(
     Counter, "/tapewatch/jax/compilations", "Programs that JAX compiled or took from its cache on disk.", "function")
 JAX_COMPILE_DURATION = Builtin(
