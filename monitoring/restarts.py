@@ -31,6 +31,10 @@ def supervised(folder: str | os.PathLike[str]) -> None:
     _folder, _process_began = Path(folder), time.time()
 
 
+def is_supervised() -> bool:
+    return _folder is not None
+
+
 def is_restart() -> bool:
     """Whether torchrun says so. A run that begins at step 0 is otherwise taken for a new one."""
     return os.environ.get("TORCHELASTIC_RESTART_COUNT", "0") != "0"
