@@ -10,7 +10,7 @@ from typing import cast
 from prometheus_client import Metric
 from prometheus_client.samples import Sample
 
-from ..monitoring import MetricDescriptor, Point, ValueType, naming
+from ..monitoring import MetricDescriptor, Point, ValueType, callbacks, naming
 from ..monitoring.source import Source
 from . import series
 
@@ -24,8 +24,8 @@ class Dialect(Enum):
     """Likewise, as it allows `_count` only with `_sum`. Has `_created`."""
     TEXT = auto()
     """Keeps `_count`."""
-    GATEWAY = auto()
-    """Keeps `_count` and gives NaN for `_sum`, since Pushgateway would serve a missing one as 0."""
+    RELAYED = auto()
+    """Keeps `_count`, with NaN for `_sum`. Pushgateway and the node exporter would serve a missing one as 0."""
 
 
 class PrometheusCollector:
@@ -44,7 +44,8 @@ class PrometheusCollector:
         return list(map(_empty_family, self._registry.descriptors().values())) if self._announce_names else []
 
     def collect(self) -> Iterable[Metric]:
-        return families(self._registry, Dialect.ANY)
+        with callbacks.time_limit():
+            return list(families(self._registry, Dialect.ANY))
 
 
 def families(registry: Source, dialect: Dialect, names: Iterable[str] | None = None) -> Iterator[Metric]:
@@ -93,7 +94,7 @@ def _histogram_samples(
         for limit, count in zip(limits, accumulate(histogram.bucket), strict=True):
             yield Sample(bucket_name, {**labels, "le": limit}, count)
         total = series.exported_sum(histogram)
-        if total is None and dialect is Dialect.GATEWAY:
+        if total is None and dialect is Dialect.RELAYED:
             total = math.nan
         if total is not None or dialect is Dialect.TEXT:
             yield Sample(f"{name}_count", labels, histogram.num)

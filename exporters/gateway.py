@@ -13,7 +13,7 @@ from .collector import Dialect
 from .errors import ExporterError, Failure
 from .exposition import Page
 from .health import Health
-from .pusher import Pusher, Retries, Schedule, Turn
+from .pusher import Deadline, Pusher, Retries, Schedule
 from .resource import INSTANCE_ID, Attributes, resolve
 
 
@@ -38,14 +38,14 @@ def push_gateway(
     address = arguments.http_url("the Pushgateway's address", url, "http://127.0.0.1:9091")
     if address.query:
         raise ExporterError("the Pushgateway's address cannot have a query")
-    page = Page(series.source(registry), resolve(resource), Dialect.GATEWAY)
+    page = Page(series.source(registry), resolve(resource), Dialect.RELAYED)
     group = {"instance": str(page.attributes[INSTANCE_ID])} if grouping_key is None else dict(grouping_key)
     _check_group(job, group)
     schedule, extra_headers = Schedule.checked(interval, timeout), arguments.request_headers(address, headers)
     tls = ssl.create_default_context() if address.scheme == "https" else None
     retries = Retries()
 
-    def export(turn: Turn) -> Failure | None:
+    def export(deadline: Deadline) -> Failure | None:
         prepared: dict[str, Any] = {}
 
         def keep(**request: Any) -> Callable[[], None]:
@@ -58,7 +58,7 @@ def push_gateway(
             return reply if isinstance(reply, Failure) else None
 
         push_to_gateway(arguments.without_login(address).geturl(), job, page, group, handler=keep)
-        return retries.deliver(send, turn)
+        return retries.deliver(send, deadline)
 
     health = Health(page.registry, "pushgateway", f"Pushing to {arguments.for_logs(address)}", client.REASONS)
     return Pusher(schedule)._start(export, health)

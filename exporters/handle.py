@@ -5,14 +5,17 @@ import os
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
-from typing import Self
+from typing import Self, TypeVar
 
+from ..monitoring.copying import Unpicklable
 from ..monitoring.ending import close_runs
+
+HandleT = TypeVar("HandleT", bound="Handle")
 
 _running: "set[Handle]" = set()
 
 
-class Handle(ABC):
+class Handle(Unpicklable, ABC):
     """A running exporter. It runs until `close()`, the end of its `with` block or the interpreter's exit."""
 
     def close(self) -> None:
@@ -56,11 +59,16 @@ class Handle(ABC):
 
 def close_together(handles: Iterable[Handle]) -> None:
     """Closes several exporters in the time that the slowest takes: all are told before any is waited for."""
-    running = [handle for handle in handles if not handle.closed]
-    for handle in running:
+    handles = [handle for handle in handles if not handle.closed]
+    for handle in handles:
         handle._stop()
-    for handle in running:
+    for handle in handles:
         handle.close()
+
+
+def running(kind: type[HandleT]) -> list[HandleT]:
+    """This process's exporters of one kind that have not been closed."""
+    return [handle for handle in list(_running) if isinstance(handle, kind)]
 
 
 def _close_all() -> None:

@@ -8,16 +8,20 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from queue import Empty, SimpleQueue
 
-from .arguments import seconds
+from ..monitoring import callbacks
+from .arguments import MAX_SECONDS, seconds
 from .errors import Failure, Reason
 from .handle import Handle
-from .health import Health
+from .health import Health, log
 
 DEFAULT_INTERVAL = 10.0
 DEFAULT_TIMEOUT = 10.0
 
 _FIRST_BACKOFF = 0.1
+_LAST_BACKOFF = 15.0
 _MAX_RETRY_AFTER = 300.0
+# Exports may be given no time limit, but a program must still be able to end.
+_LONGEST_UNASKED_WAIT = 30.0
 # An export that ran out of time needs a moment to count its failure, and a caller should find it counted.
 _GRACE = 0.25
 
@@ -26,6 +30,12 @@ _GRACE = 0.25
 class Schedule:
     interval: float
     timeout: float
+    """Infinite for no limit."""
+
+    @property
+    def callers_timeout(self) -> float:
+        """How long `flush` and `close` wait."""
+        return _LONGEST_UNASKED_WAIT if self.timeout == math.inf else self.timeout
 
     @classmethod
     def checked(cls, interval: float | None, timeout: float | None) -> "Schedule":
@@ -36,18 +46,16 @@ class Schedule:
 
 
 @dataclass(frozen=True)
-class Turn:
-    """The time that one export has, on the monotonic clock."""
+class Deadline:
+    """When one export must be over, on the monotonic clock."""
 
-    deadline: float
+    at: float
     sleep: Callable[[float], bool]
     """Says False if it was cut short, because a flush or the final export is waiting."""
 
     def pause(self, duration: float, reserve: float = 0) -> bool:
-        """Waits, unless that would leave less than `reserve` of the turn. Says whether to go on."""
-        return time.monotonic() + duration + reserve < self.deadline and (
-            duration <= 0 or self.sleep(duration)
-        )
+        """Waits, unless that would leave less than `reserve` seconds. Says whether to go on."""
+        return time.monotonic() + duration + reserve < self.at and (duration <= 0 or self.sleep(duration))
 
 
 class Retries:
@@ -57,27 +65,27 @@ class Retries:
         self._repeat_unconfirmed = repeat_unconfirmed
         self._quiet_until = -math.inf
 
-    def deliver(self, send: Callable[[float], Failure | None], turn: Turn) -> Failure | None:
-        """Calls `send(deadline)` until it succeeds, fails for good, or the turn is over."""
+    def deliver(self, send: Callable[[float], Failure | None], deadline: Deadline) -> Failure | None:
+        """Calls `send(deadline.at)` until it succeeds, fails for good, or the time is up."""
         quiet = self._quiet_until - time.monotonic()
-        if not turn.pause(max(quiet, 0)):
+        if not deadline.pause(max(quiet, 0)):
             if quiet > 0:
                 return Failure(Reason.THROTTLED, "the receiver asked for a pause", retryable=True)
             return Failure(Reason.TIMEOUT, "no time was left to send", retryable=True)
         backoff = _FIRST_BACKOFF
         while True:
             began = time.monotonic()
-            failure = send(turn.deadline)
+            failure = send(deadline.at)
             if failure is None or not failure.retryable:
                 return failure
             asked = min(failure.retry_after or 0, _MAX_RETRY_AFTER)
             self._quiet_until = time.monotonic() + asked
-            if failure.unconfirmed and not self._repeat_unconfirmed:
+            if backoff > _LAST_BACKOFF or (failure.unconfirmed and not self._repeat_unconfirmed):
                 return failure
             # The module's own generator is the job's: drawing from it would change a seeded run.
             wait = max(asked, backoff * random.SystemRandom().uniform(0.8, 1.2))
             # A retry with no time for its answer would turn data known to be undelivered into data in doubt.
-            if not turn.pause(wait, reserve=time.monotonic() - began + _FIRST_BACKOFF):
+            if not deadline.pause(wait, reserve=time.monotonic() - began + _FIRST_BACKOFF):
                 return failure
             backoff *= 2
 
@@ -97,7 +105,7 @@ class Pusher(Handle):
     """What `push_otlp`, `push_gateway` and `write_textfile` return. `close()` exports once more.
 
     Every export runs in the pusher's own thread, which callers only wait for. So `flush` and `close` keep their
-    deadline whatever the export is stuck in, be it a name lookup, a disk or a callback gauge.
+    deadline whatever the export is stuck in, such as a name lookup or a disk.
     """
 
     def __init__(self, schedule: Schedule) -> None:
@@ -109,14 +117,14 @@ class Pusher(Handle):
 
     def flush(self, timeout: float | None = None) -> bool:
         """Exports now. True only if all that was recorded before the call was accepted within the timeout."""
-        timeout = self._schedule.timeout if timeout is None else seconds("timeout", timeout)
+        timeout = self._schedule.callers_timeout if timeout is None else seconds("timeout", timeout)
         if self.closed or self._final is not None:
             return False
         request = _Request(time.monotonic() + timeout)
         self._requests.put(request)
         return request.wait()
 
-    def _start(self, export: Callable[[Turn], Failure | None], health: Health) -> "Pusher":
+    def _start(self, export: Callable[[Deadline], Failure | None], health: Health) -> "Pusher":
         self._export, self._health = export, health
         threading.Thread(target=self._run, name=f"tapewatch-{health.exporter}", daemon=True).start()
         self._started()
@@ -124,7 +132,7 @@ class Pusher(Handle):
 
     def _stop(self) -> None:
         if self._final is None:
-            self._final = _Request(time.monotonic() + self._schedule.timeout, final=True)
+            self._final = _Request(time.monotonic() + self._schedule.callers_timeout, final=True)
             self._requests.put(self._final)
 
     def _wait(self) -> None:
@@ -141,14 +149,21 @@ class Pusher(Handle):
             requests, self._waiting = self._waiting, []
             due = time.monotonic() + self._schedule.interval
             if requests:
-                turn = Turn(max(request.deadline for request in requests), _sleep_through)
+                deadline = Deadline(max(request.deadline for request in requests), _sleep_through)
             else:
-                turn = Turn(time.monotonic() + self._schedule.timeout, self._sleep)
-            accepted = self._export_once(turn)
+                deadline = Deadline(time.monotonic() + min(self._schedule.timeout, MAX_SECONDS), self._sleep)
+            final = any(request.final for request in requests)
+            with callbacks.time_limit(deadline.at - time.monotonic()) as limit:
+                accepted = self._export_once(deadline)
+            if final and limit.late_metrics:
+                log.warning(
+                    "A callback in the last export did not finish in time, so %s lacks a last value",
+                    ", ".join(sorted(limit.late_metrics)),
+                )
             for request in requests:
                 request.accepted = accepted
                 request.done.set()
-            if any(request.final for request in requests):
+            if final:
                 return
             # Slow exports must not run back to back, which would starve the job.
             due = max(due, time.monotonic() + self._schedule.interval / 2)
@@ -165,10 +180,10 @@ class Pusher(Handle):
         except Empty:
             return not self._waiting
 
-    def _export_once(self, turn: Turn) -> bool:
+    def _export_once(self, deadline: Deadline) -> bool:
         began = self._health.begin()
         try:
-            failure = self._export(turn)
+            failure = self._export(deadline)
         except Exception as error:
             failure = Failure.internal(error)
         self._health.end(began, failure)

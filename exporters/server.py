@@ -9,7 +9,7 @@ import os
 import re
 import ssl
 import threading
-import time
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 from urllib.parse import parse_qs
@@ -17,16 +17,18 @@ from urllib.parse import parse_qs
 from prometheus_client import ProcessCollector
 from prometheus_client.exposition import gzip_accepted
 
+from ..monitoring import callbacks
 from ..monitoring.source import Source
 from . import series
 from .arguments import seconds
 from .collector import Dialect
 from .errors import ExporterError, Failure, Reason, describe
 from .exposition import CONTENT_TYPES, Page, negotiate
-from .handle import Handle
+from .handle import Handle, close_together, running
 from .health import Health
 from .listener import BoundedHandler, Listener
 from .resource import Attributes, resolve
+from .scrapers import Scrapers
 
 TOKEN_VARIABLE = "TAPEWATCH_METRICS_TOKEN"
 
@@ -42,11 +44,13 @@ def serve_prometheus(
     token: str | None = None,
     timeout: float = 10,
     max_connections: int = 64,
+    replace: bool = False,
 ) -> "PrometheusServer":
     """Serves `/metrics` and `/healthz` from a background thread. Port 0 picks a free one.
 
     `certfile` turns TLS on. With a `token`, by default $TAPEWATCH_METRICS_TOKEN, a scrape must send it as a
-    bearer token. A client has `timeout` seconds to ask, and as long again to read the reply.
+    bearer token. A client has `timeout` seconds to ask, and as long again to read the reply. `replace` first
+    closes the server that this process already has on the port, as a notebook cell that runs again needs.
     """
     if isinstance(port, bool) or not isinstance(port, int) or not 0 <= port <= 65535:
         raise ExporterError(f"port must be a whole number from 0 to 65535, got {port!r}")
@@ -56,41 +60,40 @@ def serve_prometheus(
         raise ExporterError(f"max_connections must be a positive int, got {max_connections!r}")
     host = host.removeprefix("[").removesuffix("]")
     page = Page(series.source(registry), resolve(resource), process=ProcessCollector(registry=None))
-    scrapes = _Scrapes(page, _token(token))
+    endpoint = _Endpoint(page, _token(token))
     tls, timeout = _tls(certfile, keyfile), seconds("timeout", timeout)
+    ours = [server for server in running(PrometheusServer) if server.port == port]
+    if replace:
+        close_together(ours)
     try:
-        listener = Listener(host, port, partial(_Handler, scrapes), tls, timeout, max_connections)
+        listener = Listener(host, port, partial(_Handler, endpoint), tls, timeout, max_connections)
     except (OSError, ValueError) as error:
-        busy = isinstance(error, OSError) and error.errno == errno.EADDRINUSE
-        why = "the port is in use. Choose another, or 0 for any free one." if busy else describe(error)
+        why = describe(error)
+        if isinstance(error, OSError) and error.errno == errno.EADDRINUSE:
+            why = "the port is in use. Choose another, or 0 for any free one."
+            if ours and not replace:
+                why = "the port is in use by an earlier call in this process. Pass replace=True to take it over."
         raise ExporterError(f"cannot serve metrics on {_authority(host, port)}: {why}") from error
     reasons = (Reason.CONNECTION, Reason.TIMEOUT, Reason.UNAUTHORIZED)
     # A good scraper and a bad one take turns, which would pass for a new outage at every interval.
-    scrapes.health = Health(page.registry, "prometheus", "Answering a scrape", reasons, warn_every=3600)
-    return PrometheusServer(listener, "https" if tls else "http", host, scrapes)
+    endpoint.health = Health(page.registry, "prometheus", "Answering a scrape", reasons, warn_every=3600)
+    return PrometheusServer(listener, "https" if tls else "http", host, endpoint)
 
 
 class PrometheusServer(Handle):
     """What `serve_prometheus` returns. `url` ends in /metrics, and `port` is the one that was bound."""
 
-    def __init__(self, listener: Listener, scheme: str, host: str, _scrapes: "_Scrapes") -> None:
+    def __init__(self, listener: Listener, scheme: str, host: str, _endpoint: "_Endpoint") -> None:
         self.port: int = listener.server_address[1]
         self.url = f"{scheme}://{_authority(host, self.port)}/metrics"
-        self._listener, self._scrapes = listener, _scrapes
+        self._listener, self._endpoint = listener, _endpoint
         self._thread = threading.Thread(target=listener.run, name="tapewatch-prometheus", daemon=True)
         self._thread.start()
         self._started()
 
-    @property
-    def scraped(self) -> bool:
-        """Whether any scrape of all the metrics has been answered."""
-        return self._scrapes.latest_began > -math.inf
-
-    def wait_for_scrape(self, timeout: float) -> bool:
-        """Waits until a scrape of all the metrics that began after this call has been answered."""
-        now, scrapes = time.monotonic(), self._scrapes
-        with scrapes.answered:
-            return scrapes.answered.wait_for(lambda: scrapes.latest_began > now, seconds("timeout", timeout))
+    def _wait_for_scrapers(self, limit: float, cancelled: Callable[[], bool] = bool) -> bool:
+        """Waits, for at most `limit` seconds, until those who scrape have seen the metrics as they are now."""
+        return self._endpoint.scrapers.wait(limit, cancelled)
 
     def _stop(self) -> None:
         self._listener.stop()
@@ -102,22 +105,22 @@ class PrometheusServer(Handle):
         self._listener.disown()
 
 
-class _Wish(NamedTuple):
+class _PageRequest(NamedTuple):
     dialect: Dialect
     names: frozenset[str] | None
     compressed: bool
 
 
-class _Scrapes:
-    """Renders one page at a time, since each render takes the GIL from the job."""
+class _Endpoint:
+    """What the connections share. It renders one page at a time, since each render takes the GIL from the job."""
 
     health: Health
 
     def __init__(self, page: Page, token: str | None) -> None:
         self._page, self._token = page, token
-        self.answered, self.latest_began = threading.Condition(), -math.inf
-        self._turn = threading.Lock()
-        self._waiting: dict[_Wish, list[bytes]] = {}
+        self.scrapers = Scrapers()
+        self._rendering = threading.Lock()
+        self._waiting: dict[_PageRequest, list[bytes]] = {}
 
     def admits(self, authorization: str) -> bool:
         if self._token is None:
@@ -127,20 +130,20 @@ class _Scrapes:
             hmac.compare_digest(offered.strip().encode(), self._token.encode()) and scheme.lower() == "bearer"
         )
 
-    def render(self, wish: _Wish) -> bytes:
+    def render(self, wanted: _PageRequest, timeout: float) -> bytes:
         """Equal scrapes that wait together share a render, which begins after the last of them arrived."""
-        shared = self._waiting.setdefault(wish, [])
-        with self._turn:
+        shared = self._waiting.setdefault(wanted, [])
+        with self._rendering, callbacks.time_limit(timeout):
             if not shared:
-                self._waiting.pop(wish, None)
-                body = dataclasses.replace(self._page, dialect=wish.dialect, only=wish.names).render()
-                shared.append(gzip.compress(body, compresslevel=1) if wish.compressed else body)
+                self._waiting.pop(wanted, None)
+                body = dataclasses.replace(self._page, dialect=wanted.dialect, only=wanted.names).render()
+                shared.append(gzip.compress(body, compresslevel=1) if wanted.compressed else body)
         return shared[0]
 
 
 class _Handler(BoundedHandler):
-    def __init__(self, scrapes: _Scrapes, *connection: Any) -> None:
-        self._scrapes = scrapes
+    def __init__(self, endpoint: _Endpoint, *connection: Any) -> None:
+        self._endpoint = endpoint
         super().__init__(*connection)
 
     def do_GET(self) -> None:
@@ -151,13 +154,12 @@ class _Handler(BoundedHandler):
         elif path != "/metrics":
             self.reply(404, b"Metrics are at /metrics.\n", {})
         else:
-            began = self._scrapes.health.begin()
+            began = self._endpoint.health.begin()
             failure = self._scrape(query)
-            self._scrapes.health.end(began, failure)
+            self._endpoint.health.end(began, failure)
             if failure is None and self.command == "GET" and "name[]" not in parse_qs(query):
-                with self._scrapes.answered:
-                    self._scrapes.latest_began = max(began, self._scrapes.latest_began)
-                    self._scrapes.answered.notify_all()
+                scraper = self.client_address[0], self.headers.get("User-Agent")
+                self._endpoint.scrapers.answered(scraper, began)
 
     do_HEAD = do_GET
 
@@ -172,21 +174,27 @@ class _Handler(BoundedHandler):
         return failure
 
     def _answer(self, query: str) -> tuple[int, bytes, dict[str, str], Failure | None]:
-        if not self._scrapes.admits(self.headers.get("Authorization", "")):
+        if not self._endpoint.admits(self.headers.get("Authorization", "")):
             failure = Failure(Reason.UNAUTHORIZED, "the scraper sent no token, or a wrong one")
             return 401, b"A bearer token is required.\n", {"WWW-Authenticate": "Bearer"}, failure
         names = parse_qs(query).get("name[]")
-        wish = _Wish(
+        wanted = _PageRequest(
             negotiate(self.headers.get("Accept", "")),
             None if names is None else frozenset(names),
             gzip_accepted(self.headers.get("Accept-Encoding", "")),
         )
         try:
-            body = self._scrapes.render(wish)
+            body = self._endpoint.render(wanted, self._scrapers_timeout())
         except Exception as error:
             return 500, b"Collecting the metrics failed.\n", {}, Failure.internal(error)
-        headers = {"Content-Type": CONTENT_TYPES[wish.dialect], "Cache-Control": "no-store"}
-        return 200, body, headers | ({"Content-Encoding": "gzip"} if wish.compressed else {}), None
+        headers = {"Content-Type": CONTENT_TYPES[wanted.dialect], "Cache-Control": "no-store"}
+        return 200, body, headers | ({"Content-Encoding": "gzip"} if wanted.compressed else {}), None
+
+    def _scrapers_timeout(self) -> float:
+        try:
+            return float(self.headers.get("X-Prometheus-Scrape-Timeout-Seconds", "inf"))
+        except ValueError:
+            return math.inf
 
 
 def _token(token: str | None) -> str | None:

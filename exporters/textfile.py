@@ -5,12 +5,14 @@ import os
 from prometheus_client import write_to_textfile
 from prometheus_client.openmetrics.exposition import UNDERSCORES
 
+from ..monitoring import callbacks
 from ..monitoring.source import Source
 from . import series
+from .collector import Dialect
 from .errors import ExporterError, Failure, Reason, describe
 from .exposition import Page
 from .health import Health
-from .pusher import Pusher, Schedule, Turn
+from .pusher import Deadline, Pusher, Schedule
 from .resource import Attributes, resolve
 
 
@@ -23,7 +25,8 @@ def write_textfile(
     resource: Attributes | None = None,
 ) -> Pusher:
     """Writes the file now, every `interval` seconds (10), and on closing. A reader never sees half of one."""
-    page, schedule = Page(series.source(registry), resolve(resource)), Schedule.checked(interval, timeout)
+    page = Page(series.source(registry), resolve(resource), Dialect.RELAYED)
+    schedule = Schedule.checked(interval, timeout)
     try:
         target = os.path.realpath(path)  # The job may change its directory, and a link should stay a link.
     except (TypeError, ValueError) as error:
@@ -32,7 +35,7 @@ def write_textfile(
         # Each write renames a new file into place, which would replace a device or a pipe.
         raise ExporterError(f"cannot write metrics to {path}: it is not a regular file")
 
-    def write(turn: Turn | None) -> Failure | None:
+    def write(deadline: Deadline | None) -> Failure | None:
         try:
             write_to_textfile(target, page, UNDERSCORES)
         except OSError as error:
@@ -40,6 +43,9 @@ def write_textfile(
         return None
 
     health = Health(page.registry, "textfile", f"Writing metrics to {path}", [Reason.FILE])
-    if failure := write(None):
+    # The first write tries the path. It is counted neither as an export nor for its callbacks.
+    with callbacks.time_limit(schedule.timeout, counts_failures=False):
+        failure = write(None)
+    if failure:
         raise ExporterError(f"cannot write metrics to {path}: {failure.detail}")
     return Pusher(schedule)._start(write, health)

@@ -16,9 +16,9 @@ from libc.math cimport isfinite
 from libc.stdint cimport INT64_MAX, int64_t
 from libc.string cimport memcpy, memset
 
-import threading
+from operator import methodcaller
 
-from .incidents import CALLBACK_ERRORS, DROPPED_SAMPLES, OVERFLOWS
+from .incidents import DROPPED_SAMPLES, OVERFLOWS
 from .values import Histogram, summarize_window
 
 MAX_TEXT_LENGTH = 4096
@@ -83,6 +83,15 @@ cdef class Cell:
             cell = self.table.cells.get(self.key) or type(self)(self.table, self.key)
         return cell.read()
 
+    def __reduce__(self):
+        return methodcaller("get_cell", *self.table.labels_of(self.key)), (self.table.metric,)
+
+    def __copy__(self):
+        return self
+
+    def __deepcopy__(self, memo):
+        return self
+
     def __repr__(self):
         return f"<{type(self).__name__} {self.table.name}{list(self.table.labels_of(self.key))}>"
 
@@ -125,7 +134,7 @@ cdef class DoubleCounterCell(Cell):
         cdef double amount = value + self.rounding_error
         cdef double total = self.total + amount
         if not isfinite(total):
-            return self.table.report(DROPPED_SAMPLES)
+            return self.table.metric._report(DROPPED_SAMPLES)
         if total < self.total:  # The correction alone must never make a counter fall.
             total = self.total
         self.rounding_error = amount - (total - self.total)
@@ -168,7 +177,7 @@ cdef class GaugeCell(Cell):
 
 @cython.final
 cdef class CallbackGaugeCell(GaugeCell):
-    cdef object callback
+    cdef readonly object _function
 
     def set(self, value):
         """Takes the function to call, without arguments, whenever the cell is read."""
@@ -176,10 +185,14 @@ cdef class CallbackGaugeCell(GaugeCell):
             raise TypeError(f"{self.table.name}: expected a function, got {type(value).__name__}")
         if self.removed:
             return self.successor().set(value)
-        self.callback = value
+        self._function = value
 
     cdef object read(self):
-        return self.current if self.callback is None else self.accept(self.callback())
+        return self.current if self._function is None else self.accept(self._function())
+
+    def _call(self):
+        """Unlike `value`, this does not give zero if the cell was removed a moment ago."""
+        return self.read()
 
 
 cdef struct Moments:
@@ -205,7 +218,7 @@ cdef class SamplerCell(Cell):
 
     cdef inline record(self, double value):
         if not isfinite(value):
-            return self.table.report(DROPPED_SAMPLES)
+            return self.table.metric._report(DROPPED_SAMPLES)
         if self.removed:
             return self.successor().add(value)
         cdef const double* limits = self.table.limits
@@ -268,7 +281,7 @@ cdef class PercentileSamplerCell(Cell):
     def add(self, double value):
         """Records a sample in place of the oldest. NaN and infinities are dropped and counted."""
         if not isfinite(value):
-            return self.table.report(DROPPED_SAMPLES)
+            return self.table.metric._report(DROPPED_SAMPLES)
         if self.removed:
             return self.successor().add(value)
         self.ring[self.num % self.table.size] = Sample(value, PyTime_TimeRaw())
@@ -299,21 +312,23 @@ cdef class CellTable:
     """The cells of one metric. The key is the label itself where there is just one, else their tuple."""
 
     cdef dict cells
-    cdef str name
+    cdef readonly str name
+    cdef public object metric
     cdef tuple label_names, parameters
-    cdef object cell_type, value_type, report, overflow_key
+    cdef object cell_type, value_type, overflow_key
     cdef Py_ssize_t max_cells, size
     cdef double* limits
     cdef int64_t start_ns
 
-    def __cinit__(self, descriptor, cell_type, value_type, report):
+    def __cinit__(self, metric, cell_type, value_type):
+        descriptor = metric.descriptor
         self.cells = {}
         self.name = descriptor.name
         self.label_names = descriptor.label_names
         self.max_cells = descriptor.max_cells
         self.cell_type = cell_type
         self.value_type = value_type
-        self.report = report
+        self.metric = metric
         self.overflow_key = self.key_of((OVERFLOW_LABEL,) * len(self.label_names))
         self.start_ns = PyTime_TimeRaw()
         self.parameters = descriptor.bucket_limits or descriptor.percentiles
@@ -364,7 +379,7 @@ cdef class CellTable:
             # Making the cell may have run other code. None runs between this test and the insertion.
             if key == self.overflow_key or self.has_room() or key in self.cells:
                 return self.cells.setdefault(key, cell)
-        self.report(OVERFLOWS)
+        self.metric._report(OVERFLOWS)
         return self.find_or_create(self.overflow_key)
 
     cdef bint has_room(self) except -1:
@@ -385,23 +400,17 @@ cdef class CellTable:
             (<Cell>cell).restart()
             (<Cell>cell).start_ns = self.start_ns
 
-    def snapshot(self):
-        """(labels, value, start time) for each cell, but for those whose callback fails."""
-        cdef Cell cell
-        rows = []
+    def items(self):
+        """(labels, cell) for each cell."""
         # Unlike iterating or copying, PyDict_Items copes with a finalizer that adds a cell meanwhile.
-        for key, cell in PyDict_Items(self.cells):
-            try:
-                value = cell.read()
-            except BaseException as error:  # Such as asyncio's CancelledError, which would end an exporter.
-                if self.cell_type is not CallbackGaugeCell or _may_be_a_signal(error):
-                    raise
-                self.report(CALLBACK_ERRORS, error)
-            else:
-                rows.append((self.labels_of(key), value, cell.start_ns))
-        return rows
+        return [(self.labels_of(key), cell) for key, cell in PyDict_Items(self.cells)]
 
+    def snapshot(self):
+        """(labels, value, start time) for each cell."""
+        return [(labels, (<Cell>cell).read(), (<Cell>cell).start_ns) for labels, cell in self.items()]
 
-cdef bint _may_be_a_signal(error) except -1:
-    in_main_thread = threading.current_thread() is threading.main_thread()
-    return in_main_thread and isinstance(error, (KeyboardInterrupt, SystemExit))
+    def __reduce__(self):  # Reached through a metric's `get_cell`, which is a method of its table.
+        return getattr, (self.metric, "_table")
+
+    def __deepcopy__(self, memo):
+        return self

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterable
+from operator import attrgetter
 from typing import Any, ClassVar, Generic, TypedDict, TypeVar, Unpack
 
 from ._cells import (
@@ -14,6 +15,7 @@ from ._cells import (
     SamplerCell,
 )
 from .buckets import Buckets
+from .copying import Shared
 from .descriptor import MetricDescriptor, MetricKind, ValueType
 from .incidents import Incident
 from .registry import CollectionRegistry
@@ -38,13 +40,15 @@ class MetricOptions(TypedDict, total=False):
     """Label combinations beyond this many (10,000) share one overflow cell."""
     registry: CollectionRegistry | None
     """The default registry unless given."""
+    replace: bool
+    """Takes the place of an earlier definition of this name. Its cells stay if only the description differs."""
 
 
-class Metric(Generic[CellT]):
+class Metric(Shared, Generic[CellT]):
     """A named family of cells, one for each combination of label values.
 
     It stays registered until `unregister()`, whether or not this object is kept. Declaring it again with the
-    same definition gives the same cells.
+    same definition gives the same cells, and so does unpickling it.
     """
 
     get_cell: Callable[..., CellT]
@@ -54,14 +58,17 @@ class Metric(Generic[CellT]):
     _python_type: type = float
 
     def __init__(self, name: str, description: str, labels: tuple[str, ...], **definition: Any) -> None:
-        registry = definition.pop("registry", None)
+        registry, replace = definition.pop("registry", None), definition.pop("replace", False)
         if not isinstance(registry, CollectionRegistry | None):
             raise TypeError(f"{name}: registry must be a CollectionRegistry, not {type(registry).__name__}")
         self.registry: CollectionRegistry = registry or CollectionRegistry.default()
         self.descriptor = MetricDescriptor(name, description, labels, **definition)
+        self._register(replace)
+
+    def _register(self, replace: bool) -> None:
         self._incident_cells: dict[Incident, CounterCell] = {}
-        table = CellTable(self.descriptor, self._cell_type, self._python_type, self._report)
-        self._table = self.registry._register(self.descriptor, table)
+        table = CellTable(self, self._cell_type, self._python_type)
+        self._table = self.registry._register(self.descriptor, table, replace)
         # The compiled method itself: a Python frame around it would double the cost of a lookup.
         self.get_cell = self._table.get_cell
 
@@ -75,12 +82,20 @@ class Metric(Generic[CellT]):
 
     def unregister(self) -> None:
         """Takes the metric out of its registry and frees its name. Its cells still work, unseen."""
-        self.registry._unregister(self.name, self._table)
+        if self.registry._holds(self._table):
+            self.registry.unregister(self.name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle holds the definition and no values, which the process that counted them goes on reporting."""
+        registry = self.registry if self.registry._holds(self._table) else CollectionRegistry()
+        ours = ("registry", "descriptor", "get_cell", "_table", "_incident_cells", "_python_type")
+        attributes = {key: value for key, value in vars(self).items() if key not in ours}
+        return _unpickle, (type(self), self._python_type, self.descriptor, registry), attributes
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name} {list(self.descriptor.label_names)}>"
 
-    def _report(self, incident: Incident, error: Exception | None = None) -> None:
+    def _report(self, incident: Incident, error: BaseException | None = None) -> None:
         """Counts a dropped sample, an overflow or a failed callback."""
         cell = self._incident_cells.get(incident)
         if cell is None:
@@ -151,7 +166,8 @@ class StringGauge(_Gauge["GaugeCell[str]"]):
 class CallbackGauge(_Gauge[CallbackGaugeCell]):
     """A gauge whose cells are set to functions, which each collection calls.
 
-    A function that raises, or returns something other than a `value_type`, is counted and its cell skipped.
+    A function that raises, returns something other than a `value_type` or keeps an export waiting is counted,
+    and its cell is skipped.
     """
 
     _cell_type = CallbackGaugeCell
@@ -206,10 +222,24 @@ class PercentileSampler(Metric[PercentileSamplerCell]):
         super().__init__(name, description, labels, percentiles=ranks, max_samples=max_samples, **kind)
 
 
+def _unpickle(
+    kind: type[Metric[Any]], python_type: type, saved: MetricDescriptor, registry: CollectionRegistry
+) -> Metric[Any]:
+    """Stored pickles name this function, so it must keep its name and its arguments."""
+    metric = kind.__new__(kind)
+    # A model saved earlier must still load after its metric's description or buckets were edited.
+    current = registry.descriptors().get(saved.name, saved)
+    usage = attrgetter("metric_kind", "value_type", "label_names", "callback", "unit")
+    metric.descriptor = current if usage(current) == usage(saved) else saved
+    metric.registry, metric._python_type = registry, python_type
+    metric._register(replace=False)
+    return metric
+
+
 def _kind(metric_kind: MetricKind, value_type: ValueType, options: MetricOptions) -> dict[str, Any]:
     for keyword in options.keys() - MetricOptions.__optional_keys__:
         raise TypeError(
-            f"unexpected keyword {keyword!r}: every metric takes unit, max_cells and registry, "
+            f"unexpected keyword {keyword!r}: every metric takes unit, max_cells, registry and replace, "
             "and its label names are positional"
         )
     return {"metric_kind": metric_kind, "value_type": value_type, **options}

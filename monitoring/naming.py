@@ -34,7 +34,7 @@ def sanitize(name: str) -> str:
 
 def prometheus_unit(unit: str) -> str:
     """`s` is `seconds` and `By/s` is `bytes_per_second`. Annotations such as `{request}` vanish."""
-    main, _, per = re.sub(r"\{\w+\}|^1", "", unit).partition("/")
+    main, per = _unit_parts(unit)
     return sanitize(_UNITS.get(main, main) + (f"_per_{_PER_UNITS.get(per, per)}" if per else ""))
 
 
@@ -87,6 +87,40 @@ def check_exportable(descriptor: MetricDescriptor) -> None:
         if exported in taken:
             raise ValueError(f"{name}: label {label!r} clashes with {taken[exported]}; rename it")
         taken[exported] = f"label {label!r}, as both are exported as {exported}"
+
+
+def difference_between_routes(descriptor: MetricDescriptor) -> str | None:
+    """A warning, if Prometheus would store the metric under other names by OTLP than by a scrape."""
+    names = [(prometheus_name(descriptor), _translated_name(descriptor))]
+    for label in descriptor.label_names:
+        names.append((f"label {sanitize(label)}", f"label {re.sub('[^A-Za-z0-9_]', '_', label)}"))
+    for scraped, translated in names:
+        if scraped != translated:
+            return (
+                f"{descriptor.name} reaches Prometheus with {scraped} when scraped, but with {translated} through "
+                "OTLP. For one spelling by both routes, leave the unit and the word 'total' out of the name, and "
+                "join the words of a label with single underscores."
+            )
+    return None
+
+
+def _translated_name(descriptor: MetricDescriptor) -> str:
+    """What Prometheus's OTLP translator gives. Unlike the specification, it looks for a suffix anywhere in a name."""
+    words = sanitize(otlp_name(descriptor)).split("_")
+    main, per = _unit_parts(descriptor.unit)
+    unit = sanitize(main if main == "kBy" else _UNITS.get(main, main))  # It knows only KBy.
+    if unit and unit not in words:
+        words.append(unit)
+    if per:
+        words += ["per", _PER_UNITS.get(per, per)]
+    if descriptor.is_counter:
+        words = [*(word for word in words if word != "total"), "total"]
+    return "_".join(words)
+
+
+def _unit_parts(unit: str) -> tuple[str, str]:
+    main, _, per = re.sub(r"\{\w+\}|^1", "", unit).partition("/")
+    return main, per
 
 
 def _kind_suffix(descriptor: MetricDescriptor) -> str:

@@ -2,15 +2,18 @@
 
 import dataclasses
 import os
+import sys
 import threading
 import time
+import warnings
 import weakref
 from collections.abc import Callable, Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from . import naming
+from . import callbacks, naming
 from ._cells import CellTable
 from .collected import CollectedMetrics, CollectMetricsOptions, Point, PointSet
+from .copying import Shared
 from .descriptor import MetricDescriptor, MetricKind
 
 
@@ -23,7 +26,7 @@ class _Registration(NamedTuple):
     table: CellTable
 
 
-class CollectionRegistry:
+class CollectionRegistry(Shared):
     """A set of metrics. Most programs use only `CollectionRegistry.default()`."""
 
     def __init__(self) -> None:
@@ -33,7 +36,8 @@ class CollectionRegistry:
         self._refreshers: dict[object, Callable[[], None]] = {}
         # Re-entrant, as a signal handler or finalizer may declare a metric. Only declaring takes it.
         self._lock = threading.RLock()
-        _registries.add(self)
+        self._identity = os.urandom(16).hex()
+        _registries[self._identity] = self
 
     @staticmethod
     def default() -> "CollectionRegistry":
@@ -54,48 +58,74 @@ class CollectionRegistry:
         for refresh in list(self._refreshers.values()):
             refresh()
         # Callbacks go first, so that a failure of one shows in the very collection that met it.
-        callbacks = {e.table: _read(e) for e in self._select(wanted) if e.descriptor.callback}
+        called = callbacks.read(entry.table for entry in self._select(wanted) if entry.descriptor.callback)
         collected = CollectedMetrics({}, {})
         for entry in self._select(wanted):
             name = entry.descriptor.name
-            collected.point_set_map[name] = callbacks.get(entry.table) or _read(entry)
+            rows = called.get(entry.table, []) if entry.descriptor.callback else entry.table.snapshot()
+            collected.point_set_map[name] = _point_set(entry.descriptor, rows)
             if options is None or options.collect_metric_descriptors:
                 collected.metric_descriptor_map[name] = entry.descriptor
         return collected
+
+    def unregister(self, name: str) -> bool:
+        """Takes a metric out, frees its name, and says whether it was there. Its cells still work, unseen."""
+        with self._lock:
+            entry = self._metrics.pop(name, None)
+            for exported in naming.exported_names(entry.descriptor) if entry else ():
+                self._exported_names.pop(exported, None)
+        return entry is not None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self is _default:
+            return CollectionRegistry.default, ()
+        return _unpickle, (self._identity,), [entry.table.metric for entry in self._select(None)]
+
+    def __setstate__(self, metrics: list[object]) -> None:
+        """Each of them registered itself when it was unpickled."""
+
+    def _holds(self, table: CellTable) -> bool:
+        entry = self._metrics.get(table.name)
+        return entry is not None and entry.table is table
 
     def _select(self, names: set[str] | None) -> list[_Registration]:
         found = (self._metrics.get(name) for name in sorted(self._metrics if names is None else names))
         return [entry for entry in found if entry is not None]
 
-    def _register(self, descriptor: MetricDescriptor, table: CellTable) -> CellTable:
+    def _register(self, descriptor: MetricDescriptor, table: CellTable, replace: bool) -> CellTable:
         """Returns the table to use: an earlier declaration's if there is one, else `table`."""
         name = descriptor.name
         entry = self._metrics.get(name)
-        if entry is None:
+        if entry is None or (replace and entry.descriptor != descriptor):
             naming.check_exportable(descriptor)
-            exported_names = naming.exported_names(descriptor)
+            if difference := naming.difference_between_routes(descriptor):
+                _warn_at_declaration(difference)
             with self._lock:
-                for exported in exported_names:
-                    owner = self._exported_names.get(exported, name)
-                    if owner != name:
-                        raise DuplicateMetricError(f"{name} clashes with {owner}: both would be {exported}")
-                entry = self._metrics.setdefault(name, _Registration(descriptor, table))
-                if entry.table is table:
-                    self._exported_names.update(dict.fromkeys(exported_names, name))
+                entry = self._add(descriptor, table, replace)
         if entry.descriptor != descriptor:
             raise DuplicateMetricError(
                 f"{name} is already declared {_difference(entry.descriptor, descriptor)}. "
-                "Choose another name, or unregister() the first."
+                "Pass replace=True to change its definition, or choose another name."
             )
         return entry.table
 
-    def _unregister(self, name: str, table: CellTable) -> None:
-        with self._lock:
-            entry = self._metrics.get(name)
-            if entry is not None and entry.table is table:
-                del self._metrics[name]
-                for exported in naming.exported_names(entry.descriptor):
-                    self._exported_names.pop(exported, None)
+    def _add(self, descriptor: MetricDescriptor, table: CellTable, replace: bool) -> _Registration:
+        name, exported_names = descriptor.name, naming.exported_names(descriptor)
+        for exported in exported_names:
+            owner = self._exported_names.get(exported, name)
+            if owner != name:
+                raise DuplicateMetricError(
+                    f"{name} clashes with {owner}: both would be {exported}. "
+                    f"Choose another name, or first call the registry's unregister({owner!r})."
+                )
+        if replace and (old := self._metrics.get(name)):
+            if dataclasses.replace(old.descriptor, description=descriptor.description) == descriptor:
+                old.table.metric, table = table.metric, old.table
+            self.unregister(name)
+        entry = self._metrics.setdefault(name, _Registration(descriptor, table))
+        if entry.table is table:
+            self._exported_names.update(dict.fromkeys(exported_names, name))
+        return entry
 
     def _restart(self) -> None:
         self._lock = threading.RLock()
@@ -104,11 +134,9 @@ class CollectionRegistry:
             entry.table.restart()
 
 
-def _read(entry: _Registration) -> PointSet:
-    descriptor = entry.descriptor
+def _point_set(descriptor: MetricDescriptor, rows: callbacks.Rows) -> PointSet:
     names, value_type = descriptor.label_names, descriptor.value_type
     cumulative = descriptor.metric_kind is MetricKind.CUMULATIVE
-    rows = entry.table.snapshot()
     now = time.time_ns()
     points = [
         Point(
@@ -132,13 +160,31 @@ def _difference(old: MetricDescriptor, new: MetricDescriptor) -> str:
     )
 
 
+def _warn_at_declaration(message: str) -> None:
+    frame, level = sys._getframe(), 1
+    while frame.f_back is not None and frame.f_globals.get("__package__") == __package__:
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)
+
+
+def _unpickle(identity: str) -> CollectionRegistry:
+    """The registry that was pickled if this process has it, else a new one that stands for it from now on.
+
+    Stored pickles name this function, so it must keep its name and its arguments.
+    """
+    registry = CollectionRegistry()
+    del _registries[registry._identity]
+    registry._identity = identity
+    return _registries.setdefault(identity, registry)
+
+
 def _restart_in_child() -> None:
     """The parent goes on reporting what it has counted, so a forked child counts from zero. Gauges stay."""
-    for registry in list(_registries):
+    for registry in list(_registries.values()):
         registry._restart()
 
 
-_registries: "weakref.WeakSet[CollectionRegistry]" = weakref.WeakSet()
+_registries: "weakref.WeakValueDictionary[str, CollectionRegistry]" = weakref.WeakValueDictionary()
 _default = CollectionRegistry()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_restart_in_child)

@@ -48,6 +48,10 @@ class MonitoredTimer:
         self._avoid_repetition = avoid_repetitive_counting
         self._open: list[_Block] = []
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy adds to the same cell, and is inside none of the original's blocks."""
+        return {**vars(self), "_open": []}
+
     def __enter__(self) -> Self:
         section, around = self.monitored_section_name, _open_blocks()
         repeated = section and any(block.timer.monitored_section_name == section for block in around)

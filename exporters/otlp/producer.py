@@ -6,13 +6,15 @@ from collections.abc import Iterable
 
 from opentelemetry.sdk.metrics.export import MetricProducer, ScopeMetrics
 
+from ...monitoring import callbacks
+from ...monitoring.copying import Unpicklable
 from ...monitoring.source import Source
 from .. import series
 from . import settings
 from .points import Stream
 
 
-class OtlpProducer(MetricProducer):
+class OtlpProducer(Unpicklable, MetricProducer):
     """Pass it to one metric reader, in `metric_producers`.
 
     A reader does not say whether its export arrived, so with `temporality="delta"` a failed one is lost.
@@ -28,7 +30,7 @@ class OtlpProducer(MetricProducer):
         # The SDK restarts its reader in a forked child, which would report the parent's gauges as its own.
         if self._disabled or os.getpid() != self._pid:
             return []
-        with self._lock:
+        with self._lock, callbacks.time_limit(timeout_millis / 1000):
             rows = self._stream.rows()
             self._stream.settle(rows)
         return [self._stream.scope_metrics(rows)] if rows else []

@@ -20,7 +20,7 @@ from ...monitoring.source import Source
 from .. import arguments, client, series
 from ..errors import ExporterError, Failure, Reason
 from ..health import Health, log
-from ..pusher import Pusher, Retries, Turn
+from ..pusher import Deadline, Pusher, Retries
 from ..resource import Attributes, resolve
 from . import settings
 from .over_http import HttpTransport
@@ -51,8 +51,8 @@ def push_otlp(
     (not `grpc`), 10 and 10 seconds, `cumulative` (not `delta`), and `none` (not `gzip`).
     """
     schedule = settings.schedule(interval, timeout)
-    if settings.sdk_disabled():
-        log.info("OTEL_SDK_DISABLED is true, so nothing is pushed over OTLP")
+    if settings.push_disabled():
+        log.info("OTEL_SDK_DISABLED is true or OTEL_METRICS_EXPORTER is none, so nothing is pushed over OTLP")
         return Pusher(schedule)
     if not isinstance(max_request_bytes, int) or not 1024 <= max_request_bytes <= 64 * 1024 * 1024:
         raise ExporterError(
@@ -93,14 +93,14 @@ class _Export:
         # A total may arrive twice without harm. A delta would be added twice.
         self._retries = Retries(repeat_unconfirmed=not delta)
 
-    def __call__(self, turn: Turn) -> Failure | None:
+    def __call__(self, deadline: Deadline) -> Failure | None:
         failures = []
         for rows, request in self._requests(self._stream.rows(), _MAX_POINTS_IN_A_REQUEST):
             if request is None:
                 detail = f"one point of {rows[0].descriptor.name} is larger than max_request_bytes"
                 failure: Failure | None = Failure(Reason.TOO_LARGE, detail, rejected_points=1)
             else:
-                failure = self._retries.deliver(partial(self._send, request, len(rows)), turn)
+                failure = self._retries.deliver(partial(self._send, request, len(rows)), deadline)
             if failure is None or failure.unconfirmed or failure.rejected_points:
                 self._stream.settle(rows)
             if failure is not None:

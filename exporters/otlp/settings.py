@@ -1,16 +1,20 @@
 """Where and how to push: the arguments first, then OpenTelemetry's variables, then the defaults.
 
-The SDK's exporters read the same variables, but keep what they find to themselves.
+The SDK's exporters read the same variables, but keep what they find to themselves. As the specification
+asks, a choice or a number that makes no sense in a variable is reported and ignored. A bad argument is an error.
 """
 
+import math
 import os
 import ssl
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from urllib.parse import SplitResult
 
 from .. import arguments
 from ..errors import ExporterError, describe
+from ..health import log
 from ..pusher import Schedule
 
 HTTP, GRPC = "http/protobuf", "grpc"
@@ -47,6 +51,10 @@ def sdk_disabled() -> bool:
     return os.environ.get("OTEL_SDK_DISABLED", "").strip().lower() == "true"
 
 
+def push_disabled() -> bool:
+    return sdk_disabled() or os.environ.get("OTEL_METRICS_EXPORTER", "").strip().lower() == "none"
+
+
 def wants_delta(temporality: str | None) -> bool:
     # `lowmemory` asks for deltas of counters and histograms, which are all that tapewatch accumulates.
     choices = ("cumulative", "delta", "lowmemory")
@@ -71,15 +79,17 @@ def receiver(
 def schedule(interval: float | None, timeout: float | None) -> Schedule:
     if interval is None:
         interval = _milliseconds("OTEL_METRIC_EXPORT_INTERVAL")
+    checked = Schedule.checked(interval, timeout)
+    return replace(checked, timeout=_timeout() or checked.timeout) if timeout is None else checked
+
+
+def _timeout() -> float | None:
+    timeout = _milliseconds(_variable("TIMEOUT"), zero=math.inf)
     if timeout is None:
-        timeout = _milliseconds(_variable("TIMEOUT"))
-        # The specification counts this one in milliseconds and the Python SDK in seconds. Nobody means a
-        # timeout of under 100 ms, so the size of the number tells which of them the writer followed.
-        if timeout is not None and timeout < 0.1:
-            timeout *= 1000
-    if timeout is None:
-        timeout = _milliseconds("OTEL_METRIC_EXPORT_TIMEOUT")
-    return Schedule.checked(interval, timeout)
+        return _milliseconds("OTEL_METRIC_EXPORT_TIMEOUT", zero=math.inf)
+    # The specification counts this one in milliseconds and the Python SDK in seconds. Nobody means a
+    # timeout of under 100 ms, so the size of the number tells which of them the writer followed.
+    return timeout * 1000 if timeout < 0.1 else timeout
 
 
 def _http_url(endpoint: str | None) -> SplitResult:
@@ -105,9 +115,13 @@ def _grpc_url(endpoint: str | None) -> SplitResult:
 
 def _choice(name: str, argument: str | None, suffix: str, choices: tuple[str, ...]) -> str:
     origin, text = _given(name, argument, suffix, choices[0])
-    if not isinstance(text, str) or text.lower() not in choices:
-        raise ExporterError(f"{origin} must be one of {', '.join(choices)}, got {text!r}")
-    return text.lower()
+    if isinstance(text, str) and text.lower() in choices:
+        return text.lower()
+    problem = f"{origin} must be one of {', '.join(choices)}, got {text!r}"
+    if argument is not None:
+        raise ExporterError(problem)
+    log.warning("%s. Using %s.", problem, choices[0])
+    return choices[0]
 
 
 def _given(name: str, argument: str | None, suffix: str, default: str) -> tuple[str, str]:
@@ -115,13 +129,17 @@ def _given(name: str, argument: str | None, suffix: str, default: str) -> tuple[
     return (_variable(suffix), _setting(suffix) or default) if argument is None else (name, argument)
 
 
-def _milliseconds(variable: str) -> float | None:
-    """The variable's value in seconds."""
+def _milliseconds(variable: str, zero: float | None = None) -> float | None:
+    """The variable's value in seconds. `zero` is what 0 stands for, where it is allowed."""
     text = os.environ.get(variable, "").strip()
-    try:
-        return arguments.seconds(variable, float(text) / 1000) if text else None
-    except (ValueError, ExporterError):
-        raise ExporterError(f"{variable} must be a positive number of milliseconds, got {text!r}") from None
+    with suppress(ValueError):
+        if (number := float(text)) > 0:
+            return min(number / 1000, arguments.MAX_SECONDS)
+        if number == 0 and zero is not None:
+            return zero
+    if text:
+        log.warning("%s must be a positive number of milliseconds, got %r. It is ignored.", variable, text)
+    return None
 
 
 def _setting(suffix: str) -> str | None:

@@ -1,5 +1,6 @@
 """The arguments of push_otlp, and the OTEL_* variables behind them."""
 
+import math
 import ssl
 import sys
 import threading
@@ -8,6 +9,7 @@ import grpc
 import pytest
 
 from support.otlp import GrpcReceiver, HttpReceiver, answer
+from support.programs import eventually
 from tapewatch import exporters
 from tapewatch.exporters import ExporterError
 from tapewatch.exporters.otlp import settings
@@ -71,6 +73,10 @@ def test_the_default_receivers_are_the_standard_ones():
         ({"OTEL_METRIC_EXPORT_INTERVAL": 50, "OTEL_METRIC_EXPORT_TIMEOUT": 3000}, 0.05, 3),
         ({"TIMEOUT": 2500, "OTEL_METRIC_EXPORT_TIMEOUT": 3000}, 10, 2.5),
         ({"TIMEOUT": 2500, "METRICS_TIMEOUT": 4}, 10, 4),
+        ({"TIMEOUT": 0, "OTEL_METRIC_EXPORT_TIMEOUT": 3000}, 10, math.inf),
+        ({"OTEL_METRIC_EXPORT_TIMEOUT": 0}, 10, math.inf),
+        ({"TIMEOUT": -1, "OTEL_METRIC_EXPORT_TIMEOUT": 3000, "OTEL_METRIC_EXPORT_INTERVAL": 0}, 10, 3),
+        ({"TIMEOUT": 2**31 - 1}, 10, 1_000_000),
     ],
 )
 def test_times_come_from_the_variables(set_variables, variables, interval, timeout):
@@ -80,8 +86,42 @@ def test_times_come_from_the_variables(set_variables, variables, interval, timeo
     assert settings.schedule(7, 8) == type(schedule)(7, 8)
 
 
-def test_a_disabled_sdk_sends_nothing(http, registry, set_variables):
-    set_variables(OTEL_SDK_DISABLED="True")
+@pytest.mark.parametrize(
+    ("variable", "value"),
+    [
+        ("PROTOCOL", "http/json"),
+        ("METRICS_PROTOCOL", "pigeon"),
+        ("COMPRESSION", "zstd"),
+        ("METRICS_TEMPORALITY_PREFERENCE", "deltas"),
+        ("TIMEOUT", "nan"),
+        ("OTEL_METRIC_EXPORT_INTERVAL", "5s"),
+    ],
+)
+def test_a_senseless_variable_is_reported_and_the_push_goes_on(
+    http, registry, jobs, set_variables, caplog, variable, value
+):
+    set_variables(**{variable: value})
+    jobs.increase_by(1)
+    exporters.push_otlp(http.url, registry=registry).close()
+    assert http.total("app.jobs") == 1
+    (message,) = caplog.messages
+    assert f"{variable} must be" in message
+    assert repr(value) in message
+
+
+def test_without_a_time_limit_exports_still_run_at_intervals_and_at_the_end(
+    receiver, registry, jobs, set_variables
+):
+    set_variables(TIMEOUT=0)
+    with exporters.push_otlp(receiver.url, protocol=receiver.protocol, interval=0.01, registry=registry):
+        eventually(lambda: receiver.requests, lambda: "no request", 60)
+        jobs.increase_by(1)
+    assert receiver.total("app.jobs") == 1
+
+
+@pytest.mark.parametrize("variables", [{"OTEL_SDK_DISABLED": "True"}, {"OTEL_METRICS_EXPORTER": " None"}])
+def test_a_disabled_sdk_sends_nothing(http, registry, set_variables, variables):
+    set_variables(**variables)
     threads = set(threading.enumerate())
     with exporters.push_otlp(http.url, registry=registry) as pusher:
         assert set(threading.enumerate()) <= threads
@@ -134,12 +174,11 @@ def test_grpc_without_its_extra_names_the_extra(http, monkeypatch):
         ({"endpoint": "ftp://ada:s3cret@{host}"}, {}, "got 'ftp://…127.0.0.1"),
         ({"endpoint": "http://127.0.0.1:port"}, {}, "must be an http or https URL"),
         ({"endpoint": "http://{host}/v1/metrics", "protocol": "grpc"}, {}, "cannot have a path"),
-        ({}, {"PROTOCOL": "http/json"}, "OTEL_EXPORTER_OTLP_PROTOCOL must be one of http/protobuf, grpc"),
+        ({"protocol": "http/json"}, {}, "protocol must be one of http/protobuf, grpc"),
         ({"temporality": "deltas"}, {}, "temporality must be one of cumulative, delta"),
         ({"compression": "zstd"}, {}, "compression must be one of none, gzip"),
         ({"interval": 0}, {}, "interval must be above 0"),
         ({"timeout": float("inf")}, {}, "timeout must be above 0 and at most"),
-        ({}, {"OTEL_METRIC_EXPORT_INTERVAL": "5s"}, "positive number of milliseconds, got '5s'"),
         ({"max_request_bytes": 10}, {}, "max_request_bytes must be"),
         ({"headers": {"key": "s3cret\n"}}, {}, "header 'key' must be a str of printable ASCII"),
         ({}, {"HEADERS": "Bearer s3cret"}, "OTEL_EXPORTER_OTLP_HEADERS must hold key=value pairs"),

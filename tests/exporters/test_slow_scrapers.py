@@ -12,6 +12,7 @@ from support.programs import eventually
 from support.prometheus import fetch
 from tapewatch import exporters, monitoring
 from tapewatch.exporters import listener
+from tapewatch.monitoring import callbacks
 
 REQUEST = b"GET /metrics HTTP/1.1\r\n\r\n"
 
@@ -107,7 +108,8 @@ def test_an_oversized_request_is_refused(registry, connect, head, status):
         assert status in connect(server, head).recv(100)
 
 
-def test_scrapes_that_wait_together_share_one_fresh_collection(registry):
+def test_scrapes_that_wait_together_share_one_fresh_collection(registry, monkeypatch):
+    monkeypatch.setattr(callbacks, "LONGEST_WAIT", 60)
     entered, release, calls = threading.Event(), threading.Event(), []
 
     def slow():
