@@ -23,10 +23,12 @@ from . import (
     training,
 )
 from .autodiff import GradientRegistry, GradientTape, UnconnectedGradients, custom_gradient
+from .backends.cpu import backend as _cpu
 from .core._tensor import Tensor
+from .core.attributes import REQUIRED
 from .core.conversion import constant, convert_to_tensor, is_tensor
 from .core.device_spec import DeviceSpec
-from .core.opdef import REQUIRED, OpDef
+from .core.opdef import OpDef
 from .core.registry import RegisterGradient, register_kernel, register_op, registered_ops
 from .dtypes import (
     DType,
@@ -46,6 +48,7 @@ from .dtypes import (
     uint32,
     uint64,
 )
+from .execution import placement as _placement
 from .execution.cancellation import CancellationManager
 from .execution.context import Context, context, device, executing_eagerly, init_scope
 from .execution.executor import Executor, executor_scope

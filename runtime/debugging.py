@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from ..monitoring import CollectionRegistry, catalogue
-from .core import scopes
 from .core._dispatch import Link, Op, Scope, proceed
 from .core._tensor import Operand, Tensor
+from .core.attributes import Access
 from .core.opdef import Array
 from .core.sites import Site, current_site
 from .errors import InvalidArgumentError
@@ -57,6 +57,8 @@ class NumericsWatch(FiniteCheck):
     at each optimizer update. It reads every result, so an async executor does not run ahead.
     """
 
+    _already_entered = "this watch is already on"
+
     def __init__(
         self, raise_error: bool = False, step: int = 1, registry: CollectionRegistry | None = None
     ) -> None:
@@ -65,28 +67,19 @@ class NumericsWatch(FiniteCheck):
         self.first_seen: Origin | None = None
         """The first op to give such a value, even if it only passed on what it was given."""
         self._raises, self._registry = raise_error, registry
-        self._link: Link | None = None
 
-    def __enter__(self) -> Self:
-        if self._link is not None:
-            raise ValueError("this watch is already on")
+    def _begin(self) -> Self:
         if not executing_eagerly():
             raise InvalidArgumentError(
                 "a trace has no values to watch; put the watch around the function's call"
             )
-        self._link = scopes.push(self)
         return self
 
-    def __exit__(self, *exc_info: object) -> None:
-        if self._link is not None:
-            scopes.pop(self._link)
-            self._link = None
-
     def _write(self, scope: Scope, below: Link | None, op: Op, inputs: tuple[Tensor, ...], attrs: Any) -> Any:
-        is_update = "groups" in attrs
-        variables = [group[0] for group in attrs["groups"]] if is_update else [attrs["variable"]]
+        is_update = op.access is Access.OPTIMIZE
+        variables = [group[0] for group in attrs[op.state]] if is_update else [op.variable(attrs)]
         # An update's gradients speak for its weights, which would take one more pass to check.
-        was_finite = is_update or op.name == "AssignVariableOp" or _finite(variables)
+        was_finite = is_update or op.access is Access.OVERWRITE or _finite(variables)
         result = proceed(scope, below, op, inputs, attrs)
         try:
             if was_finite and not _finite(variables):
@@ -124,8 +117,4 @@ def _finite(operands: Sequence[Operand]) -> bool:
 
 
 def _arrays(operands: Sequence[Operand]) -> list[Array]:
-    arrays: list[Array] = []
-    for x in operands:
-        source: Any = getattr(x, "_source", None)  # On a custom device, it has an array for each component.
-        arrays += source.arrays() if hasattr(source, "arrays") else [x._value()]
-    return arrays
+    return [array for x in operands for array in (x._storage.arrays() if x._storage else [x._value()])]

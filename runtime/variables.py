@@ -9,11 +9,12 @@ import numpy as np
 
 from . import dtypes as dt
 from .core._dispatch import Op, current_scope
-from .core._tensor import METHODS, Operand, Tensor
+from .core._tensor import Operand, Tensor
 from .core.conversion import TensorLike, convert_to_tensor
 from .core.opdef import Array
 from .errors import UnimplementedError
 from .execution.context import device, init_scope
+from .execution.copies import copy_to
 from .ops import state
 from .ops.operators import value_text
 
@@ -33,7 +34,7 @@ class Variable(Operand):
     A value that was read from it never changes: it is updated in place only when nothing else holds its buffer.
     """
 
-    _source: Any = None  # On a custom device, what stands in place of `_array`.
+    _storage = None  # On a custom device, what stands in place of `_array`.
     _frozen = False  # Whether it is only its layer that keeps it from being trained.
 
     def __init__(
@@ -49,7 +50,7 @@ class Variable(Operand):
             # On the CPU, so that every component of a parallel variable starts with the same random numbers.
             with init_scope(), device(None) if scope.device.is_custom else nullcontext():
                 initial_value = initial_value()
-        if isinstance(initial_value, Variable) and initial_value._source is None:
+        if isinstance(initial_value, Variable) and initial_value._storage is None:
             initial_value = initial_value._value()
         tensor = convert_to_tensor(initial_value, dtype)
         if scope.tracer is not None:
@@ -57,12 +58,12 @@ class Variable(Operand):
         self._memory = scope.device._memory
         self.name = name or "Variable"
         self.trainable = trainable is None or bool(trainable)
+        tensor = copy_to(tensor, scope.device)
         if scope.device.is_custom:
-            self._source = scope.device.hold_variable(tensor, self.trainable, self.name)
+            self._storage = scope.device._backend.new_variable(tensor, self.trainable, self.name)
         else:
-            array = METHODS["copy"](tensor, scope.device)._value()
-            self._array = self._memory.adopt(np.asarray(array, order="C"))
-        super().__init__(tensor.dtype, self._array.shape if self._source is None else tensor._dims)
+            self._array = self._memory.adopt(np.asarray(tensor._value(), order="C"))
+        super().__init__(tensor.dtype, self._array.shape if self._storage is None else tensor._dims)
 
     @functools.cached_property
     def _array(self) -> Array:
@@ -96,7 +97,7 @@ class Variable(Operand):
     def _value(self) -> Array:
         """The value once the ops queued before now have run. Looking at it is no op, and is not counted."""
         scope = current_scope()
-        if scope.tracer is not None or self._source is not None:
+        if scope.tracer is not None or self._storage is not None:
             return self.read_value()._value()  # While tracing, this explains why no value is to be had.
         if scope.executor is not None:
             scope.executor.wait()
@@ -104,14 +105,14 @@ class Variable(Operand):
 
     def _kept(self) -> Array | Tensor:
         """The value, for `_put`. Holding it keeps it from being updated in place."""
-        if self._source is None:
+        if self._storage is None:
             return self._array
         with device(self.device):
             return self.read_value()
 
     def _put(self, value: Array | Tensor) -> None:
         """Sets the value without an op, which could fail. Only on a custom device is there no other way."""
-        if self._source is None:
+        if self._storage is None:
             self._array = cast(Array, value)
         else:
             with device(self.device):

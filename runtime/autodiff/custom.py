@@ -7,11 +7,10 @@ from typing import Any
 
 from .. import dtypes as dt
 from .. import nest
-from ..core import scopes
+from ..core import attributes as attr
 from ..core._dispatch import Interceptor, Link, Op, Scope, proceed
 from ..core._tensor import Operand, Tensor
 from ..core.conversion import convert_to_tensor
-from ..core.opdef import REQUIRED
 from ..core.registry import define
 from ..errors import InvalidArgumentError
 from ..variables import Variable
@@ -20,7 +19,7 @@ from ..variables import Variable
 CUSTOM_GRADIENT = define(
     "CustomGradient",
     inputs={"*values": dt.ALL},
-    attrs={"count": REQUIRED, "backward": REQUIRED},
+    attrs={"count": attr.output_count(), "backward": attr.function()},
     multiple=True,
     kernel=lambda *values, count, backward: values[:count],
     infer=lambda *values, count, backward: values[:count],
@@ -37,8 +36,8 @@ class _VariableWatcher(Interceptor):
     def intercept(
         self, scope: Scope, below: Link | None, op: Op, inputs: tuple[Tensor, ...], attrs: dict[str, Any]
     ) -> Any:
-        if op.reads_variable and attrs["variable"].trainable:
-            self.read[id(attrs["variable"])] = attrs["variable"]
+        if op.reads_variable and (variable := op.variable(attrs)).trainable:
+            self.read[id(variable)] = variable
         return proceed(scope, below, op, inputs, attrs)
 
 
@@ -53,12 +52,8 @@ def custom_gradient(f: Callable[..., tuple[Any, Callable[..., Any]]]) -> Callabl
     @functools.wraps(f)
     def decorated(*args: Any, **kwargs: Any) -> Any:
         leaves = [convert_to_tensor(x) if isinstance(x, Variable) else x for x in nest.flatten(args)]
-        watcher = _VariableWatcher()
-        link = scopes.push(watcher)
-        try:
+        with _VariableWatcher() as watcher:
             result, grad_fn = f(*nest.rebuild(args, iter(leaves)), **kwargs)
-        finally:
-            scopes.pop(link)
         variables = list(watcher.read.values())
         if variables and not _takes_variables(grad_fn):
             raise TypeError(

@@ -3,7 +3,7 @@
 import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 from .. import dtypes as dt
 from .. import errors, nest
@@ -43,9 +43,10 @@ class ForwardAccumulator(Interceptor):
     The work is seen by the tapes and accumulators that were entered before it. For one thread at a time.
     """
 
+    _already_entered = "this accumulator is already recording"
+
     def __init__(self, primals: Any, tangents: Any) -> None:
         self._tangents: weakref.WeakKeyDictionary[Mark, Tangent] = weakref.WeakKeyDictionary()
-        self._link: Link | None = None
         flat_primals = operands(primals, "primals")
         flat_tangents = [tangents] if isinstance(primals, Operand) else nest.flatten(tangents)
         if len(flat_primals) != len(flat_tangents):
@@ -64,17 +65,6 @@ class ForwardAccumulator(Interceptor):
                     tangent if earlier is None else add_derivatives(earlier, tangent)
                 )
 
-    def __enter__(self) -> Self:
-        if self._link is not None:
-            raise ValueError("this accumulator is already recording")
-        self._link = scopes.push(self)
-        return self
-
-    def __exit__(self, *exc_info: object) -> None:
-        if self._link is not None:
-            scopes.pop(self._link)
-            self._link = None
-
     def jvp(self, primals: Any, unconnected_gradients: str = "none") -> Any:
         """The tangent of each tensor in a structure; None, or zeros on request, where it has none."""
         wants_zeros = asks_for_zeros(unconnected_gradients)
@@ -91,7 +81,7 @@ class ForwardAccumulator(Interceptor):
         self, scope: Scope, below: Link | None, op: Op, inputs: tuple[Tensor, ...], attrs: dict[str, Any]
     ) -> Any:
         result = proceed(scope, below, op, inputs, attrs)
-        sources = (attrs["variable"],) if op.reads_variable else inputs
+        sources = (op.variable(attrs),) if op.reads_variable else inputs
         outputs = result if op.multiple else (result,)
         tangents = [self._tangents.get(source._mark()) for source in sources]
         if not op.differentiable or all(t is None for t in tangents):

@@ -4,17 +4,18 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from enum import StrEnum
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
 from .. import dtypes as dt
 from .. import errors, nest
 from ..core import scopes
-from ..core._dispatch import SCOPE, Link, Scope, current_scope
-from ..core._tape import Record, Recorder
-from ..core._tensor import METHODS, Mark, Operand, Tensor
+from ..core._dispatch import Cursor, InterceptorBlock, Scope, current_scope
+from ..core._tape import Recorder
+from ..core._tensor import Mark, Operand, Tensor
 from ..core.conversion import convert_to_tensor, from_array, is_symbolic
+from ..core.hooks import HOOKS
 from ..core.registry import GradientRegistry
 from ..ops.arithmetic import cast
 from ..ops.creation import ones_like, zeros, zeros_like
@@ -32,11 +33,13 @@ def asks_for_zeros(choice: str) -> bool:
     return choice != "none" and UnconnectedGradients(choice) is UnconnectedGradients.ZERO
 
 
-class GradientTape:
+class GradientTape(InterceptorBlock):
     """Records the ops in its block that depend on a watched tensor or a trainable variable.
 
     A tape that is not `persistent` gives one gradient, and frees what it saved while doing so.
     """
+
+    _already_entered = "this tape is already recording"
 
     def __init__(
         self,
@@ -48,29 +51,15 @@ class GradientTape:
         self._lookup = (registry or GradientRegistry.default()).lookup
         # What an op saves is what its own rule reads. Another registry's rule may read anything.
         self._recorder = Recorder(registry is not None, watch_accessed_variables)
-        self._link: Link | None = None
         self._spent = False
         self._tracer: Any = None
 
-    def __enter__(self) -> Self:
-        if self._link is not None:
-            raise ValueError("this tape is already recording")
+    def _begin(self) -> Recorder:
         if self._spent:
             self.reset()
         scope = current_scope()
         self._recorder.count, self._tracer = scope.context._recorded_ops.increase_by, scope.tracer
-        self._link = scopes.push(self._recorder)
-        return self
-
-    def __exit__(self, *exc_info: object) -> None:
-        if self._link is not None:
-            scopes.pop(self._link)
-            self._link = None
-
-    def __del__(self) -> None:
-        # A task that was started in the block holds the recorder for as long as it runs.
-        if hasattr(self, "_recorder"):
-            self._recorder.clear()
+        return self._recorder
 
     def watch(self, tensor: Any) -> None:
         """Tracks a tensor or variable, or each in a nested structure. Integers have no gradient."""
@@ -191,8 +180,7 @@ class GradientTape:
     def _spend(self, target: Any) -> None:
         """Checks that the tape can differentiate `target` and, unless it is persistent, uses it up."""
         if (inner := self._inner_tracer()) is not None and any(
-            type(y) is Tensor and is_symbolic(y) and y._source.output.node in inner.graph
-            for y in nest.flatten(target)
+            type(y) is Tensor and is_symbolic(y) and y.op in inner.graph for y in nest.flatten(target)
         ):
             raise _unseen("the gradient of a tensor that is made")
         if self._spent:
@@ -208,18 +196,19 @@ class GradientTape:
 
     def _backward(self, gradients: dict[Mark, Tensor], sources: list[Mark], release: bool) -> None:
         scope = current_scope()
-        cursor: list[Record | None] = [None]
+        cursor = Cursor()
         start = time.perf_counter()
-        token = SCOPE.set(scope.with_backward(cursor))
         try:
-            self._recorder.backward(gradients, sources, release, self._lookup, gradient_site(scope), cursor)
+            with scopes.using(scope.with_cursor(cursor)):
+                self._recorder.backward(
+                    gradients, sources, release, self._lookup, gradient_site(scope), cursor
+                )
         except Exception as error:
-            if cursor[0] is not None:
-                count_gradient_error(scope, cursor[0].type, error)
+            if cursor.record is not None:
+                count_gradient_error(scope, cursor.record.type, error)
             raise
         finally:
-            SCOPE.reset(token)
-            cursor[0] = None
+            cursor.record = None
             if scope.tracer is None:
                 scope.context._backward_duration.add(time.perf_counter() - start)
 
@@ -291,7 +280,7 @@ def add_derivatives(a: Tensor, b: Tensor) -> Tensor:
     return a + b
 
 
-METHODS["add_float16"] = add_derivatives
+HOOKS.add_derivatives = add_derivatives
 
 
 def gradient_site(scope: Scope) -> Callable[[str, Sequence[Any]], Sequence[Any]] | None:
@@ -303,9 +292,9 @@ def gradient_site(scope: Scope) -> Callable[[str, Sequence[Any]], Sequence[Any]]
         return None
 
     def suffer(op_type: str, gradients: Sequence[Any]) -> Sequence[Any]:
-        for strike in faults.strikes("gradient", [op_type]):
-            strike.before()
-            gradients = strike.after(gradients, _poison)
+        for injection in faults.choose("gradient", [op_type]):
+            injection.before()
+            gradients = injection.after(gradients, _poison)
         return gradients
 
     return suffer

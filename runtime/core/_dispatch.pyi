@@ -1,12 +1,17 @@
-from collections.abc import Callable
 from contextvars import ContextVar
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Self
 
-from numpy.typing import NDArray
-
-from ...monitoring import CounterCell, SamplerCell
-from ._tensor import Memory, Tensor
+from ..execution.cancellation import CancellationManager
+from ..execution.context import Context
+from ..execution.device import Device
+from ..execution.executor import Executor
+from ..graph.tracer import Tracer
+from ._tape import Record
+from ._tensor import Tensor
+from .attributes import Access
 from .opdef import OpDef
+from .scopes import Block
+from .sites import Site
 
 SCOPE: ContextVar[Scope]
 
@@ -14,57 +19,62 @@ class Op:
     definition: OpDef
     name: str
     multiple: bool
+    state: str | None
+    """The name of the attribute that holds the op's variables or random state."""
+    access: Access | None
     reads_variable: bool
+    writes_variables: bool
     broadcasts: bool
     differentiable: bool
     structural: bool
     def __init__(self, definition: OpDef) -> None: ...
     def __call__(self, *inputs: Any, name: str | None = None, **attrs: Any) -> Any: ...
+    def variable(self, attrs: dict[str, Any]) -> Any: ...
 
 class Entry:
-    kernel: Callable[..., Any]
-    arm: Callable[[dict[str, Any]], Callable[..., Any]] | None
-    memory: Memory
-    def __init__(
-        self,
-        kernel: Callable[..., Any],
-        arm: Callable[[dict[str, Any]], Callable[..., Any]] | None,
-        memory: Memory,
-        executions: CounterCell,
-        duration: SamplerCell,
-        fail: Callable[[Exception, Any, Any], NoReturn],
-    ) -> None: ...
-    def run(
-        self, kernel: Callable[..., Any], arrays: tuple[NDArray[Any], ...], attrs: dict[str, Any]
-    ) -> Any: ...
-    def reject(self, error: Exception) -> NoReturn: ...
+    def execute(self, scope: Scope, inputs: tuple[Tensor, ...], attrs: dict[str, Any]) -> Any: ...
+    def reject(self, error: Exception) -> NoReturn:
+        """Counts an attempt that failed before its kernel, and raises."""
 
-class Interceptor:
+class InterceptorBlock:
+    _already_entered: str
+    _link: Link | None
+    def _begin(self) -> Interceptor: ...
+    def __enter__(self) -> Self: ...
+    def __exit__(self, *exc_info: object) -> None: ...
+
+class Interceptor(InterceptorBlock):
     only_looks: bool
+    """Whether it neither differentiates nor rewrites, so that it may be shown an optimized graph."""
     def intercept(
         self, scope: Scope, below: Link | None, op: Op, inputs: tuple[Tensor, ...], attrs: dict[str, Any]
     ) -> Any: ...
 
 class Link:
-    interceptor: Interceptor
+    interceptor: Interceptor | None
     below: Link | None
-    active: bool
     def __init__(self, interceptor: Interceptor, below: Link | None) -> None: ...
 
+class Cursor:
+    record: Record | None
+    site: Site | None
+
 class Scope:
-    # The context, device and the rest belong to layers above this module.
-    context: Any
-    device: Any
+    context: Context
+    device: Device
     pinned: bool
-    executor: Any
-    cancellation: Any
-    tracer: Any
-    backward: Any
+    """Whether the program asked for the device. If not, an op may follow its inputs elsewhere."""
+    executor: Executor | None
+    cancellation: tuple[CancellationManager, ...]
+    tracer: Tracer | None
+    cursor: Cursor | None
     link: Link | None
-    outer: Scope | None
-    def __init__(self, context: Any, device: Any, link: Link | None = None) -> None: ...
+    """The innermost interceptor."""
+    blocks: tuple[tuple[Block, dict[str, Any]], ...]
+    """The open blocks, outermost first, each with the values that it replaced."""
+    def __init__(self, context: Context, device: Device) -> None: ...
     def with_link(self, link: Link | None) -> Scope: ...
-    def with_backward(self, cursor: list[Any]) -> Scope: ...
+    def with_cursor(self, cursor: Cursor) -> Scope: ...
     def replace(self, **changes: Any) -> Scope: ...
     def entry(self, op: Op) -> Entry: ...
 
@@ -73,5 +83,3 @@ def current_scope() -> Scope: ...
 def proceed(
     scope: Scope, link: Link | None, op: Op, inputs: tuple[Tensor, ...], attrs: dict[str, Any]
 ) -> Any: ...
-def execute(scope: Scope, op: Op, inputs: tuple[Tensor, ...], attrs: dict[str, Any]) -> Any: ...
-def first_variable(attrs: Any) -> Any: ...

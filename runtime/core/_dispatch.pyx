@@ -1,36 +1,24 @@
 # cython: boundscheck=False, wraparound=False
-"""The path of every op: accept the inputs, pass the chain of interceptors, run a cached entry."""
+"""The path of every op: accept the inputs, pass the chain of interceptors, run the device's entry."""
 
 cimport cython
 cimport numpy as cnp
-from cpython.contextvars cimport PyContext_Copy, PyContext_Enter, PyContext_Exit, get_value
-from cpython.object cimport PyObject_Call, PyObject_CallObject
-from cpython.ref cimport Py_INCREF
-from cpython.time cimport PyTime_PerfCounterRaw, PyTime_t
-from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
+from cpython.contextvars cimport get_value
 from libc.stdint cimport uint32_t
 
-from ...monitoring._cells cimport count_and_time
-from ._loops cimport InnerLoops
 from ._tensor cimport Callable, Memory, Operand, Tensor, bits_of, wrap
 
 import contextvars
 
-import numpy as np
-
-from ._tensor import METHODS
+from .attributes import Access
+from .hooks import HOOKS
 
 cnp.import_array()
 
 SCOPE = contextvars.ContextVar("tapewatch.scope")
-cdef dict methods = METHODS
+cdef object hooks = HOOKS
 cdef object scope_variable = SCOPE
 cdef Scope default_scope = None
-
-# NumPy keeps its error state in a context variable. Kernels run in a copy of this context, which takes a
-# fortieth of the time of np.errstate and leaves the user's state alone.
-cdef object quiet = contextvars.Context()
-quiet.run(np.seterr, all="ignore")
 
 
 def set_default_scope(Scope scope):
@@ -43,23 +31,28 @@ cpdef Scope current_scope():
 
 
 @cython.final
-cdef class Scope:
-    """Where and how ops run in this thread or task. Immutable."""
+cdef class Cursor:
+    """Where a backward pass or a graph's run has got to: the record whose rule is running, or the node's site."""
 
-    def __init__(self, context, device, Link link=None):
+
+@cython.final
+cdef class Scope:
+    """Where and how ops run in this thread or task. Immutable. The stub file explains its fields."""
+
+    def __init__(self, context, device):
         self.context = context
-        self.device = device
-        self.entries = device._entries
-        self.memory = device._memory
-        self.custom = device.is_custom
-        self.link = link
+        self.cancellation = self.blocks = ()
+        self.set_device(device)
+
+    cdef set_device(self, device):
+        self.device, self.entries, self.memory = device, device._entries, device._memory
 
     cdef Scope copy(self):
         cdef Scope scope = Scope.__new__(Scope)
         scope.context, scope.device, scope.pinned = self.context, self.device, self.pinned
         scope.executor, scope.cancellation = self.executor, self.cancellation
-        scope.link, scope.tracer, scope.backward, scope.outer = self.link, self.tracer, self.backward, self.outer
-        scope.entries, scope.memory, scope.custom = self.entries, self.memory, self.custom
+        scope.link, scope.tracer, scope.cursor, scope.blocks = self.link, self.tracer, self.cursor, self.blocks
+        scope.entries, scope.memory = self.entries, self.memory
         return scope
 
     cpdef Scope with_link(self, Link link):
@@ -67,34 +60,72 @@ cdef class Scope:
         scope.link = link
         return scope
 
-    def with_backward(self, list cursor):
+    def with_cursor(self, Cursor cursor):
         cdef Scope scope = self.copy()
-        scope.backward = cursor
+        scope.cursor = cursor
         return scope
 
     def replace(self, **changes):
         cdef Scope scope = self.copy()
         scope.context = changes.pop("context", self.context)
-        scope.device = changes.pop("device", self.device)
         scope.pinned = changes.pop("pinned", self.pinned)
         scope.executor = changes.pop("executor", self.executor)
         scope.cancellation = changes.pop("cancellation", self.cancellation)
         scope.link = changes.pop("link", self.link)
         scope.tracer = changes.pop("tracer", self.tracer)
-        scope.backward = changes.pop("backward", self.backward)
-        scope.outer = changes.pop("outer", self.outer)
+        scope.cursor = changes.pop("cursor", self.cursor)
+        scope.blocks = changes.pop("blocks", self.blocks)
+        if "device" in changes:
+            scope.set_device(changes.pop("device"))
         assert not changes, changes
-        if scope.device is not self.device:
-            scope.entries, scope.memory = scope.device._entries, scope.device._memory
-            scope.custom = scope.device.is_custom
         return scope
 
     cpdef Entry entry(self, Op op):
         entry = self.entries.get(op)
-        return <Entry>entry if entry is not None else self.device._resolve(op)
+        return <Entry>entry if entry is not None else self.device._entry(op)
 
 
-cdef class Interceptor:
+cdef class Entry:
+    """One op on one device, as dispatch sees it. `execution/_entry.pyx` implements it."""
+
+    cpdef object execute(self, Scope scope, tuple inputs, dict attrs):
+        raise NotImplementedError
+
+
+@cython.no_gc_clear
+cdef class InterceptorBlock:
+    """A `with` block whose ops pass through the interceptor that `_begin()` gives.
+
+    Entering, leaving and being freed are compiled, so a KeyboardInterrupt can neither tear them nor be lost in them.
+    """
+
+    _already_entered = "this block has already been entered"
+
+    def _begin(self):
+        return self
+
+    def __enter__(self):
+        if self._link is not None:
+            raise ValueError(self._already_entered)
+        interceptor = self._begin()
+        cdef Scope scope = current_scope()
+        self._link = Link(interceptor, first_active(scope.link))
+        scope_variable.set(scope.with_link(self._link))
+        return self
+
+    def __exit__(self, *exc_info):
+        cdef Scope scope = current_scope()
+        if self._link is not None:
+            self._link.interceptor = None
+            self._link = None
+            scope_variable.set(scope.with_link(first_active(scope.link)))
+
+    def __dealloc__(self):
+        if self._link is not None:
+            self._link.interceptor = None
+
+
+cdef class Interceptor(InterceptorBlock):
     """Changes what ops mean: a tape, a forward accumulator, the tracer or the numerics watch."""
 
     only_looks = False
@@ -105,69 +136,34 @@ cdef class Interceptor:
 
 @cython.final
 cdef class Link:
-    """One entry into an interceptor's block. It goes inert at the exit, since a task may still hold it."""
+    """An interceptor's place in the chain.
+
+    When its block ends it lets go of the interceptor and is skipped, because blocks may end in any order and a task
+    that was started in one may still hold the link.
+    """
 
     def __cinit__(self, Interceptor interceptor not None, Link below):
         self.interceptor = interceptor
         self.below = below
-        self.active = True
 
 
-cdef object call_quietly(kernel, tuple arrays, dict attrs):
-    context = PyContext_Copy(quiet)
-    PyContext_Enter(context)
-    try:
-        return PyObject_Call(kernel, arrays, attrs) if attrs else PyObject_CallObject(kernel, arrays)
-    finally:
-        PyContext_Exit(context)
-
-
-@cython.final
-cdef class Entry:
-    """One op on one device, with its metric cells. `arm`, if faults are set, picks each execution's kernel."""
-
-    def __cinit__(self, kernel, arm, Memory memory not None, executions, duration, fail):
-        self.kernel = kernel
-        self.arm = arm
-        self.memory = memory
-        self.count = executions
-        self.time = duration
-        self.fail = fail
-        self.loops = InnerLoops(kernel) if isinstance(kernel, np.ufunc) else None
-
-    cpdef object run(self, kernel, tuple arrays, dict attrs):
-        """Runs and measures a kernel. Gives an array, or a tuple of them."""
-        cdef PyTime_t start = PyTime_PerfCounterRaw()
-        try:
-            try:
-                result = self.loops.run(arrays) if self.loops is not None and kernel is self.kernel else None
-                if result is None:
-                    result = call_quietly(kernel, arrays, attrs)
-            finally:
-                count_and_time(self.count, self.time, (PyTime_PerfCounterRaw() - start) * 1e-9)
-            if type(result) is tuple or type(result) is list:
-                return tuple([self.memory.adopt(array) for array in result])
-            return self.memory.adopt(result)
-        except Exception as error:
-            self.fail(error, arrays, attrs)
-
-    def reject(self, error):
-        """Counts an attempt that failed before its kernel, and raises."""
-        count_and_time(self.count, self.time, 0)
-        self.fail(error, None, None)
+cdef inline Link first_active(Link link):
+    while link is not None and link.interceptor is None:
+        link = link.below
+    return link
 
 
 cpdef object proceed(Scope scope, Link link, Op op, tuple inputs, dict attrs):
     """Passes an op to `link`, or runs it once no link is left."""
-    while link is not None and not link.active:
-        link = link.below
-    if link is not None:
-        return link.interceptor.intercept(scope, link.below, op, inputs, attrs)
+    cdef Interceptor interceptor
+    if link is not None and (link := first_active(link)) is not None:
+        interceptor = link.interceptor  # A reference of our own, in case another thread ends the block.
+        return interceptor.intercept(scope, link.below, op, inputs, attrs)
     if op.structural:
         return op.definition.kernel(*inputs, **attrs)
-    if scope.custom or is_elsewhere(scope.memory, op, inputs, attrs):
-        return methods["route"](scope, op, inputs, attrs)
-    return execute(scope, op, inputs, attrs)
+    if not scope.memory.holds_arrays or is_elsewhere(scope.memory, op, inputs, attrs):
+        return hooks.route(scope, op, inputs, attrs)
+    return scope.entry(op).execute(scope, inputs, attrs)
 
 
 cdef bint is_elsewhere(Memory here, Op op, tuple inputs, dict attrs) except -1:
@@ -177,34 +173,10 @@ cdef bint is_elsewhere(Memory here, Op op, tuple inputs, dict attrs) except -1:
         memory = (<Tensor>x)._memory
         if memory is not here and memory is not None and memory.device != here.device:
             return True
-    if op.has_variables and (variable := first_variable(attrs)) is not None:
+    if op.state is not None and (variable := op.variable(attrs)) is not None:
         memory = variable._memory
         return memory is not here and memory.device != here.device
     return False
-
-
-cpdef object first_variable(dict attrs):
-    variable = attrs.get("variable")
-    if variable is None and type(groups := attrs.get("groups")) is tuple and groups and type(groups[0]) is tuple:
-        variable = groups[0][0]
-    return variable if isinstance(variable, Operand) and type(variable) is not Tensor else None
-
-
-cpdef object execute(Scope scope, Op op, tuple inputs, dict attrs):
-    """Runs an op on the scope's physical device, where its inputs are."""
-    cdef Entry entry = scope.entry(op)
-    if scope.executor is not None:
-        return scope.executor._submit(scope, entry, op, inputs, attrs)
-    cdef Py_ssize_t index
-    cdef tuple arrays = PyTuple_New(len(inputs))
-    for index in range(len(inputs)):
-        array = (<Tensor>inputs[index]).data()
-        Py_INCREF(array)
-        PyTuple_SET_ITEM(arrays, index, array)
-    result = entry.run(entry.kernel if entry.arm is None else entry.arm(attrs), arrays, attrs)
-    if type(result) is tuple:
-        return tuple([wrap(array, entry.memory) for array in <tuple>result])
-    return wrap(result, entry.memory)
 
 
 cdef Tensor float_scalar(double value, int number, Memory memory):
@@ -227,8 +199,11 @@ cdef class Op(Callable):
         self.broadcasts = definition.broadcasts
         self.differentiable = definition.differentiable
         self.structural = definition.structural
-        self.has_variables = "variable" in definition.attrs or "groups" in definition.attrs
-        self.reads_variable = definition.name in ("ReadVariableOp", "VarHandleOp")
+        # The first attribute that holds state says what kind of op this is.
+        held = [(name, attr.access) for name, attr in definition._attr_types.items() if attr.access]
+        self.state, self.access = held[0] if held else (None, None)
+        self.reads_variable = self.access is Access.READ
+        self.writes_variables = self.access in (Access.OVERWRITE, Access.MODIFY, Access.OPTIMIZE)
         self.saved = definition.saved_positions
         self.variadic = definition.variadic
         self.fixed = len(definition.inputs) - self.variadic
@@ -238,6 +213,13 @@ cdef class Op(Callable):
             raise ValueError(f"{self.name} declares more than 8 inputs; make the last one variadic")
         for index, constraint in enumerate(definition.inputs.values()):
             self.masks[index] = 0 if constraint == "T" else bits_of(constraint)
+
+    cpdef object variable(self, dict attrs):
+        """The variable that the op reads or writes, or an optimizer's first. None if it has none."""
+        value = attrs.get(self.state)
+        while type(value) is tuple and value:
+            value = value[0]
+        return value if isinstance(value, Operand) and type(value) is not Tensor else None
 
     cdef tuple accept(self, Scope scope, tuple inputs):
         """The inputs as tensors, if they are tensors, variables or plain numbers of fitting dtypes. Else None."""
@@ -268,7 +250,7 @@ cdef class Op(Callable):
             return None
         return tuple([
             value if type(value) is Tensor
-            else <Tensor?>proceed(scope, scope.link, <Op?>methods["read"], (), {"variable": value})
+            else <Tensor?>proceed(scope, scope.link, <Op?>hooks.read_variable, (), {"variable": value})
             if isinstance(value, Operand)
             else float_scalar(value, number, scope.memory)
             for value in inputs
@@ -281,7 +263,7 @@ cdef class Op(Callable):
         cdef Scope scope = current_scope()
         cdef tuple tensors = self.accept(scope, inputs) if len(attrs) == self.attr_count else None
         if tensors is None:
-            tensors, attrs = methods["bind"](scope, self, inputs, attrs)
+            tensors, attrs = hooks.bind(scope, self, inputs, attrs)
             for tensor in tensors:
                 if type(tensor) is not Tensor:
                     raise TypeError(f"{self.name}: {tensor!r} is not a tensor")
@@ -291,7 +273,7 @@ cdef class Op(Callable):
         return outputs
 
     def __reduce__(self):
-        return methods["find_op"], (self.name,)
+        return hooks.find_op, (self.name,)
 
     def __repr__(self):
         return f"<op {self.name}>"

@@ -2,7 +2,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..dtypes import DType
-from ._dispatch import Interceptor, Op
+from ._dispatch import Cursor, Interceptor, Op
 from ._tensor import Mark, Operand, Tensor
 
 class Record:
@@ -45,5 +45,5 @@ class Recorder(Interceptor):
         release: bool,
         lookup: Callable[[str], Callable[..., Any]],
         hook: Callable[[str, Sequence[Any]], Sequence[Any]] | None,
-        cursor: list[Record | None],
+        cursor: Cursor,
     ) -> None: ...

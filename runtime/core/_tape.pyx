@@ -7,20 +7,20 @@ from cpython.object cimport PyObject
 from cpython.ref cimport Py_INCREF
 from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
 
-from ._dispatch cimport Interceptor, Link, Op, Scope, proceed
+from ._dispatch cimport Cursor, Interceptor, Link, Op, Scope, proceed
 from ._tensor cimport Mark, Operand, Tensor, bits_of
 
 from .. import dtypes
 from ..errors import InvalidArgumentError
 from ..shapes import compatible, is_known
-from ._tensor import METHODS
+from .hooks import HOOKS
 
 cdef extern from "Python.h":
     Py_ssize_t references "Py_REFCNT" (PyObject*)
 
 cnp.import_array()
 
-cdef dict methods = METHODS
+cdef object hooks = HOOKS
 cdef unsigned int DIFFERENTIABLE = bits_of(dtypes.DIFFERENTIABLE)
 cdef unsigned int COMPLEX = bits_of([dtypes.complex64, dtypes.complex128])
 cdef object FLOAT16 = dtypes.float16
@@ -127,7 +127,7 @@ cdef tuple marks_of(tuple operands):
 
 cdef bint any_unknown(tuple operands) except -1:
     for x in operands:
-        if type(x) is Tensor and (<Tensor>x)._source is not None and not is_known((<Tensor>x).dims()):
+        if type(x) is Tensor and (<Tensor>x)._storage is not None and not is_known((<Tensor>x).dims()):
             return True
     return False
 
@@ -136,7 +136,7 @@ cdef object shape_of(tuple marks, tuple tensors, Py_ssize_t index):
     if not 0 <= index < len(marks):
         raise IndexError(f"there is no tensor {index} among {len(marks)}")
     dims = (<Mark>marks[index]).dims
-    return dims if tensors is None or is_known(dims) else methods["static_shape"](tensors[index])
+    return dims if tensors is None or is_known(dims) else hooks.static_shape(tensors[index])
 
 
 @cython.final
@@ -175,7 +175,7 @@ cdef class Recorder(Interceptor):
         if self.paused or not op.differentiable:
             return result
         if op.reads_variable:
-            inputs = (attrs["variable"],)
+            inputs = (op.variable(attrs),)
             if self.watch_variables and inputs[0].trainable:
                 self.watch(inputs[0])
         for x in inputs:
@@ -214,10 +214,10 @@ cdef class Recorder(Interceptor):
         self.records = kept
         self.next_sweep = max(FIRST_SWEEP, 2 * len(kept))
 
-    def backward(self, dict gradients, list sources, bint release, lookup, hook, list cursor):
+    def backward(self, dict gradients, list sources, bint release, lookup, hook, Cursor cursor):
         """Fills `gradients`, which maps marks to tensors and holds the seeds.
 
-        `cursor[0]` is the record whose rule is running, and stays so if it fails. `hook(op_type, gradients)`,
+        `cursor.record` is the record whose rule is running, and stays so if it fails. `hook(op_type, gradients)`,
         if given, stands between each rule and its results.
         """
         cdef set wanted = set(sources)
@@ -237,10 +237,10 @@ cdef class Recorder(Interceptor):
         while path:
             record = path.pop()
             if (incoming := take_incoming(record, gradients, wanted)) is not None:
-                cursor[0] = record
+                cursor.record = record
                 record.needs = self.needs(record.input_marks, reached)
                 propagate(record, incoming, gradients, lookup, rules, hook)
-        cursor[0] = None
+        cursor.record = None
 
     cdef tuple needs(self, tuple marks, set reached):
         if len(marks) == 2:
@@ -272,7 +272,7 @@ cdef propagate(Record record, incoming, dict gradients, lookup, dict rules, hook
     if several:
         for index, mark in enumerate(record.output_marks):
             if incoming[index] is None and mark.dtype in dtypes.DIFFERENTIABLE:
-                incoming[index] = methods["zeros"](record.output_shape(index), mark.dtype)
+                incoming[index] = hooks.zeros(record.output_shape(index), mark.dtype)
     if record.op.structural:  # Its rule runs those of other ops, which must come from the same registry.
         record.lookup, rule, hook = lookup, record.op.definition.vjp, None
     elif (rule := rules.get(record.op)) is None:
@@ -297,13 +297,13 @@ cdef propagate(Record record, incoming, dict gradients, lookup, dict rules, hook
             gradient = conform(record, index, gradient)
         earlier = gradients.get(mark)
         if earlier is not None:
-            gradient = methods["add_float16" if mark.dtype is FLOAT16 else "add"](earlier, gradient)
+            gradient = (hooks.add_derivatives if mark.dtype is FLOAT16 else hooks.add)(earlier, gradient)
         gradients[mark] = gradient
 
 
 cdef bint is_ready_for(Tensor gradient, Mark mark) except -1:
     """Whether it has a value, of the mark's dtype and shape. This spares each gradient a tuple of its sizes."""
-    if gradient.dtype is not mark.dtype or gradient._source is not None or type(mark.dims) is not tuple:
+    if gradient.dtype is not mark.dtype or gradient._storage is not None or type(mark.dims) is not tuple:
         return False
     cdef tuple dims = <tuple>mark.dims
     cdef int axis
@@ -318,10 +318,10 @@ cdef bint is_ready_for(Tensor gradient, Mark mark) except -1:
 cdef Tensor conform(Record record, Py_ssize_t index, value):
     """The gradient of an input in that input's shape: what was broadcast forward is summed here."""
     cdef Mark mark = record.input_marks[index]
-    cdef Tensor gradient = value if type(value) is Tensor else methods["convert"](value, dtype_hint=mark.dtype)
+    cdef Tensor gradient = value if type(value) is Tensor else hooks.convert(value, dtype_hint=mark.dtype)
     if gradient.dtype is mark.dtype:
         if record.op.broadcasts and not (is_known(mark.dims) and gradient.dims() == mark.dims):
-            return methods["sum_to_shape"](gradient, shape=record.shape(index))
+            return hooks.sum_to_shape(gradient, shape=record.shape(index))
         if compatible(gradient.dims(), mark.dims):
             return gradient
     raise InvalidArgumentError(
@@ -345,7 +345,7 @@ cdef class ElementwiseRule:
     cdef object apply(self, Record record, Operand g):
         cdef tuple saved = record.saved
         if g.bit & COMPLEX:
-            saved = tuple([methods["conj"](x) if (<Operand?>x).bit & COMPLEX else x for x in saved])
+            saved = tuple([hooks.conj(x) if (<Operand?>x).bit & COMPLEX else x for x in saved])
         if len(self.partials) == 1:
             return partial_of(self.partials[0], g, saved, record.attrs)
         needs_first, needs_second = record.needs

@@ -6,6 +6,7 @@ from libc.stdint cimport int64_t, uint32_t
 @cython.final
 cdef class Memory:
     cdef readonly str device
+    cdef readonly bint holds_arrays
     cdef readonly int64_t live, peak
 
     cpdef cnp.ndarray adopt(self, value)
@@ -39,7 +40,7 @@ cdef class Operand:
 cdef class Tensor(Operand):
     cdef cnp.ndarray array
     cdef readonly Memory _memory
-    cdef readonly object _source
+    cdef readonly object _storage
 
     cdef cnp.ndarray data(self)
 

@@ -1,18 +1,18 @@
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, Self
 
 from numpy.typing import NDArray
 
 from ..dtypes import DType
 from ..shapes import Dims, TensorShape, TensorSpec
-
-METHODS: dict[str, Callable[..., Any]]
+from .storage import Storage
 
 class Memory:
     device: str
+    holds_arrays: bool
     live: int
     peak: int
-    def __init__(self, device: str) -> None: ...
+    def __init__(self, device: str, holds_arrays: bool = True) -> None: ...
     def adopt(self, value: Any) -> NDArray[Any]: ...
 
 class Mark:
@@ -23,6 +23,8 @@ class Mark:
 
 class Operand:
     dtype: DType
+    _memory: Memory
+    _storage: Storage | None
     def __init__(self, dtype: DType, dims: Dims) -> None: ...
     @property
     def _dims(self) -> Dims: ...
@@ -81,14 +83,12 @@ class Operand:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]: ...
 
 class Tensor(Operand):
-    _memory: Memory
-    _source: Any
     @property
     def device(self) -> str: ...
     @property
     def op(self) -> Any: ...
 
 def wrap(array: NDArray[Any], memory: Memory) -> Tensor: ...
-def deferred(source: Any, spec: TensorSpec, memory: Memory | None) -> Tensor: ...
+def deferred(storage: Storage, spec: TensorSpec, memory: Memory | None) -> Tensor: ...
 def spec_of(array: NDArray[Any]) -> TensorSpec: ...
 def alias(tensor: Tensor) -> Tensor: ...

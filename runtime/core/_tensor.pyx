@@ -9,13 +9,12 @@ import numpy as np
 
 from .. import dtypes
 from ..shapes import TensorShape, TensorSpec
+from .hooks import HOOKS
+from .storage import SymbolicStorage
 
 cnp.import_array()
 
-METHODS = {}
-"""What operators and conversions do. The layers above fill this in, so that imports point one way."""
-
-cdef dict methods = METHODS
+cdef object hooks = HOOKS
 cdef list DTYPES = [None] * 32
 cdef uint32_t BITS[32]
 # By NumPy's type number, of which some dtypes have two (long and long long).
@@ -45,10 +44,11 @@ cdef class Lease:
 
 @cython.final
 cdef class Memory:
-    """The bytes held on one device."""
+    """The bytes held on one device. If its backend holds no arrays, those of constants not yet copied in."""
 
-    def __cinit__(self, str device):
+    def __cinit__(self, str device, bint holds_arrays=True):
         self.device = device
+        self.holds_arrays = holds_arrays
 
     cpdef cnp.ndarray adopt(self, value):
         """Makes a kernel's result read-only, and counts its buffer unless that is counted already."""
@@ -84,14 +84,13 @@ cdef class Mark:
 
 
 cdef class Callable:
-    """What an op is to the operators, which call it without Python's passing of arguments."""
+    """The base class of ops. Through it the operators call an op in C, which is quicker than a Python call."""
 
     cdef call(self, tuple inputs, dict attrs, name):
         raise NotImplementedError
 
 
-cdef inline object binary(str name, x, y):
-    method = methods[name]
+cdef inline object binary(method, x, y):
     return (<Callable>method).call((x, y), {}, None) if isinstance(method, Callable) else method(x, y)
 
 
@@ -144,43 +143,43 @@ cdef class Operand:
 
     def ref(self):
         """A hashable stand-in that compares by identity, and gives this back from `deref()`."""
-        return methods["ref"](self)
+        return hooks.reference(self)
 
     def __hash__(self): return <Py_ssize_t><void*>self >> 4
-    def __add__(self, other): return binary("add", self, other)
-    def __radd__(self, other): return binary("add", other, self)
-    def __sub__(self, other): return binary("sub", self, other)
-    def __rsub__(self, other): return binary("sub", other, self)
-    def __mul__(self, other): return binary("mul", self, other)
-    def __rmul__(self, other): return binary("mul", other, self)
-    def __truediv__(self, other): return binary("truediv", self, other)
-    def __rtruediv__(self, other): return binary("truediv", other, self)
-    def __floordiv__(self, other): return binary("floordiv", self, other)
-    def __rfloordiv__(self, other): return binary("floordiv", other, self)
-    def __mod__(self, other): return binary("mod", self, other)
-    def __rmod__(self, other): return binary("mod", other, self)
-    def __pow__(self, other, modulo): return binary("pow", self, other)
-    def __rpow__(self, other, modulo): return binary("pow", other, self)
-    def __matmul__(self, other): return binary("matmul", self, other)
-    def __rmatmul__(self, other): return binary("matmul", other, self)
-    def __and__(self, other): return binary("and", self, other)
-    def __rand__(self, other): return binary("and", other, self)
-    def __or__(self, other): return binary("or", self, other)
-    def __ror__(self, other): return binary("or", other, self)
-    def __xor__(self, other): return binary("xor", self, other)
-    def __rxor__(self, other): return binary("xor", other, self)
-    def __lt__(self, other): return binary("lt", self, other)
-    def __le__(self, other): return binary("le", self, other)
-    def __gt__(self, other): return binary("gt", self, other)
-    def __ge__(self, other): return binary("ge", self, other)
-    def __eq__(self, other): return binary("eq", self, other)
-    def __ne__(self, other): return binary("ne", self, other)
-    def __neg__(self): return methods["neg"](self)
+    def __add__(self, other): return binary(hooks.add, self, other)
+    def __radd__(self, other): return binary(hooks.add, other, self)
+    def __sub__(self, other): return binary(hooks.subtract, self, other)
+    def __rsub__(self, other): return binary(hooks.subtract, other, self)
+    def __mul__(self, other): return binary(hooks.multiply, self, other)
+    def __rmul__(self, other): return binary(hooks.multiply, other, self)
+    def __truediv__(self, other): return binary(hooks.divide, self, other)
+    def __rtruediv__(self, other): return binary(hooks.divide, other, self)
+    def __floordiv__(self, other): return binary(hooks.floordiv, self, other)
+    def __rfloordiv__(self, other): return binary(hooks.floordiv, other, self)
+    def __mod__(self, other): return binary(hooks.mod, self, other)
+    def __rmod__(self, other): return binary(hooks.mod, other, self)
+    def __pow__(self, other, modulo): return binary(hooks.power, self, other)
+    def __rpow__(self, other, modulo): return binary(hooks.power, other, self)
+    def __matmul__(self, other): return binary(hooks.matmul, self, other)
+    def __rmatmul__(self, other): return binary(hooks.matmul, other, self)
+    def __and__(self, other): return binary(hooks.logical_and, self, other)
+    def __rand__(self, other): return binary(hooks.logical_and, other, self)
+    def __or__(self, other): return binary(hooks.logical_or, self, other)
+    def __ror__(self, other): return binary(hooks.logical_or, other, self)
+    def __xor__(self, other): return binary(hooks.logical_xor, self, other)
+    def __rxor__(self, other): return binary(hooks.logical_xor, other, self)
+    def __lt__(self, other): return binary(hooks.less, self, other)
+    def __le__(self, other): return binary(hooks.less_equal, self, other)
+    def __gt__(self, other): return binary(hooks.greater, self, other)
+    def __ge__(self, other): return binary(hooks.greater_equal, self, other)
+    def __eq__(self, other): return binary(hooks.equal, self, other)
+    def __ne__(self, other): return binary(hooks.not_equal, self, other)
+    def __neg__(self): return hooks.negative(self)
     def __pos__(self): return self
-    def __abs__(self): return methods["abs"](self)
-    def __invert__(self): return methods["invert"](self)
-    def __getitem__(self, index): return methods["getitem"](self, index)
-    def __len__(self): return methods["len"](self)
+    def __abs__(self): return hooks.absolute(self)
+    def __invert__(self): return hooks.logical_not(self)
+    def __getitem__(self, index): return hooks.getitem(self, index)
+    def __len__(self): return hooks.length(self)
     def __iter__(self): return iter([self[index] for index in range(len(self))])
     def __bool__(self): return bool(self._value())
     def __int__(self): return int(self._scalar())
@@ -212,14 +211,14 @@ cdef class Operand:
 cdef class Tensor(Operand):
     """An immutable array. Make one with `constant` or any op.
 
-    One that is still being computed, or that stands for a node of a graph, has a `_source` instead of a value.
+    One that is still being computed, or that stands for a node of a graph, has a `_storage` instead of an array.
     """
 
     def __init__(self):
         raise TypeError("make a Tensor with tw.constant(value)")
 
     cdef cnp.ndarray data(self):
-        return self.array if self.array is not None else self._source.array()
+        return self.array if self.array is not None else self._storage.array()
 
     def _value(self):
         """The array itself, which must not reach users."""
@@ -227,7 +226,7 @@ cdef class Tensor(Operand):
 
     @property
     def shape(self):
-        return TensorShape(self.dims() if self._source is None else self._source.final_dims(self.dims_))
+        return TensorShape(self.dims() if self._storage is None else self._storage.final_dims(self.dims_))
 
     @property
     def device(self):
@@ -236,15 +235,15 @@ cdef class Tensor(Operand):
     @property
     def op(self):
         """The node that gives this tensor, if it belongs to a graph."""
-        if not getattr(self._source, "symbolic", False):
+        if not isinstance(self._storage, SymbolicStorage):
             raise AttributeError("only a tensor of a graph has an op")
-        return self._source.output.node
+        return self._storage.node
 
     def __repr__(self):
-        return methods["repr"](self)
+        return hooks.represent(self)
 
     def __reduce__(self):
-        return methods["constant"], (self.__array__(),)
+        return hooks.constant, (self.__array__(),)
 
 
 cpdef Tensor wrap(cnp.ndarray array, Memory memory):
@@ -258,10 +257,10 @@ cpdef Tensor wrap(cnp.ndarray array, Memory memory):
     return tensor
 
 
-def deferred(source, spec, Memory memory):
-    """A tensor whose value and final shape come from `source.array()` and `source.final_dims(dims)`."""
+def deferred(storage, spec, Memory memory):
+    """A tensor whose value and final shape come from a `Storage`."""
     cdef Tensor tensor = Tensor.__new__(Tensor)
-    tensor._source = source
+    tensor._storage = storage
     tensor.dims_ = spec.dims
     tensor.dtype = spec.dtype
     tensor.bit = bits_of([spec.dtype])
@@ -271,9 +270,9 @@ def deferred(source, spec, Memory memory):
 
 def alias(Tensor tensor not None):
     """The same value as another tensor, so that a tape tells their uses apart."""
-    if tensor._source is None:
+    if tensor._storage is None:
         return wrap(tensor.array, tensor._memory)
-    return deferred(tensor._source, tensor._spec, tensor._memory)
+    return deferred(tensor._storage, tensor._spec, tensor._memory)
 
 
 def spec_of(cnp.ndarray array not None):

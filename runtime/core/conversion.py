@@ -11,8 +11,10 @@ from .. import dtypes as dt
 from ..errors import ConversionError, InvalidArgumentError, OpError, ResourceExhaustedError
 from ..shapes import MAX_RANK
 from ._dispatch import Op, Scope, current_scope
-from ._tensor import METHODS, Operand, Tensor, wrap
+from ._tensor import Operand, Tensor, wrap
+from .hooks import HOOKS
 from .opdef import Array, Constraint, OpDef
+from .storage import DeviceStorage, SymbolicStorage
 
 TensorLike: TypeAlias = Any
 """A tensor, a variable, an array, a number, or nested lists of them."""
@@ -38,7 +40,7 @@ def convert_to_tensor(
                 except ConversionError:
                     pass
             return from_array(to_array(value, wanted))
-        value = METHODS["stack"](value)  # Through an op, so that gradients reach the elements.
+        value = HOOKS.stack(value)  # Through an op, so that gradients reach the elements.
     if wanted is not None and value.dtype is not wanted:
         raise ConversionError(f"expected {wanted.name}, got a {value.dtype.name} tensor; use tw.cast")
     return value if isinstance(value, Tensor) else value.read_value()
@@ -154,7 +156,9 @@ def static(value: Any) -> Any:
         return tuple([item if type(item) is int else static(item) for item in value])
     if isinstance(value, Operand):
         value = convert_to_tensor(value)
-        if is_symbolic(value) or getattr(value._source, "stays_a_tensor", False):
+        if is_symbolic(value) or (
+            isinstance(value._storage, DeviceStorage) and value._storage.stays_a_tensor
+        ):
             return value
         value = value._value()
     if isinstance(value, np.ndarray | np.generic):
@@ -169,7 +173,7 @@ def static_ints(value: Any) -> Any:
 
 
 def is_symbolic(tensor: Tensor) -> bool:
-    return getattr(tensor._source, "symbolic", False)
+    return isinstance(tensor._storage, SymbolicStorage)
 
 
 def bind(
@@ -230,4 +234,6 @@ def _shared_dtype(values: list[Any], allowed: frozenset[dt.DType]) -> dt.DType:
     )
 
 
-METHODS.update(bind=bind, constant=constant, convert=convert_to_tensor)
+HOOKS.bind = bind
+HOOKS.constant = constant
+HOOKS.convert = convert_to_tensor

@@ -9,14 +9,12 @@ from numpy.typing import NDArray
 from .. import dtypes as dt
 from ..errors import InvalidArgumentError, OpError
 from ..shapes import TensorSpec
+from .attributes import REQUIRED, Attr
 
 Array: TypeAlias = NDArray[Any]
 Kernel: TypeAlias = Callable[..., Any]
 Rule: TypeAlias = Callable[..., Any]
 Constraint: TypeAlias = Literal["T"] | frozenset[dt.DType]
-
-REQUIRED: Any = type("Required", (), {"__repr__": lambda self: "REQUIRED"})()
-"""In `OpDef.attrs`, an attribute without a default."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -63,6 +61,16 @@ class OpDef:
     has one, takes tensors and runs other ops."""
     kernel_checks_shapes: bool = False
     """Whether the kernel raises on everything that `infer` refuses, so that eager calls can skip `infer`."""
+    _attr_types: Mapping[str, Attr] = field(default_factory=dict, repr=False)
+    """For a built-in op, each attribute's type, and what the op does to the state that it holds."""
+
+    @classmethod
+    def _typed(cls, name: str, attrs: Mapping[str, Attr] | None = None, **fields: Any) -> "OpDef":
+        """A built-in op's declaration, in which each attribute is given by its type."""
+        attrs = attrs or {}
+        defaults = {key: each.default for key, each in attrs.items()}
+        fed = tuple(key for key, each in attrs.items() if each.fed)
+        return cls(name=name, attrs=defaults, fed_attrs=fed, _attr_types=attrs, **fields)
 
     @property
     def variadic(self) -> bool:

@@ -12,7 +12,8 @@ from ...monitoring import catalogue
 from ..dtypes import DType
 from ..errors import AlreadyExistsError, InternalError, InvalidArgumentError, NotFoundError
 from ._dispatch import Op
-from ._tensor import METHODS, spec_of
+from ._tensor import spec_of
+from .hooks import HOOKS
 from .opdef import Array, Kernel, OpDef, Rule
 
 RuleT = TypeVar("RuleT", bound=Rule)
@@ -93,13 +94,22 @@ def register_kernel(op_type: str, kernel: Kernel, device_type: str = "CPU") -> N
 
 
 def define(name: str, **fields: Any) -> Op:
-    """Declares a built-in op from OpDef's fields. The op suite vouches for its results, so they go unchecked."""
-    definition = OpDef(name=name, **fields)
-    op = _add(definition)
-    if definition.kernel is not None:
-        kernel = definition.kernel
-        _kernels[name, "CPU"] = kernel if definition.kernel_checks_shapes else _validated(definition, kernel)
+    """Declares a built-in op from OpDef's fields, with typed `attrs`. Only the op suite checks its results."""
+    op = _add(OpDef._typed(name, **fields))
+    if op.definition.kernel is not None:
+        set_kernel(op, op.definition.kernel)
     return op
+
+
+def set_kernel(op: Op, kernel: Kernel) -> None:
+    """Gives a built-in op its CPU kernel."""
+    definition = op.definition
+    object.__setattr__(definition, "kernel", kernel)  # Users may read it there.
+    _kernels[op.name, "CPU"] = kernel if definition.kernel_checks_shapes else _validated(definition, kernel)
+
+
+def has_kernel(op_type: str, device_type: str) -> bool:
+    return (op_type, device_type) in _kernels
 
 
 def registered_ops() -> Mapping[str, Op]:
@@ -189,4 +199,4 @@ def _verified(definition: OpDef, kernel: Kernel) -> Kernel:
     return verified
 
 
-METHODS["find_op"] = find_op
+HOOKS.find_op = find_op

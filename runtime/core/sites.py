@@ -29,10 +29,10 @@ class Site(NamedTuple):
 
 
 def current_site(scope: Scope) -> Site:
-    """`scope.backward[0]` is the record whose rule is running, or the site of the graph node that is."""
-    running = scope.backward and scope.backward[0]
-    if isinstance(running, Site):
-        return running
+    """The line of the graph node that is running, of the op whose derivative rule is, or else of the user's call."""
+    if scope.cursor is not None and scope.cursor.site is not None:
+        return scope.cursor.site
+    running = scope.cursor and scope.cursor.record
     forward = running and running.output_marks[0].origin
     if not forward:
         frame: FrameType = sys._getframe(1)

@@ -10,10 +10,11 @@ from ...monitoring import CollectionRegistry
 from .. import dtypes as dt
 from .. import shapes
 from ..backends.cpu.heap import keep_freed_memory
+from ..core import attributes as attr
 from ..core._dispatch import Op
 from ..core._tensor import Operand, Tensor
 from ..core.conversion import TensorLike, convert_to_tensor
-from ..core.opdef import REQUIRED, Array
+from ..core.opdef import Array
 from ..core.registry import define
 from ..errors import InvalidArgumentError
 from ..execution.context import context
@@ -27,9 +28,9 @@ _SUMMABLE = dt.FLOATS | {dt.int32, dt.int64}
 _REDUCTIONS = {"sum": "SUM", "mean": "SUM", "min": "MIN", "max": "MAX"}
 
 
-def _collective(name: str, *attrs: str, **fields: Any) -> Op:
-    required = dict.fromkeys((*attrs, "registry"), REQUIRED)
-    return define(name, attrs=required, stateful=True, communicates=True, **fields)
+def _collective(name: str, attrs: dict[str, attr.Attr], **fields: Any) -> Op:
+    attrs = {**attrs, "registry": attr.instance(CollectionRegistry)()}
+    return define(name, attrs=attrs, stateful=True, communicates=True, **fields)
 
 
 def _listed(arrays: Iterable[Array]) -> str:
@@ -72,7 +73,7 @@ def _reduce_derivative(op: Any, g: Tensor) -> Tensor:
 
 REDUCE = _collective(
     "CollectiveReduceV2",
-    "reduction",
+    {"reduction": attr.text()},
     inputs={"x": "T"},
     dtypes=_SUMMABLE,
     kernel=_reduce,
@@ -103,7 +104,7 @@ def _broadcast(*values: Array, root: int, registry: CollectionRegistry) -> list[
 
 BROADCAST = _collective(
     "CollectiveBcast",
-    "root",
+    {"root": attr.ints()},
     inputs={"*values": dt.ALL},
     kernel=_broadcast,
     infer=_broadcast_specs,
@@ -168,8 +169,7 @@ def _average(
 
 AVERAGE = _collective(
     "CollectiveWeightedMean",
-    "bucket_bytes",
-    "absent",
+    {"bucket_bytes": attr.ints(), "absent": attr.ints()},
     inputs={"weight": _SUMMABLE, "*values": dt.FLOATS},
     kernel=_average,
     infer=_averaged_specs,
@@ -185,6 +185,7 @@ def _wait_for_all(registry: CollectionRegistry) -> tuple[()]:
 
 BARRIER = _collective(
     "CollectiveBarrier",
+    {},
     inputs={},
     kernel=_wait_for_all,
     infer=lambda registry: (),

@@ -10,7 +10,7 @@ from ..core._tensor cimport Tensor, bits_of
 import numpy as np
 
 from .. import dtypes
-from ..core.sites import Site, current_site
+from ..core.sites import current_site
 
 cnp.import_array()
 
@@ -37,7 +37,7 @@ cpdef bint all_finite(cnp.ndarray array) except -1:
 
 
 cdef bint is_backward(Scope scope) except -1:
-    return scope.backward is not None and not isinstance(scope.backward[0], Site)
+    return scope.cursor is not None and scope.cursor.site is None
 
 
 cdef class FiniteCheck(Interceptor):
@@ -50,7 +50,7 @@ cdef class FiniteCheck(Interceptor):
     cpdef object intercept(self, Scope scope, Link below, Op op, tuple inputs, dict attrs):
         if op.structural:
             return proceed(scope, below, op, inputs, attrs)
-        if op.multiple and ("variable" in attrs or "groups" in attrs):
+        if op.writes_variables:
             return self._write(scope, below, op, inputs, attrs)
         result = proceed(scope, below, op, inputs, attrs)
         cdef tuple outputs = <tuple?>result if op.multiple else (result,)
@@ -59,7 +59,7 @@ cdef class FiniteCheck(Interceptor):
         if outputs and op.differentiable and not op.reads_variable and not is_backward(scope):
             (<Tensor?>outputs[0])._mark().origin = current_site(scope)
         for y in outputs:
-            if y.bit & INEXACT and not (all_finite(y.data()) if y._source is None else self._is_finite(y)):
-                self._found(scope, op, (attrs["variable"],) if op.reads_variable else inputs, outputs)
+            if y.bit & INEXACT and not (all_finite(y.data()) if y._storage is None else self._is_finite(y)):
+                self._found(scope, op, (op.variable(attrs),) if op.reads_variable else inputs, outputs)
                 break
         return result

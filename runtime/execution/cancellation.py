@@ -5,16 +5,17 @@ import itertools
 import threading
 import weakref
 from collections.abc import Callable
-from typing import ParamSpec, Self, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 from ..core import scopes
-from ..core._dispatch import current_scope
+from ..core._dispatch import Scope, current_scope
+from ..errors import CancelledError
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
 
-class CancellationManager:
+class CancellationManager(scopes.Block):
     """Once cancelled, ops submitted in its `with` block that have not started fail with CANCELLED.
 
     Cancellation is for good, and spreads from a parent to its children. A running kernel is left to finish.
@@ -76,11 +77,11 @@ class CancellationManager:
 
         return cancelable
 
-    def __enter__(self) -> Self:
-        scope = current_scope()
-        managers = (*(scope.cancellation or ()), self)
-        scopes.enter(cancellation=managers, executor=scope.context.executor)
-        return self
+    def _changes(self) -> dict[str, Any]:
+        return {"cancellation": (*current_scope().cancellation, self)}
 
-    def __exit__(self, *exc_info: object) -> None:
-        scopes.leave()
+
+def check_cancellation(scope: Scope, name: str) -> None:
+    if any(manager.is_cancelled for manager in scope.cancellation):
+        scope.context._executor_meters.cancelled.increase_by(1)
+        raise CancelledError(f"{name}: cancelled before it ran")

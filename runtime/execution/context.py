@@ -1,13 +1,14 @@
 """The eager context."""
 
-from contextlib import AbstractContextManager
-from typing import Self
+from typing import Any
 
 from ...monitoring import CollectionRegistry, catalogue
 from ..core import scopes
-from ..core._dispatch import Scope, current_scope, set_default_scope
+from ..core._dispatch import current_scope
 from ..core.device_spec import DeviceSpec, short_name
+from ..core.hooks import HOOKS
 from ..errors import InvalidArgumentError, NotFoundError
+from .backend import Backend
 from .device import Device
 from .executor import Executor, ExecutorMeters
 from .fault_set import FaultSet
@@ -18,7 +19,7 @@ MAX_CPUS = 1024
 DEVICE_POLICIES = ("silent", "warn", "explicit", "silent_for_int32")
 
 
-class Context:
+class Context(scopes.Block):
     """Owns devices with their dispatch caches, faults, random state and named functions.
 
     `with Context(registry=…):` runs a block in it, measured into that registry. `cpus` is the number of logical
@@ -33,8 +34,9 @@ class Context:
         self.registry = registry = registry or CollectionRegistry.default()
         self.functions = FunctionLibrary()
         self._faults = FaultSet(registry, self._drop_entries)
-        specs = [DeviceSpec("localhost", 0, 0, "CPU", index) for index in range(cpus)]
-        self.devices = tuple(Device(spec, registry, self._faults) for spec in specs)
+        self.devices: tuple[Device, ...] = ()
+        for index in range(cpus):
+            self._add_device(DeviceSpec("localhost", 0, 0, "CPU", index), HOOKS.cpu_backend())
         self.device_policy = device_policy
         self._copy_meters = catalogue.DEVICE_COPIES.on(registry), catalogue.DEVICE_COPIED.on(registry)
         self._random = RandomState()
@@ -78,13 +80,13 @@ class Context:
             f"only {', '.join(d.label for d in self.devices)}. tw.Context(cpus=N) has more CPUs."
         )
 
-    def __enter__(self) -> Self:
-        executor = self._sync_executor if current_scope().cancellation else None
-        scopes.enter(context=self, device=self.devices[0], pinned=False, executor=executor)
-        return self
+    def _add_device(self, spec: DeviceSpec, backend: Backend) -> Device:
+        added = Device(spec, backend, self.registry, self._faults)
+        self.devices += (added,)
+        return added
 
-    def __exit__(self, *exc_info: object) -> None:
-        scopes.leave()
+    def _changes(self) -> dict[str, Any]:
+        return {"context": self, "device": self.devices[0], "pinned": False, "executor": None}
 
     def _drop_entries(self) -> None:
         for each in self.devices:
@@ -96,7 +98,7 @@ def context() -> Context:
     return current_scope().context
 
 
-def device(device_name: str | DeviceSpec | None) -> AbstractContextManager[None]:
+def device(device_name: str | DeviceSpec | None) -> scopes.changed:
     """Runs a block's ops on a device, such as `CPU:1`. None leaves the choice open again."""
     if device_name is None:
         return scopes.changed(device=context().devices[0], pinned=False)
@@ -107,10 +109,6 @@ def executing_eagerly() -> bool:
     return current_scope().tracer is None
 
 
-def init_scope() -> AbstractContextManager[None]:
+def init_scope() -> scopes.changed:
     """Runs a block eagerly and unrecorded, even while a function is being traced."""
-    return scopes.using(current_scope().replace(link=None, tracer=None))
-
-
-_default = Context()
-set_default_scope(Scope(_default, _default.devices[0]))
+    return scopes.changed(link=None, tracer=None)

@@ -9,16 +9,19 @@ import weakref
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, NoReturn, Self
+from typing import Any, NoReturn
 
 from ...monitoring import CollectionRegistry, catalogue
 from .. import errors
 from ..core import scopes
-from ..core._dispatch import Entry, Op, Scope
-from ..core._tensor import Tensor, deferred, wrap
+from ..core._dispatch import Scope
+from ..core._tensor import Tensor, deferred
 from ..core.opdef import Array, Kernel
+from ..core.storage import Storage
 from ..shapes import Dims, is_known
-from .fault_set import Strike, poisoned
+from ._entry import MeasuredEntry
+from .cancellation import check_cancellation
+from .fault_set import Injection, poisoned
 
 _IDLE_SECONDS = 1.0
 
@@ -38,7 +41,7 @@ class ExecutorMeters:
 
 
 class _Outcome:
-    """What a queued op came to. Its outputs hold this, and not the node with its inputs."""
+    """Whether a queued op has finished, and its error. It is apart from the node, which keeps the inputs alive."""
 
     def __init__(self) -> None:
         self.error: Exception | None = None
@@ -55,8 +58,8 @@ class _Outcome:
                 _raise_again(self.error)
 
 
-class _Pending:
-    """The source of one output of a queued op."""
+class _Pending(Storage):
+    """One output of a queued op."""
 
     def __init__(self, outcome: _Outcome) -> None:
         self.outcome = outcome
@@ -73,18 +76,17 @@ class _Pending:
 @dataclass(eq=False)
 class _Node:
     scope: Scope
-    op: Op
-    entry: Entry
+    entry: MeasuredEntry
     kernel: Kernel
     inputs: tuple[Tensor, ...]
     attrs: dict[str, Any]
-    strikes: list[Strike]
+    injections: list[Injection]
     outcome: _Outcome
     outputs: list[_Pending]
     submitted: float = field(default_factory=time.perf_counter)
 
 
-class Executor:
+class Executor(scopes.Block):
     """Runs the ops of the threads that enter it with `with`. Leaving the block waits for them.
 
     With `enable_async`, an op returns as soon as it is queued, and `in_flight_limit` (0 for none) makes it
@@ -128,12 +130,10 @@ class Executor:
         with self._changed:
             self._error = None
 
-    def __enter__(self) -> Self:
-        scopes.enter(executor=self)
-        return self
+    def _changes(self) -> dict[str, Any]:
+        return {"executor": self}
 
-    def __exit__(self, error_type: type[BaseException] | None, *details: object) -> None:
-        scopes.leave()
+    def _left(self, error_type: type[BaseException] | None) -> None:
         try:
             self.wait()
         except Exception:
@@ -141,13 +141,10 @@ class Executor:
                 raise
 
     def _submit(
-        self, scope: Scope, entry: Entry, op: Op, inputs: tuple[Tensor, ...], attrs: dict[str, Any]
+        self, scope: Scope, entry: MeasuredEntry, inputs: tuple[Tensor, ...], attrs: dict[str, Any]
     ) -> Any:
-        if not self._async:
-            check_cancellation(scope, op.name)
-            kernel = entry.arm(attrs) if entry.arm else entry.kernel
-            result = entry.run(kernel, tuple(x._value() for x in inputs), attrs)
-            return tuple(wrap(y, entry.memory) for y in result) if op.multiple else wrap(result, entry.memory)
+        """Queues an op, and gives its pending outputs."""
+        op = entry.op
         try:
             specs = op.definition._output_specs([x._spec for x in inputs], attrs)
         except errors.OpError as error:
@@ -161,9 +158,9 @@ class Executor:
             if self not in _working:  # First, since a node that no thread will take would block `wait`.
                 threading.Thread(target=self._work, name="tapewatch-executor", daemon=True).start()
                 _working.add(self)
-            kernel = entry.arm(attrs) if entry.arm else entry.kernel
-            strikes = scope.context._faults.strikes("executor", [op.name])
-            self._queue.append(_Node(scope, op, entry, kernel, inputs, attrs, strikes, outcome, outputs))
+            kernel = entry.next_kernel(attrs)
+            injections = scope.context._faults.choose("executor", [op.name])
+            self._queue.append(_Node(scope, entry, kernel, inputs, attrs, injections, outcome, outputs))
             self._changed.notify_all()
         tensors = tuple(
             deferred(source, spec, entry.memory) for source, spec in zip(outputs, specs, strict=True)
@@ -209,30 +206,24 @@ def executor_scope(executor: Executor) -> Executor:
     return executor
 
 
-def check_cancellation(scope: Scope, name: str) -> None:
-    if any(manager.is_cancelled for manager in scope.cancellation or ()):
-        scope.context._executor_meters.cancelled.increase_by(1)
-        raise errors.CancelledError(f"{name}: cancelled before it ran")
-
-
 def _run(node: _Node) -> Exception | None:
     meters = node.scope.context._executor_meters
     meters.queue_wait.add(time.perf_counter() - node.submitted)
     try:
-        check_cancellation(node.scope, node.op.name)
-        for strike in node.strikes:
-            strike.before()
+        check_cancellation(node.scope, node.entry.op.name)
+        for injection in node.injections:
+            injection.before()
         result = node.entry.run(node.kernel, tuple(x._value() for x in node.inputs), node.attrs)
-        arrays = list(result) if node.op.multiple else [result]
-        for strike in node.strikes:
-            arrays = strike.after(arrays, lambda array: node.entry.memory.adopt(poisoned(array)))
+        arrays = list(result) if node.entry.op.multiple else [result]
+        for injection in node.injections:
+            arrays = injection.after(arrays, lambda array: node.entry.memory.adopt(poisoned(array)))
         for output, array in zip(node.outputs, arrays, strict=True):
             output.value = array
     except BaseException as error:  # Whatever a kernel raises, those who wait for it must wake.
         meters.errors.get_cell(errors.code_of(error).name).increase_by(1)
         if isinstance(error, errors.OpError):
             return copy.copy(error)  # Without the traceback, which holds the inputs.
-        return errors.UnknownError(f"{node.op.name}: {error!r}")
+        return errors.UnknownError(f"{node.entry.op.name}: {error!r}")
     return None
 
 

@@ -4,12 +4,12 @@ import re
 from typing import Any
 
 from .. import errors
-from ..core._tensor import spec_of
+from ..core._tensor import Tensor, spec_of
 from ..core.opdef import Array, OpDef
 
 
 def explain(
-    definition: OpDef, error: Exception, arrays: tuple[Array, ...] | None, attrs: dict[str, Any]
+    definition: OpDef, error: Exception, values: tuple[Array | Tensor, ...], attrs: dict[str, Any]
 ) -> errors.OpError:
     """The exception as an error with a status code and the op's name."""
     failure: errors.OpError
@@ -19,7 +19,7 @@ def explain(
         # Callers take UNAVAILABLE to mean a lost peer, and retry.
         failure = errors.InternalError(f"{error} (UNAVAILABLE, from an op that does not communicate)")
     else:
-        specs = [spec_of(array) for array in arrays or ()]
+        specs = [x._spec if isinstance(x, Tensor) else spec_of(x) for x in values]
         try:
             definition._output_specs(specs, attrs)
         except errors.OpError as reason:

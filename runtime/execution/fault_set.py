@@ -35,7 +35,7 @@ class Fault:
     """Events that it affected. NaN has no effect on an op without floating-point outputs."""
 
     def __post_init__(self) -> None:
-        self._dice = random.Random(self.seed)
+        self._rng = random.Random(self.seed)
         self._seen = self._chosen = 0  # Events that matched, and those of them that were not spared.
 
     def _matches(self, name: str) -> bool:
@@ -45,16 +45,16 @@ class Fault:
 
     def _choose(self) -> bool:
         self._seen += 1
-        if self._seen <= self.after or self._chosen == self.times or self._dice.random() >= self.probability:
+        if self._seen <= self.after or self._chosen == self.times or self._rng.random() >= self.probability:
             return False
         self._chosen += 1
         return True
 
-    def _twin(self) -> "Fault":
-        """A trainer takes one at every step, and a deep copy of the dice would take longer than a small step."""
-        twin = copy.copy(self)
-        twin._dice = copy.copy(self._dice)
-        return twin
+    def _copy(self) -> "Fault":
+        """A trainer takes one at every step, and a deep copy of the generator would take longer than a small step."""
+        duplicate = copy.copy(self)
+        duplicate._rng = copy.copy(self._rng)
+        return duplicate
 
     def __str__(self) -> str:
         """As `--inject` takes it."""
@@ -65,7 +65,7 @@ class Fault:
 
 
 @dataclass(frozen=True)
-class Strike:
+class Injection:
     """A fault that has been chosen for one event."""
 
     fault: Fault
@@ -114,52 +114,63 @@ class FaultSet:
     def snapshot(self) -> tuple[Fault, ...]:
         """Copies that will choose just as the originals are about to."""
         with self._lock:
-            return tuple(map(Fault._twin, self.active))
+            return tuple(map(Fault._copy, self.active))
 
     def at(self, site: str) -> bool:
         return any(fault.site == site for fault in self.active)
 
-    def strikes(self, site: str, names: Iterable[str], among: Sequence[Fault] | None = None) -> list[Strike]:
+    def choose(
+        self, site: str, names: Iterable[str], among: Sequence[Fault] | None = None
+    ) -> list[Injection]:
         """Offers one event for each name to the faults at a site."""
         if not self.active:
             return []
         with self._lock:
             return [
-                Strike(fault, name, self._count)
+                Injection(fault, name, self._count)
                 for name in names
                 for fault in (self.active if among is None else among)
                 if fault.site == site and fault._matches(name) and fault._choose()
             ]
 
-    def file_strikes(self, operation: str, paths: Sequence[str]) -> list[Strike]:
+    def choose_for_file(self, operation: str, paths: Sequence[str]) -> list[Injection]:
         """Offers one event, which a fault matches by the operation, by a path, or by a path's last name."""
         if not self.active:
             return []
         names = [operation, *paths, *(path.rpartition("/")[2] for path in paths)]
         with self._lock:
             return [
-                Strike(fault, operation, self._count)
+                Injection(fault, operation, self._count)
                 for fault in self.active
                 if fault.site == "file"
                 and any(fnmatch.fnmatchcase(name, fault.match or "*") for name in names)
                 and fault._choose()
             ]
 
-    def for_op(self, op: Op, kernel: Kernel, device: str) -> Callable[[dict[str, Any]], Kernel] | None:
-        """What picks the kernel for each execution of an op, or None if no fault can touch it."""
+    def for_op(
+        self, op: Op, kernel: Kernel, device: str, delegated: bool, can_poison: bool
+    ) -> Callable[[dict[str, Any]], Kernel] | None:
+        """What picks the kernel for each execution of an op, or None if no fault can touch it.
+
+        A `delegated` op meets the faults of the site `op` on the devices that it is passed on to, and not here.
+        """
         parts = op.definition.parts
-        at_op = any(fault.site == "op" and (parts or fault._matches(op.name)) for fault in self.active)
+        at_op = not delegated and any(f.site == "op" and (parts or f._matches(op.name)) for f in self.active)
         if not at_op and not any(fault.site == "device" and fault._matches(device) for fault in self.active):
             return None
 
-        def arm(attrs: dict[str, Any]) -> Kernel:
-            strikes = self.strikes("device", [device])
-            names = list(parts(attrs)) if parts else []
-            # A fault meets a fused op as its parts or, if it matches none of them, as a whole.
-            whole = [fault for fault in self.active if not any(map(fault._matches, names))]
-            return struck(kernel, strikes + self.strikes("op", [op.name], whole) + self.strikes("op", names))
+        def choose_kernel(attrs: dict[str, Any]) -> Kernel:
+            injections = self.choose("device", [device])
+            if at_op:
+                names = list(parts(attrs)) if parts else []
+                # A fault meets a fused op as its parts or, if it matches none of them, as a whole.
+                whole = [fault for fault in self.active if not any(map(fault._matches, names))]
+                injections += self.choose("op", [op.name], whole) + self.choose("op", names)
+            return (
+                functools.partial(_run_with_faults, kernel, injections, can_poison) if injections else kernel
+            )
 
-        return arm
+        return choose_kernel
 
     def _count(self, fault: Fault, effect: str) -> None:
         self._injected.get_cell(fault.site, effect).increase_by(1)
@@ -168,19 +179,19 @@ class FaultSet:
                 fault.fired += 1
 
 
-def struck(kernel: Kernel, strikes: Sequence[Strike]) -> Kernel:
-    """A kernel that suffers the strikes. An error comes before the real kernel, which so has no effect."""
-    return functools.partial(_run_struck, kernel, strikes) if strikes else kernel
-
-
-def _run_struck(kernel: Kernel, strikes: Sequence[Strike], /, *arrays: Array, **attrs: Any) -> Any:
-    for strike in strikes:
-        strike.before()
+def _run_with_faults(
+    kernel: Kernel, injections: Sequence[Injection], can_poison: bool, /, *arrays: Array, **attrs: Any
+) -> Any:
+    """An error comes before the real kernel, which so has no effect."""
+    for injection in injections:
+        injection.before()
     result = kernel(*arrays, **attrs)
+    if not can_poison:
+        return result
     multiple = isinstance(result, tuple | list)
     outputs = list(result) if multiple else [result]
-    for strike in strikes:
-        outputs = strike.after(outputs, poisoned)
+    for injection in injections:
+        outputs = injection.after(outputs, poisoned)
     return outputs if multiple else outputs[0]
 
 

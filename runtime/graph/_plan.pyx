@@ -7,8 +7,9 @@ from cpython.object cimport PyObject
 from cpython.ref cimport Py_INCREF
 from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_New, PyTuple_SET_ITEM
 
-from ..core._dispatch cimport Entry, Op, Scope
+from ..core._dispatch cimport Op, Scope
 from ..core._tensor cimport Tensor, wrap
+from ..execution._entry cimport MeasuredEntry
 
 import numpy as np
 
@@ -59,9 +60,9 @@ cdef class Step:
             slots[index] = None
 
     cdef call(self, Scope scope, tuple arrays, dict attrs):
-        cdef Entry entry = scope.entry(self.op)
-        if entry.arm is not None:
-            return entry.run(entry.arm(attrs), arrays, attrs)
+        cdef MeasuredEntry entry = <MeasuredEntry>scope.entry(self.op)
+        if entry.choose_kernel is not None:
+            return entry.run(entry.next_kernel(attrs), arrays, attrs)
         if 0 <= self.reuses < len(arrays) and type(entry.kernel) is ufunc and can_take_result(arrays, self.reuses):
             cnp.PyArray_ENABLEFLAGS(<cnp.ndarray>arrays[self.reuses], cnp.NPY_ARRAY_WRITEABLE)
             arrays += (arrays[self.reuses],)  # A ufunc's `out`.

@@ -20,7 +20,7 @@ from .node import PLACEHOLDER, Node, Output
 from .passes.pruning import prune
 from .passes.registry import disabled_names
 from .signatures import conform
-from .tracer import Tracer, symbolic, trace
+from .tracer import Tracer, node_output, symbolic, trace
 
 Value = Tensor | Output | Node
 """A tensor of the graph, a node's output, or a node for its first output."""
@@ -164,7 +164,7 @@ class GraphBuilder:
 
     def _own(self, value: Value) -> Output:
         if isinstance(value, Tensor) and is_symbolic(value):
-            value = value._source.output
+            value = node_output(value)
         output = value.outputs[0] if isinstance(value, Node) and value.specs else value
         if not isinstance(output, Output) or output.node not in self.graph:
             raise InvalidArgumentError(
@@ -195,7 +195,7 @@ class OpBuilder:
         if name == "_class":
             self._colocation = [self._owner.graph[group.removeprefix("loc:@")] for group in value]
         else:
-            self._attrs[name] = value if name == "variable" else static(value)
+            self._attrs[name] = value if name == self._op.state else static(value)
         return self
 
     def set_device(self, device: str) -> Self:

@@ -12,7 +12,7 @@ from ..core._dispatch import Scope, current_scope
 from ..core._tensor import Tensor
 from ..core.conversion import from_array
 from ..errors import code_of
-from ..execution.executor import check_cancellation
+from ..execution.cancellation import check_cancellation
 from ..execution.fault_set import poisoned
 from . import execution
 from .graph import Graph
@@ -109,14 +109,14 @@ class Callee:
     def _run_exposed(self, scope: Scope, graph: Graph, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
         """NaN goes into the arguments, so that the function's own guards meet it; failing those, into the results."""
         check_cancellation(scope, self.name)
-        strikes = scope.context._faults.strikes("function", [self.name])
+        injections = scope.context._faults.choose("function", [self.name])
         takes_floats = any(x.dtype.dtype.kind in "fc" for x in inputs)
-        for strike in strikes:
-            strike.before()
-            inputs = strike.after(inputs, _poison)
+        for injection in injections:
+            injection.before()
+            inputs = injection.after(inputs, _poison)
         outputs = execution.run(graph, inputs)
-        for strike in () if takes_floats else strikes:
-            outputs = strike.after(outputs, _poison)
+        for injection in () if takes_floats else injections:
+            outputs = injection.after(outputs, _poison)
         return outputs
 
 

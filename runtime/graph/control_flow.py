@@ -6,10 +6,10 @@ from typing import Any
 
 from .. import dtypes as dt
 from .. import nest, shapes
+from ..core import attributes as attr
 from ..core._dispatch import Op, current_scope
 from ..core._tensor import Tensor
 from ..core.conversion import TensorLike, convert_to_tensor, is_symbolic
-from ..core.opdef import REQUIRED
 from ..errors import InvalidArgumentError, UnimplementedError
 from ..shapes import TensorSpec
 from .execution import EXPANSIONS, is_recording, run
@@ -49,9 +49,9 @@ def _predicate(what: str, value: TensorLike) -> Tensor:
 
 
 def _holds(pred: Tensor) -> bool:
-    if not getattr(pred._source, "stays_a_tensor", False):
+    if not getattr(pred._storage, "stays_a_tensor", False):
         return bool(pred)
-    answers = [bool(array) for array in pred._source.arrays()]
+    answers = [bool(array) for array in pred._storage.arrays()]
     if len(set(answers)) > 1:
         raise UnimplementedError(f"the components of a parallel condition must agree, got {answers}")
     return answers[0]
@@ -177,7 +177,7 @@ def _add_node(op: Op, inputs: Sequence[Tensor], **attrs: Any) -> Sequence[Tensor
 IF: Op = structural(
     "If",
     inputs={"*values": dt.ALL},
-    attrs={"then_branch": REQUIRED, "else_branch": REQUIRED},
+    attrs={"then_branch": attr.instance(Graph)(), "else_branch": attr.instance(Graph)()},
     multiple=True,
     infer=lambda *values, then_branch, else_branch: [
         shapes.widest(x.spec, y.spec) for x, y in zip(then_branch.outputs, else_branch.outputs, strict=True)
@@ -186,7 +186,7 @@ IF: Op = structural(
 WHILE: Op = structural(
     "While",
     inputs={"*values": dt.ALL},
-    attrs={"cond": REQUIRED, "body": REQUIRED},
+    attrs={"cond": attr.instance(Graph)(), "body": attr.instance(Graph)()},
     multiple=True,
     infer=lambda *values, cond, body: [x.spec for x in body.inputs[: len(body.outputs)]],
 )

@@ -7,14 +7,13 @@ from typing import Any
 from ..autodiff.custom import CUSTOM_GRADIENT
 from ..autodiff.tape import count_gradient_error, gradient_site
 from ..core import scopes
-from ..core._dispatch import Op, Scope, current_scope
+from ..core._dispatch import Cursor, Op, Scope, current_scope
 from ..core._tensor import Tensor
-from ..core.sites import Site
 from ._plan import Plan
 from .graph import Graph
 from .node import CONST, Node, Output
 from .schedule import Schedule, schedule_of
-from .tracer import GRADIENT_SITE, trace
+from .tracer import GRADIENT_SITE, node_output, trace
 
 
 def _at_gradient_site(*gradients: Tensor, op_type: str) -> Sequence[Tensor]:
@@ -55,6 +54,7 @@ def run(graph: Graph, inputs: Sequence[Tensor]) -> list[Tensor]:
         graph._plan is not None
         and scope.link is None
         and scope.executor is None
+        and not scope.cancellation
         and len(scope.context.devices) == 1
     ):
         return graph._plan.run(scope, inputs)
@@ -66,10 +66,10 @@ def _replay(scope: Scope, schedule: Schedule, inputs: Sequence[Tensor]) -> list[
     # A custom gradient may have closed over any value.
     keep_all = is_recording(scope) or scope.tracer is not None
     keep_all = keep_all and any(step.node.op is CUSTOM_GRADIENT for step in schedule.steps)
-    cursor: list[Site | None] = [None]
-    with scopes.using(scope.replace(backward=cursor)):
+    cursor = Cursor()
+    with scopes.using(scope.with_cursor(cursor)):
         for node, reads, writes, last_reads, unread in schedule.steps:
-            cursor[0] = node.site
+            cursor.site = node.site
             arguments = [values[slot] for slot in reads]
             attrs = node.attrs if node.arity == len(reads) else node.filled_attrs(arguments)
             if keep_all and node.op is CUSTOM_GRADIENT:
@@ -104,6 +104,6 @@ def _backward(backward: Callable[..., Any], schedule: Schedule, values: list[Any
     traced = trace("backward", backward, [g._spec for g in upstream])
     captured = []
     for tensor in traced.captures:
-        slot = schedule.slots_by_identity.get(tensor._source.output._identity)
+        slot = schedule.slots_by_identity.get(node_output(tensor)._identity)
         captured.append(tensor if slot is None else values[slot])
     return traced.pack(run(traced.graph, [*upstream, *captured]))

@@ -4,22 +4,29 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from ..core import attributes as attr
 from ..core._dispatch import Op
 from ..core._tensor import Tensor
+from ..core.attributes import map_attr
 from ..core.conversion import static
-from ..core.opdef import REQUIRED, OpDef
+from ..core.opdef import OpDef
 from ..core.sites import Site
+from ..core.storage import DeviceStorage
 from ..errors import InvalidArgumentError, NotFoundError
 from ..shapes import TensorSpec, is_known
 
 
 def structural(name: str, **fields: Any) -> Op:
     """An op that only gives a graph its form. It is in no registry, and is not measured."""
-    return Op(OpDef(name=name, structural=True, **fields))
+    return Op(OpDef._typed(name, structural=True, **fields))
 
 
-PLACEHOLDER = structural("Placeholder", inputs={}, attrs={"spec": REQUIRED}, infer=lambda spec: spec)
-CONST = structural("Const", inputs={}, attrs={"value": REQUIRED}, infer=lambda value: value._spec)
+PLACEHOLDER = structural(
+    "Placeholder", inputs={}, attrs={"spec": attr.instance(TensorSpec)()}, infer=lambda spec: spec
+)
+CONST = structural(
+    "Const", inputs={}, attrs={"value": attr.instance(Tensor)()}, infer=lambda value: value._spec
+)
 
 
 @dataclass(frozen=True)
@@ -50,7 +57,7 @@ class Output(NamedTuple):
     def constant(self) -> Tensor | None:
         """The value, if it is fixed and a pass can read it, as it cannot on a custom device."""
         value = self.node.attrs["value"] if self.node.op is CONST else None
-        return None if value is None or hasattr(value._source, "host") else value
+        return None if value is None or isinstance(value._storage, DeviceStorage) else value
 
 
 @dataclass(eq=False, repr=False, slots=True)
@@ -105,16 +112,6 @@ class Node:
 
     def __repr__(self) -> str:
         return f"<Node {self.name!r} {self.type}>"
-
-
-def map_attr(value: Any, function: Callable[[Any], Any]) -> Any:
-    """Applies a function to an attribute or, through nested tuples, to its items."""
-    if not isinstance(value, tuple):
-        return function(value)
-    items = [map_attr(item, function) for item in value]
-    if all(new is old for new, old in zip(items, value, strict=True)):
-        return value
-    return value._make(items) if hasattr(value, "_make") else tuple(items)
 
 
 def fill(attrs: Mapping[str, Any], value_of: Callable[[int], Any]) -> dict[str, Any]:

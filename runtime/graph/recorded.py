@@ -13,11 +13,11 @@ import numpy as np
 
 from .. import dtypes as dt
 from ..autodiff.tape import GradientTape
+from ..core import attributes as attr
 from ..core import scopes
 from ..core._dispatch import Link, Op, current_scope
 from ..core._tape import Record
 from ..core._tensor import Operand, Tensor, alias, wrap
-from ..core.opdef import REQUIRED
 from ..core.registry import GradientRegistry
 from ..shapes import TensorSpec
 from .execution import run
@@ -90,7 +90,7 @@ def _vjp(op: Record, *gradients: Tensor | None) -> list[Tensor | None]:
 RECORDED = structural(
     "Recorded",
     inputs={"*values": dt.ALL},
-    attrs={"body": REQUIRED, "ports": REQUIRED},
+    attrs={"body": attr.instance(Graph)(), "ports": attr.anything()},
     multiple=True,
     kernel=_record,
     infer=lambda *values, body, ports: [*(y.spec for y in body.outputs), _HANDLE],
@@ -99,7 +99,7 @@ RECORDED = structural(
 PULLBACK: Op = structural(
     "Pullback",
     inputs={"*values": dt.ALL},
-    attrs={"targets": REQUIRED, "sources": REQUIRED, "lookup": REQUIRED},
+    attrs={"targets": attr.anything(), "sources": attr.anything(), "lookup": attr.anything()},
     multiple=True,
     kernel=_pull_back,
     infer=lambda *values, targets, sources, lookup: [*(values[at] for at in sources), _HANDLE],
@@ -109,7 +109,7 @@ PULLBACK: Op = structural(
 VAR_HANDLE = structural(
     "VarHandleOp",
     inputs={},
-    attrs={"variable": REQUIRED},
+    attrs={"variable": attr.variable(access=attr.Access.READ)},
     kernel=lambda variable: wrap(
         np.broadcast_to(variable.dtype.dtype.type(0), variable._dims), variable._memory
     ),
@@ -125,7 +125,7 @@ def recorded(op: Op, inputs: Sequence[Tensor], attrs: dict[str, Any]) -> Sequenc
     body = trace("recorded", lambda *values: op(*values, **attrs), [x._spec for x in inputs]).graph
     # Gradients may also be asked for by the variables that it reads, and the eager tensors that it captured.
     found = [
-        node.attrs["variable" if node.op.reads_variable else "value"]
+        node.attrs[node.op.state or "value"]
         for graph in body.walk(recorded=True)
         for node in graph.nodes
         if node.op.reads_variable or node.op is CONST

@@ -10,23 +10,25 @@ import numpy as np
 
 from .. import dtypes as dt
 from .. import nest
+from ..core import attributes as attr
 from ..core import scopes
 from ..core._dispatch import Interceptor, Link, Op, Scope, current_scope
 from ..core._tensor import Operand, Tensor, deferred
+from ..core.attributes import map_attr
 from ..core.conversion import convert_to_tensor, is_symbolic
-from ..core.opdef import REQUIRED
 from ..core.sites import current_site
+from ..core.storage import SymbolicStorage
 from ..errors import InvalidArgumentError, OperatorNotAllowedInGraphError
 from ..execution.context import init_scope
-from ..shapes import Dims, TensorSpec, is_known
+from ..shapes import TensorSpec, is_known
 from .graph import Graph
-from .node import CONST, PLACEHOLDER, Fed, Node, Output, map_attr, structural
+from .node import CONST, PLACEHOLDER, Fed, Node, Output, structural
 
 # Marks where a derivative rule gave its results, so that a fault can strike there in a function already traced.
 GRADIENT_SITE = structural(
     "GradientSite",
     inputs={"*gradients": dt.ALL},
-    attrs={"op_type": REQUIRED},
+    attrs={"op_type": attr.text()},
     multiple=True,
     infer=lambda *gradients, op_type: gradients,
     vjp=lambda op, *gradients: gradients,
@@ -35,20 +37,17 @@ GRADIENT_SITE = structural(
 )
 
 
-class Symbol:
-    """The source of a tensor that stands for a node's output."""
-
-    symbolic = True
-
+class Symbol(SymbolicStorage):
     def __init__(self, output: Output) -> None:
         self.output = output
 
     @property
+    def node(self) -> Node:
+        return self.output.node
+
+    @property
     def name(self) -> str:
         return self.output.name
-
-    def final_dims(self, dims: Dims) -> Dims:
-        return dims
 
     def array(self) -> NoReturn:
         made = f"{self.name!r} ({self.output.node.site})"
@@ -64,6 +63,12 @@ class Symbol:
 
 def symbolic(output: Output) -> Tensor:
     return deferred(Symbol(output), output.spec, None)
+
+
+def node_output(tensor: Tensor) -> Output:
+    """What a symbolic tensor stands for."""
+    assert isinstance(tensor._storage, Symbol)
+    return tensor._storage.output
 
 
 class Tracer(Interceptor):
@@ -89,8 +94,8 @@ class Tracer(Interceptor):
                 link=Link(self, None),
                 tracer=self,
                 executor=None,
-                cancellation=None,
-                backward=None,
+                cancellation=(),
+                cursor=None,
                 pinned=scope.pinned and scope.tracer is not None,  # A caller's device is no part of a trace.
             )
         )
@@ -104,15 +109,13 @@ class Tracer(Interceptor):
         return symbolic(output)
 
     def output_of(self, tensor: Tensor) -> Output:
-        if is_symbolic(tensor) and tensor._source.output.node in self.graph:
-            return tensor._source.output
+        if is_symbolic(tensor) and tensor.op in self.graph:
+            return node_output(tensor)
         if id(tensor) not in self._adopted:
             if is_symbolic(tensor):
                 self.captures.append(tensor)
-                output = self.placeholder(
-                    tensor._spec, tensor._source.output.node.name, tensor
-                )._source.output
-                output.node._stands_for = tensor._source.output._identity
+                output = node_output(self.placeholder(tensor._spec, tensor.op.name, tensor))
+                output.node._stands_for = node_output(tensor)._identity
             else:
                 output = self.graph.add_constant(tensor)
             self._adopted[id(tensor)] = output
@@ -143,7 +146,7 @@ class Tracer(Interceptor):
 
     def name_result(self, result: Any, name: str) -> None:
         first = next(iter(result), None) if isinstance(result, tuple) else result
-        self.graph.rename(self.graph.nodes[-1] if first is None else first._source.output.node, name)
+        self.graph.rename(self.graph.nodes[-1] if first is None else first.op, name)
 
     def gradient_site(self, op_type: str, gradients: Sequence[Any]) -> Sequence[Any]:
         marked = iter(GRADIENT_SITE(*[g for g in gradients if type(g) is Tensor], op_type=op_type))

@@ -34,8 +34,8 @@ def measured(context: Context, scheme: str, operation: str, *paths: str) -> Iter
     cells.operations.get_cell(scheme, operation).increase_by(1)
     start = time.perf_counter()
     try:
-        for strike in context._faults.file_strikes(operation, paths):
-            strike.before()
+        for injection in context._faults.choose_for_file(operation, paths):
+            injection.before()
         yield
     except Exception as error:
         cells.errors.get_cell(scheme, operation, code_of(error).name).increase_by(1)

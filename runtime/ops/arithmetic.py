@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from .. import dtypes as dt
+from ..core import attributes as attr
 from ..core._dispatch import Op
 from ..core._tensor import Operand, Tensor
 from ..core.conversion import TensorLike, convert_to_tensor, convert_together
-from ..core.opdef import REQUIRED, Array
+from ..core.opdef import Array
 from ..core.registry import define
 from ..dtypes import COMPLEX, INEXACT, NUMBERS, SIGNED_INTEGERS
 from .families import alike, elementwise, linear, total, unchanged
@@ -70,7 +71,7 @@ def _cast(x: Array, dtype: dt.DType) -> Array:
 
 CAST: Op = linear(
     "Cast",
-    attrs={"dtype": REQUIRED},
+    attrs={"dtype": attr.dtype()},
     kernel=_cast,
     infer=lambda x, dtype: x.with_dtype(dtype),
     transpose=lambda op, g: CAST(g, dtype=op.dtype()),

@@ -3,10 +3,11 @@
 import numpy as np
 
 from .. import dtypes as dt
+from ..core import attributes as attr
 from ..core._dispatch import Op
 from ..core._tensor import Tensor
 from ..core.conversion import TensorLike
-from ..core.opdef import REQUIRED, Array
+from ..core.opdef import Array
 from ..errors import InvalidArgumentError
 from ..execution._watch import all_finite
 from .families import linear, unchanged
@@ -27,7 +28,7 @@ def _check(x: Array, message: str) -> Array:
 CHECK_NUMERICS: Op = linear(
     "CheckNumerics",
     dtypes=dt.FLOATS | {dt.float16},
-    attrs={"message": REQUIRED},
+    attrs={"message": attr.text()},
     kernel=_check,
     infer=unchanged,
     transpose=lambda op, g: CHECK_NUMERICS(g, message=f"the gradient of {op.attrs['message']}"),

@@ -9,6 +9,7 @@ import numpy as np
 
 from ...monitoring import CollectionRegistry, catalogue
 from .. import dtypes as dt
+from ..core import attributes as attr
 from ..core._dispatch import Op
 from ..core.opdef import Array
 from ..errors import CancelledError, InvalidArgumentError
@@ -66,7 +67,7 @@ def _spec(x: TensorSpec, reduction: str, group: Any) -> TensorSpec:
 COLLECTIVE_REDUCE: Op = linear(
     "CollectiveReduce",
     dtypes=dt.NUMBERS,
-    attrs={"reduction": "sum", "group": None},
+    attrs={"reduction": attr.text("sum"), "group": attr.anything(None)},
     kernel=_reduce,
     infer=_spec,
     transpose=lambda op, g: COLLECTIVE_REDUCE(g, **op.attrs),

@@ -6,9 +6,10 @@ import numpy as np
 
 from .. import dtypes as dt
 from .. import shapes
+from ..core import attributes as attr
 from ..core._tensor import Operand, Tensor
 from ..core.conversion import TensorLike, convert_to_tensor, from_array, static_ints
-from ..core.opdef import REQUIRED, Array
+from ..core.opdef import Array
 from ..shapes import Dims, TensorSpec
 from .families import linear
 from .shaping import SUM_TO_SHAPE, static_shape
@@ -35,8 +36,7 @@ def _fill(value: Array, dims: tuple[int, ...]) -> Array:
 FILL = linear(
     "Fill",
     inputs={"value": "T"},
-    attrs={"dims": REQUIRED},
-    fed_attrs=("dims",),
+    attrs={"dims": attr.ints(fed=True)},
     kernel=_fill,
     infer=_fill_spec,
     transpose=lambda op, g: SUM_TO_SHAPE(g, shape=()),

@@ -8,11 +8,12 @@ import numpy as np
 
 from .. import dtypes as dt
 from .. import shapes
+from ..core import attributes as attr
 from ..core._dispatch import Op
 from ..core._tape import Record
 from ..core._tensor import Tensor
 from ..core.conversion import TensorLike
-from ..core.opdef import REQUIRED, Array
+from ..core.opdef import Array
 from ..core.registry import define
 from ..shapes import Dims, TensorSpec
 from . import equations
@@ -128,7 +129,7 @@ EINSUM: Op = define(
     "Einsum",
     inputs={"*operands": "T"},
     dtypes=_DTYPES,
-    attrs={"equation": REQUIRED},
+    attrs={"equation": attr.text()},
     kernel=_einsum,
     infer=_einsum_spec,
     vjp=_einsum_vjp,
@@ -140,8 +141,7 @@ EINSUM_GRAD: Op = define(
     "EinsumGrad",
     inputs={"g": "T", "*others": "T"},
     dtypes=dt.INEXACT,
-    attrs={"equation": REQUIRED, "index": REQUIRED, "shape": REQUIRED},
-    fed_attrs=("shape",),
+    attrs={"equation": attr.text(), "index": attr.ints(), "shape": attr.ints(fed=True)},
     kernel=_gradient,
     infer=_gradient_spec,
     vjp=_gradient_vjp,

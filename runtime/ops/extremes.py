@@ -6,6 +6,7 @@ import numpy as np
 
 from .. import dtypes as dt
 from .. import shapes
+from ..core import attributes as attr
 from ..core._dispatch import Op
 from ..core._tape import Record
 from ..core._tensor import Tensor
@@ -117,7 +118,7 @@ def _locator(name: str, locate: Any) -> Op:
         name,
         inputs={"x": "T"},
         dtypes=dt.REALS | dt.BOOLS,
-        attrs={"axis": 0, "output_type": dt.int64},
+        attrs={"axis": attr.ints(0), "output_type": attr.dtype(dt.int64)},
         kernel=lambda x, axis, output_type: locate(x, axis).astype(output_type.dtype),
         infer=_index_spec,
         differentiable=False,

@@ -7,7 +7,8 @@ from typing import Any
 from .. import dtypes as dt
 from ..core._dispatch import Op
 from ..core._tape import ElementwiseRule, Record
-from ..core._tensor import METHODS, Tensor
+from ..core._tensor import Tensor
+from ..core.hooks import HOOKS
 from ..core.opdef import Kernel, Rule
 from ..core.registry import define
 from ..errors import InvalidArgumentError
@@ -16,13 +17,13 @@ from ..shapes import TensorSpec, broadcast, merge
 
 def safe_conj(x: Tensor) -> Tensor:
     """The conjugate, which for a real tensor takes no op. Complex gradients are conjugated, as TensorFlow's are."""
-    return METHODS["conj"](x) if x.dtype.is_complex else x
+    return HOOKS.conj(x) if x.dtype.is_complex else x
 
 
 def total(terms: Sequence[Tensor | None]) -> Tensor | None:
     """The sum of those that are not None."""
     present = [term for term in terms if term is not None]
-    return functools.reduce(METHODS["add"], present) if present else None
+    return functools.reduce(HOOKS.add, present) if present else None
 
 
 def unchanged(x: TensorSpec, *others: TensorSpec, **attrs: Any) -> TensorSpec:
@@ -89,7 +90,7 @@ def linear(name: str, *, transpose: Rule, saves: tuple[str, ...] | None = (), **
         def argument(index: int, tangent: Tensor | None) -> Any:
             if constraints[min(index, len(constraints) - 1)] != "T":
                 return op.inputs[index]
-            return METHODS["zeros"](op.shape(index), op.dtype(index)) if tangent is None else tangent
+            return HOOKS.zeros(op.shape(index), op.dtype(index)) if tangent is None else tangent
 
         return op.op(*map(argument, range(len(tangents)), tangents), **op.attrs)
 

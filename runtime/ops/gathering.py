@@ -7,11 +7,12 @@ import numpy as np
 
 from .. import dtypes as dt
 from .. import shapes
+from ..core import attributes as attr
 from ..core._dispatch import Op
 from ..core._tape import Record
 from ..core._tensor import Tensor, spec_of
 from ..core.conversion import TensorLike, convert_to_tensor, static
-from ..core.opdef import REQUIRED, Array
+from ..core.opdef import Array
 from ..core.registry import define
 from ..errors import InvalidArgumentError
 from ..shapes import Dims, TensorSpec
@@ -89,7 +90,7 @@ def _regather(op: Record, g: Tensor) -> Any:
 GATHER: Op = linear(
     "GatherV2",
     inputs={"params": "T", "indices": dt.INDICES},
-    attrs={"axis": None, "batch_dims": 0},
+    attrs={"axis": attr.ints(None), "batch_dims": attr.ints(0)},
     kernel=_gather,
     infer=_gathered,
     saves=("indices",),
@@ -100,8 +101,7 @@ GATHER_GRAD: Op = linear(
     "GatherGrad",
     inputs={"g": "T", "indices": dt.INDICES},
     dtypes=dt.DIFFERENTIABLE,
-    attrs={"shape": REQUIRED, "axis": None, "batch_dims": 0},
-    fed_attrs=("shape",),
+    attrs={"shape": attr.ints(fed=True), "axis": attr.ints(None), "batch_dims": attr.ints(0)},
     kernel=_scatter,
     infer=_scattered,
     saves=("indices",),
@@ -146,8 +146,7 @@ def _one_hot(indices: Array, on: Array, off: Array, depth: int, axis: int) -> Ar
 ONE_HOT = define(
     "OneHot",
     inputs={"indices": dt.INTEGERS, "on_value": "T", "off_value": "T"},
-    attrs={"depth": REQUIRED, "axis": -1},
-    fed_attrs=("depth",),
+    attrs={"depth": attr.ints(fed=True), "axis": attr.ints(-1)},
     kernel=_one_hot,
     infer=_one_hot_spec,
     differentiable=False,

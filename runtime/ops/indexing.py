@@ -12,18 +12,19 @@ import numpy as np
 
 from .. import dtypes as dt
 from .. import shapes
+from ..core import attributes as attr
 from ..core._dispatch import Op
 from ..core._tape import Record
 from ..core._tensor import Operand, Tensor
 from ..core.conversion import TensorLike, static
-from ..core.opdef import REQUIRED, Array
+from ..core.opdef import Array
 from ..errors import InvalidArgumentError
 from ..shapes import Dims, TensorSpec
 from .families import linear
 
 Pattern = tuple[str, ...]
 
-_ATTRS = {"pattern": REQUIRED, "bounds": REQUIRED}
+_ATTRS = {"pattern": attr.nested(str)(), "bounds": attr.ints(fed=True)}
 # NumPy would wrap a uint64 above the range of int64 into a negative index.
 _INDEX_DTYPES = (dt.INTEGERS - {dt.uint64}) | dt.BOOLS
 _PLAIN = {"::": slice(None), "...": ..., "None": None}
@@ -156,14 +157,11 @@ def _indexer(name: str, kernel: Any, transposed_kernel: Any, **fields: Any) -> O
         picked = forward(g, *indices, pattern=op.attrs["pattern"], bounds=op.attrs["bounds"])
         return picked, *[None] * len(indices)
 
-    forward = linear(
-        name, attrs=_ATTRS, fed_attrs=("bounds",), kernel=kernel, infer=_indexed, transpose=scatter, **fields
-    )
+    forward = linear(name, attrs=_ATTRS, kernel=kernel, infer=_indexed, transpose=scatter, **fields)
     backward = linear(
         f"{name}Grad",
         dtypes=dt.DIFFERENTIABLE,
-        attrs={"shape": REQUIRED, **_ATTRS},
-        fed_attrs=("shape", "bounds"),
+        attrs={"shape": attr.ints(fed=True), **_ATTRS},
         kernel=transposed_kernel,
         infer=_scattered,
         transpose=index,

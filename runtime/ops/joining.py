@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from .. import shapes
+from ..core import attributes as attr
 from ..core._dispatch import Op
 from ..core._tape import Record
 from ..core._tensor import Operand, Tensor, spec_of
 from ..core.conversion import TensorLike, convert_to_tensor, is_symbolic, static
-from ..core.opdef import REQUIRED, Array
+from ..core.opdef import Array
 from ..errors import InvalidArgumentError
 from ..shapes import TensorSpec
 from .families import alike, linear
@@ -55,7 +56,7 @@ def _unconcat(op: Record, g: Tensor) -> Any:
 CONCAT = linear(
     "ConcatV2",
     inputs={"*values": "T"},
-    attrs={"axis": REQUIRED},
+    attrs={"axis": attr.ints()},
     kernel=_concat,
     infer=_concatenated,
     transpose=_unconcat,
@@ -97,21 +98,20 @@ def _cut(x: Array, parts: list[TensorSpec], axis: int) -> list[Array]:
     return [x[(*lead, slice(start, stop))] for start, stop in itertools.pairwise(ends)]
 
 
-def _splitter(name: str, parts: Any, attr: str, **fields: Any) -> Op:
+def _splitter(name: str, parts: Any, **attrs: attr.Attr) -> Op:
     return linear(
         name,
-        attrs={attr: REQUIRED, "axis": 0},
+        attrs={**attrs, "axis": attr.ints(0)},
         multiple=True,
         kernel=lambda x, **attrs: _cut(x, parts(spec_of(x), **attrs), attrs["axis"]),
         infer=parts,
         transpose=lambda op, *gradients: CONCAT(*gradients, axis=op.attrs["axis"]),
         kernel_checks_shapes=True,
-        **fields,
     )
 
 
-SPLIT = _splitter("Split", _equal_parts, "num_split")
-SPLIT_V = _splitter("SplitV", _given_parts, "sizes", fed_attrs=("sizes",))
+SPLIT = _splitter("Split", _equal_parts, num_split=attr.output_count())
+SPLIT_V = _splitter("SplitV", _given_parts, sizes=attr.ints(fed=True))
 
 
 def split(
@@ -154,7 +154,7 @@ def _unpack(x: Any, num: int, axis: int) -> list[Array]:
 PACK: Op = linear(
     "Pack",
     inputs={"*values": "T"},
-    attrs={"axis": 0},
+    attrs={"axis": attr.ints(0)},
     kernel=_pack,
     infer=_packed,
     transpose=lambda op, g: UNPACK(g, num=len(op.needs), axis=op.attrs["axis"]),
@@ -162,7 +162,7 @@ PACK: Op = linear(
 )
 UNPACK: Op = linear(
     "Unpack",
-    attrs={"num": REQUIRED, "axis": 0},
+    attrs={"num": attr.output_count(), "axis": attr.ints(0)},
     multiple=True,
     kernel=_unpack,
     infer=_unpacked,

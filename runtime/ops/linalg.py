@@ -7,11 +7,12 @@ import numpy as np
 from .. import dtypes as dt
 from .. import shapes
 from ..backends.cpu.native import _direct
+from ..core import attributes as attr
 from ..core._dispatch import Op
 from ..core._tape import Record
 from ..core._tensor import Operand, Tensor
 from ..core.conversion import TensorLike, convert_together, static
-from ..core.opdef import REQUIRED, Array, Kernel
+from ..core.opdef import Array, Kernel
 from ..errors import InvalidArgumentError
 from ..shapes import TensorSpec
 from .families import bilinear, linear, safe_conj
@@ -72,7 +73,7 @@ def _product(name: str, kernel: Kernel, **fields: Any) -> Op:
     return bilinear(
         name,
         dtypes=dt.INEXACT | dt.INDICES,
-        attrs={"transpose_a": False, "transpose_b": False},
+        attrs={"transpose_a": attr.flag(False), "transpose_b": attr.flag(False)},
         kernel=kernel,
         transposes=(_gradient_of_a, _gradient_of_b),
         kernel_checks_shapes=True,
@@ -132,8 +133,7 @@ def _band(x: Array, num_lower: int, num_upper: int) -> Array:
 
 BAND_PART: Op = linear(
     "MatrixBandPart",
-    attrs={"num_lower": REQUIRED, "num_upper": REQUIRED},
-    fed_attrs=("num_lower", "num_upper"),
+    attrs={"num_lower": attr.ints(fed=True), "num_upper": attr.ints(fed=True)},
     kernel=_band,
     infer=_band_spec,
     transpose=lambda op, g: BAND_PART(g, **op.attrs),

@@ -6,10 +6,23 @@ from typing import Any
 import numpy as np
 
 from ..core._dispatch import Op
-from ..core._tensor import METHODS, Operand, Tensor
-from ..core.conversion import is_symbolic
+from ..core._tensor import Operand, Tensor
+from ..core.hooks import HOOKS
+from ..core.storage import DeviceStorage, SymbolicStorage
 from ..errors import OpError
-from . import arithmetic, comparison, creation, indexing, joining, linalg, parts, powers, rounding, shaping
+from . import (
+    arithmetic,
+    comparison,
+    creation,
+    indexing,
+    joining,
+    linalg,
+    parts,
+    powers,
+    rounding,
+    shaping,
+    state,
+)
 
 MAX_VALUE_TEXT = 100
 
@@ -33,8 +46,8 @@ class Reference:
 def value_text(operand: Operand) -> str:
     """The value on one line, cut at 100 characters. The cost does not grow with the tensor."""
     try:
-        if summary := getattr(getattr(operand, "_source", None), "summary", None):
-            return summary()  # A custom device's.
+        if isinstance(operand._storage, DeviceStorage):
+            return operand._storage.summary()
         value = operand._value()
     except OpError:
         return "<error computing value>"
@@ -49,8 +62,8 @@ def value_text(operand: Operand) -> str:
 
 
 def _repr(tensor: Tensor) -> str:
-    if is_symbolic(tensor):
-        return f"Tensor({tensor._source.name!r}, shape={tensor.shape}, dtype={tensor.dtype.name})"
+    if isinstance(tensor._storage, SymbolicStorage):
+        return f"Tensor({tensor._storage.name!r}, shape={tensor.shape}, dtype={tensor.dtype.name})"
     text = value_text(tensor)
     try:
         shape = str(tensor.shape)
@@ -76,37 +89,35 @@ def _equality(op: Op) -> Any:
     return lambda x, y: op(x, y) if isinstance(y, comparable) else NotImplemented
 
 
-METHODS.update(
-    {
-        "add": arithmetic.add,
-        "sub": arithmetic.subtract,
-        "mul": arithmetic.multiply,
-        "truediv": arithmetic.divide,
-        "floordiv": rounding.floordiv,
-        "mod": rounding.floormod,
-        "pow": powers.power,
-        "abs": parts.absolute,
-        "neg": arithmetic.negative,
-        "matmul": linalg.matmul,
-        "lt": comparison.less,
-        "le": comparison.less_equal,
-        "gt": comparison.greater,
-        "ge": comparison.greater_equal,
-        "eq": _equality(comparison.equal),
-        "ne": _equality(comparison.not_equal),
-        "and": comparison.logical_and,
-        "or": comparison.logical_or,
-        "xor": comparison.logical_xor,
-        "invert": comparison.logical_not,
-        "getitem": indexing.getitem,
-        "stack": joining.stack,
-        "len": _len,
-        "ref": Reference,
-        "repr": _repr,
-        # For the tape and the families' rules.
-        "conj": arithmetic.CONJ,
-        "static_shape": shaping.static_shape,
-        "sum_to_shape": shaping.SUM_TO_SHAPE,
-        "zeros": creation.zeros,
-    }
-)
+HOOKS.add = arithmetic.add
+HOOKS.subtract = arithmetic.subtract
+HOOKS.multiply = arithmetic.multiply
+HOOKS.divide = arithmetic.divide
+HOOKS.floordiv = rounding.floordiv
+HOOKS.mod = rounding.floormod
+HOOKS.power = powers.power
+HOOKS.absolute = parts.absolute
+HOOKS.negative = arithmetic.negative
+HOOKS.matmul = linalg.matmul
+HOOKS.less = comparison.less
+HOOKS.less_equal = comparison.less_equal
+HOOKS.greater = comparison.greater
+HOOKS.greater_equal = comparison.greater_equal
+HOOKS.equal = _equality(comparison.equal)
+HOOKS.not_equal = _equality(comparison.not_equal)
+HOOKS.logical_and = comparison.logical_and
+HOOKS.logical_or = comparison.logical_or
+HOOKS.logical_xor = comparison.logical_xor
+HOOKS.logical_not = comparison.logical_not
+HOOKS.getitem = indexing.getitem
+HOOKS.stack = joining.stack
+HOOKS.length = _len
+HOOKS.reference = Reference
+HOOKS.represent = _repr
+HOOKS.conj = arithmetic.CONJ
+HOOKS.static_shape = shaping.static_shape
+HOOKS.sum_to_shape = shaping.SUM_TO_SHAPE
+HOOKS.zeros = creation.zeros
+HOOKS.read_variable = state.READ
+HOOKS.reshape = shaping.reshape
+HOOKS.broadcast_to = shaping.broadcast_to

@@ -6,11 +6,12 @@ import numpy as np
 
 from .. import dtypes as dt
 from .. import shapes
+from ..core import attributes as attr
 from ..core._dispatch import Op
 from ..core._tape import Record
 from ..core._tensor import Tensor
 from ..core.conversion import TensorLike, static, static_ints
-from ..core.opdef import REQUIRED, Array
+from ..core.opdef import Array
 from ..errors import InvalidArgumentError
 from ..shapes import Dims, TensorSpec
 from .creation import zeros
@@ -20,7 +21,7 @@ from .shaping import SUM_TO_SHAPE
 
 Counts = tuple[int, ...]
 
-_WIDTHS = {"before": REQUIRED, "after": REQUIRED}
+_WIDTHS = {"before": attr.ints(fed=True), "after": attr.ints(fed=True)}
 # How many values at the edge a mirror leaves out.
 _MIRROR_GAPS = {"REFLECT": 1, "SYMMETRIC": 0}
 
@@ -57,8 +58,7 @@ def _untile(g: Array, shape: Counts, multiples: Counts) -> Any:
 
 TILE: Op = linear(
     "Tile",
-    attrs={"multiples": REQUIRED},
-    fed_attrs=("multiples",),
+    attrs={"multiples": attr.ints(fed=True)},
     kernel=lambda x, multiples: np.tile(x, multiples),
     infer=_tiled,
     transpose=lambda op, g: TILE_GRAD(g, shape=op.shape(), **op.attrs),
@@ -66,8 +66,7 @@ TILE: Op = linear(
 TILE_GRAD: Op = linear(
     "TileGrad",
     dtypes=dt.DIFFERENTIABLE,
-    attrs={"shape": REQUIRED, "multiples": REQUIRED},
-    fed_attrs=("shape", "multiples"),
+    attrs={"shape": attr.ints(fed=True), "multiples": attr.ints(fed=True)},
     kernel=_untile,
     infer=_untiled,
     transpose=lambda op, g: TILE(g, multiples=op.attrs["multiples"]),
@@ -142,7 +141,7 @@ def _fold(g: Array, before: Counts, after: Counts, mode: str) -> Array:
 
 def _padder(name: str, kernel: Any, transposed_kernel: Any, **attrs: Any) -> tuple[Op, Op]:
     """A way to pad and its transpose, each the other's gradient."""
-    fields: dict[str, Any] = {"attrs": _WIDTHS | attrs, "fed_attrs": tuple(_WIDTHS)}
+    fields: dict[str, Any] = {"attrs": _WIDTHS | attrs}
     forward: Op = linear(
         name, kernel=kernel, infer=_padded, transpose=lambda op, g: backward(g, **op.attrs), **fields
     )
@@ -165,12 +164,11 @@ def _unfill(op: Record, g: Tensor) -> Any:
 
 
 PAD, PAD_GRAD = _padder("Pad", _pad, _crop)
-MIRROR_PAD, _ = _padder("MirrorPad", _mirror, _fold, mode=REQUIRED)
+MIRROR_PAD, _ = _padder("MirrorPad", _mirror, _fold, mode=attr.text())
 PAD_V2: Op = linear(
     "PadV2",
     inputs={"x": "T", "constant_values": "T"},
     attrs=_WIDTHS,
-    fed_attrs=tuple(_WIDTHS),
     kernel=_pad,
     infer=_padded,
     transpose=_unfill,

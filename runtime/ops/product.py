@@ -7,6 +7,7 @@ import numpy as np
 
 from .. import dtypes as dt
 from .. import shapes
+from ..core import attributes as attr
 from ..core._dispatch import Op
 from ..core._tape import Record
 from ..core._tensor import Tensor
@@ -79,7 +80,7 @@ PROD_GRAD: Op = define(
     "ProdGrad",
     inputs={"x": "T", "*directions": "T"},
     dtypes=dt.INEXACT,
-    attrs={"axis": None},
+    attrs={"axis": attr.ints(None)},
     kernel=_product_of_others,
     infer=_others_spec,
     vjp=_others_vjp,

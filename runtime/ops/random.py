@@ -8,16 +8,19 @@ import numpy as np
 
 from .. import dtypes as dt
 from .. import shapes
+from ..core import attributes as attr
 from ..core._dispatch import Op
 from ..core._tensor import Operand, Tensor
 from ..core.conversion import TensorLike, static, static_ints
-from ..core.opdef import REQUIRED, Array
+from ..core.opdef import Array
 from ..core.registry import define
 from ..errors import InvalidArgumentError
 from ..execution.context import context
 from ..execution.random_state import RandomState
 from ..shapes import Dims, TensorSpec
 from .families import unchanged
+
+_STATE = attr.instance(RandomState)(access=attr.Access.DRAW)
 
 
 def set_seed(seed: int | None) -> None:
@@ -41,12 +44,17 @@ def _sampler(name: str, draw: Callable[..., Array], dtypes: frozenset[dt.DType],
             )
         return TensorSpec.of(shapes.checked_sizes(shape), dtype)
 
-    attrs = {"shape": REQUIRED, "dtype": dt.float32, "seed": None, "state": REQUIRED, **extra}
+    attrs = {
+        "shape": attr.ints(fed=True),
+        "dtype": attr.dtype(dt.float32),
+        "seed": attr.seed(None),
+        "state": _STATE,
+        **extra,
+    }
     return define(
         name,
         inputs={},
         attrs=attrs,
-        fed_attrs=("shape", *extra),
         kernel=kernel,
         infer=infer,
         stateful=True,
@@ -70,8 +78,8 @@ UNIFORM_INT = _sampler(
     "RandomUniformInt",
     lambda stream, shape, dtype, minval, maxval: stream.integers(minval, maxval, shape, dtype),
     dt.INDICES,
-    minval=REQUIRED,
-    maxval=REQUIRED,
+    minval=attr.ints(fed=True),
+    maxval=attr.ints(fed=True),
 )
 
 
@@ -141,7 +149,7 @@ def _shuffle(value: Array, seed: int | None, state: RandomState) -> Array:
 SHUFFLE = define(
     "RandomShuffle",
     inputs={"value": "T"},
-    attrs={"seed": None, "state": REQUIRED},
+    attrs={"seed": attr.seed(None), "state": _STATE},
     kernel=_shuffle,
     infer=unchanged,
     stateful=True,
@@ -181,8 +189,12 @@ def _classes(logits: Array, num_samples: int, dtype: dt.DType, seed: int | None,
 MULTINOMIAL = define(
     "Multinomial",
     inputs={"logits": dt.FLOATS},
-    attrs={"num_samples": REQUIRED, "dtype": dt.int64, "seed": None, "state": REQUIRED},
-    fed_attrs=("num_samples",),
+    attrs={
+        "num_samples": attr.ints(fed=True),
+        "dtype": attr.dtype(dt.int64),
+        "seed": attr.seed(None),
+        "state": _STATE,
+    },
     kernel=_classes,
     infer=_classes_spec,
     stateful=True,

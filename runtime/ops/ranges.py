@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from .. import dtypes as dt
+from ..core import attributes as attr
 from ..core._tensor import Tensor
 from ..core.conversion import TensorLike, convert_to_tensor, static, static_ints
-from ..core.opdef import REQUIRED, Array
+from ..core.opdef import Array
 from ..core.registry import define
 from ..errors import InvalidArgumentError
 from ..shapes import TensorSpec
@@ -54,8 +55,12 @@ def _range(start: Any, limit: Any, delta: Any, dtype: dt.DType) -> Array:
 RANGE = define(
     "Range",
     inputs={},
-    attrs={"start": 0, "limit": REQUIRED, "delta": 1, "dtype": dt.int32},
-    fed_attrs=("start", "limit", "delta"),
+    attrs={
+        "start": attr.number(0, fed=True),
+        "limit": attr.number(fed=True),
+        "delta": attr.number(1, fed=True),
+        "dtype": attr.dtype(dt.int32),
+    },
     kernel=_range,
     infer=lambda dtype, **numbers: TensorSpec.of((_length(**numbers, dtype=dtype),), dtype),
     differentiable=False,

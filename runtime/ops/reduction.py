@@ -8,15 +8,16 @@ import numpy as np
 from .. import dtypes as dt
 from .. import shapes
 from ..backends.cpu.native import _direct
+from ..core import attributes as attr
 from ..core._dispatch import Op
 from ..core._tensor import Tensor
 from ..core.conversion import TensorLike, static
-from ..core.opdef import REQUIRED, Array, Kernel
+from ..core.opdef import Array, Kernel
 from ..shapes import Dims, TensorSpec
 from .creation import filled
 from .families import linear
 
-REDUCTION_ATTRS = {"axis": None, "keepdims": False}
+REDUCTION_ATTRS = {"axis": attr.ints(None), "keepdims": attr.flag(False)}
 SMALL = 8192
 """Elements, as in a batch's losses. Beyond this, finding NumPy's loop is a small part of the time."""
 
@@ -87,8 +88,7 @@ def _linear_reduction(name: str, kernel: Kernel, spread_kernel: Kernel) -> tuple
     backward: Op = linear(
         f"{name}Grad",
         dtypes=dt.INEXACT,
-        attrs={"shape": REQUIRED, **REDUCTION_ATTRS},
-        fed_attrs=("shape",),
+        attrs={"shape": attr.ints(fed=True), **REDUCTION_ATTRS},
         kernel=spread_kernel,
         infer=_spread_spec,
         transpose=lambda op, g: forward(g, axis=op.attrs["axis"], keepdims=op.attrs["keepdims"]),
@@ -131,7 +131,7 @@ def _cumsum(x: Array, axis: int, exclusive: bool, reverse: bool) -> Array:
 CUMSUM: Op = linear(
     "Cumsum",
     dtypes=dt.NUMBERS,
-    attrs={"axis": 0, "exclusive": False, "reverse": False},
+    attrs={"axis": attr.ints(0), "exclusive": attr.flag(False), "reverse": attr.flag(False)},
     kernel=_cumsum,
     infer=_along,
     transpose=lambda op, g: CUMSUM(g, **{**op.attrs, "reverse": not op.attrs["reverse"]}),

@@ -8,11 +8,12 @@ import numpy as np
 
 from .. import dtypes as dt
 from .. import shapes
+from ..core import attributes as attr
 from ..core._dispatch import Op
 from ..core._tape import Record
 from ..core._tensor import Operand, Tensor
 from ..core.conversion import TensorLike, static, static_ints
-from ..core.opdef import REQUIRED, Array
+from ..core.opdef import Array
 from ..core.registry import define
 from ..errors import InvalidArgumentError
 from ..shapes import Dims, TensorSpec
@@ -69,7 +70,7 @@ def _shape_spec(x: TensorSpec, out_type: dt.DType) -> TensorSpec:
 SHAPE = define(
     "Shape",
     inputs={"x": "T"},
-    attrs={"out_type": dt.int32},
+    attrs={"out_type": attr.dtype(dt.int32)},
     kernel=lambda x, out_type: _counts(x.shape, out_type),
     infer=_shape_spec,
     differentiable=False,
@@ -84,7 +85,7 @@ def shape(input: TensorLike, out_type: dt.DTypeLike = dt.int32, name: str | None
 SIZE = define(
     "Size",
     inputs={"x": "T"},
-    attrs={"out_type": dt.int32},
+    attrs={"out_type": attr.dtype(dt.int32)},
     kernel=lambda x, out_type: _counts(x.size, out_type),
     infer=lambda x, out_type: _shape_spec(x, out_type).with_dims(()),
     differentiable=False,
@@ -138,8 +139,7 @@ def _reshape(x: Array, shape: tuple[int, ...]) -> Array:
 
 RESHAPE: Op = linear(
     "Reshape",
-    attrs={"shape": REQUIRED},
-    fed_attrs=("shape",),
+    attrs={"shape": attr.ints(fed=True)},
     kernel=_reshape,
     infer=_reshaped,
     transpose=lambda op, g: RESHAPE(g, shape=op.shape()),
@@ -166,7 +166,7 @@ def _untranspose(op: Record, g: Tensor) -> Tensor:
 
 TRANSPOSE = linear(
     "Transpose",
-    attrs={"perm": None},
+    attrs={"perm": attr.ints(None)},
     kernel=lambda x, perm: x.transpose(perm),
     infer=_transposed,
     transpose=_untranspose,
@@ -197,7 +197,7 @@ def _expand_dims(x: Array, axis: int) -> Array:
 
 EXPAND_DIMS = linear(
     "ExpandDims",
-    attrs={"axis": REQUIRED},
+    attrs={"axis": attr.ints()},
     kernel=_expand_dims,
     infer=expanded,
     transpose=lambda op, g: SQUEEZE(g, axis=(op.attrs["axis"],)),
@@ -223,7 +223,7 @@ def _squeezed(x: TensorSpec, axis: tuple[int, ...] | None) -> TensorSpec:
 
 SQUEEZE: Op = linear(
     "Squeeze",
-    attrs={"axis": None},
+    attrs={"axis": attr.ints(None)},
     kernel=lambda x, axis: x.squeeze(axis),
     infer=_squeezed,
     transpose=lambda op, g: RESHAPE(g, shape=op.shape()),
@@ -268,8 +268,7 @@ def _sum_to_shape(x: Array, shape: tuple[int, ...]) -> Array:
 
 BROADCAST_TO: Op = linear(
     "BroadcastTo",
-    attrs={"shape": REQUIRED},
-    fed_attrs=("shape",),
+    attrs={"shape": attr.ints(fed=True)},
     kernel=lambda x, shape: x if x.shape == shape else np.full(tuple(shape), x),  # NumPy 2.0 takes None.
     infer=_broadcast_spec,
     transpose=lambda op, g: SUM_TO_SHAPE(g, shape=op.shape()),
@@ -277,8 +276,7 @@ BROADCAST_TO: Op = linear(
 SUM_TO_SHAPE: Op = linear(
     "SumToShape",
     dtypes=dt.NUMBERS | {dt.float16},
-    attrs={"shape": REQUIRED},
-    fed_attrs=("shape",),
+    attrs={"shape": attr.ints(fed=True)},
     kernel=_sum_to_shape,
     infer=_summed_spec,
     transpose=lambda op, g: BROADCAST_TO(g, shape=op.shape()),

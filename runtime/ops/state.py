@@ -10,9 +10,9 @@ import numpy as np
 from .. import dtypes as dt
 from .. import shapes
 from ..backends.cpu.native import _updates
+from ..core import attributes as attr
 from ..core._dispatch import Op
-from ..core._tensor import METHODS
-from ..core.opdef import REQUIRED, Array, Kernel
+from ..core.opdef import Array, Kernel
 from ..core.registry import define
 from ..errors import InvalidArgumentError
 from ..shapes import TensorSpec
@@ -21,7 +21,7 @@ from ..shapes import TensorSpec
 READ = define(
     "ReadVariableOp",
     inputs={},
-    attrs={"variable": REQUIRED},
+    attrs={"variable": attr.variable(access=attr.Access.READ)},
     kernel=lambda variable: variable._array,
     infer=lambda variable: variable._spec,
     vjp=lambda op, g: g,
@@ -30,7 +30,6 @@ READ = define(
     stateful=True,
     kernel_checks_shapes=True,
 )
-METHODS["read"] = READ
 
 
 def _check_fits(value: TensorSpec, variable: Any, what: str) -> None:
@@ -52,12 +51,14 @@ def _assign(combine: Callable[[Array, Array], Any], value: Array, variable: Any)
             return ()
 
 
-def _assignment(name: str, combine: Callable[[Array, Array], Any], dtypes: frozenset[dt.DType]) -> Op:
+def _assignment(
+    name: str, combine: Callable[[Array, Array], Any], dtypes: frozenset[dt.DType], access: attr.Access
+) -> Op:
     return define(
         name,
         inputs={"value": "T"},
         dtypes=dtypes,
-        attrs={"variable": REQUIRED},
+        attrs={"variable": attr.variable(access=access)},
         kernel=functools.partial(_assign, combine),
         infer=_assignment_spec,
         multiple=True,
@@ -66,9 +67,9 @@ def _assignment(name: str, combine: Callable[[Array, Array], Any], dtypes: froze
     )
 
 
-ASSIGN = _assignment("AssignVariableOp", lambda old, value: value, dt.ALL)
-ASSIGN_ADD = _assignment("AssignAddVariableOp", np.add, dt.NUMBERS)
-ASSIGN_SUB = _assignment("AssignSubVariableOp", np.subtract, dt.NUMBERS)
+ASSIGN = _assignment("AssignVariableOp", lambda old, value: value, dt.ALL, attr.Access.OVERWRITE)
+ASSIGN_ADD = _assignment("AssignAddVariableOp", np.add, dt.NUMBERS, attr.Access.MODIFY)
+ASSIGN_SUB = _assignment("AssignSubVariableOp", np.subtract, dt.NUMBERS, attr.Access.MODIFY)
 
 
 def _update_spec(*gradients: TensorSpec, groups: tuple[tuple[Any, ...], ...], **rest: Any) -> tuple[()]:
@@ -114,12 +115,18 @@ def _adam(
     return ()
 
 
-def _update(name: str, kernel: Kernel, *settings: str) -> Op:
-    """One optimizer step. `groups` holds, for each gradient, its variable followed by that variable's slots."""
+def _update(name: str, kernel: Kernel, **settings: attr.Attr) -> Op:
+    """One optimizer step."""
     return define(
         name,
         inputs={"*gradients": dt.FLOATS},
-        attrs=dict.fromkeys(("groups", "iterations", "learning_rate", "weight_decay", *settings), REQUIRED),
+        attrs={
+            "groups": attr.variable_groups(access=attr.Access.OPTIMIZE),
+            "iterations": attr.variable(access=attr.Access.MODIFY),
+            "learning_rate": attr.variable_or_schedule(access=attr.Access.READ),
+            "weight_decay": attr.number(),
+            **settings,
+        },
         kernel=kernel,
         infer=_update_spec,
         multiple=True,
@@ -130,5 +137,7 @@ def _update(name: str, kernel: Kernel, *settings: str) -> Op:
 
 
 APPLY_DESCENT = _update("ResourceApplyGradientDescent", _descend)
-APPLY_MOMENTUM = _update("ResourceApplyKerasMomentum", _descend, "momentum", "nesterov")
-APPLY_ADAM = _update("ResourceApplyAdam", _adam, "beta_1", "beta_2", "epsilon")
+APPLY_MOMENTUM = _update("ResourceApplyKerasMomentum", _descend, momentum=attr.number(), nesterov=attr.flag())
+APPLY_ADAM = _update(
+    "ResourceApplyAdam", _adam, beta_1=attr.number(), beta_2=attr.number(), epsilon=attr.number()
+)

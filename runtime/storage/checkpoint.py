@@ -199,13 +199,13 @@ def _restorers(file: TensorFile, contents: Contents) -> list[Callable[[], None]]
 
 def _commit(values: Sequence[tuple[Variable, Array | np.int64]]) -> None:
     """All or none. Custom devices come first, as only they need ops, which can fail."""
-    ordinary = [(variable, array) for variable, array in values if variable._source is None]
+    ordinary = [(variable, array) for variable, array in values if variable._storage is None]
     for variable, _ in ordinary:
         variable._value()  # Waits for queued writes, which would land on the restored value.
     adopted = [(variable, variable._memory.adopt(array)) for variable, array in ordinary]
     with ExitStack() as undo:
         for variable, array in values:
-            if variable._source is not None:
+            if variable._storage is not None:
                 undo.callback(variable._put, variable._kept())
                 variable._put(np.asarray(array))
         undo.pop_all()
@@ -214,9 +214,9 @@ def _commit(values: Sequence[tuple[Variable, Array | np.int64]]) -> None:
 
 
 def _value_of(name: str, variable: Variable) -> Array:
-    if variable._source is None:
+    if variable._storage is None:
         return variable._value()
-    first, *others = cast(Tensor, variable._kept())._source.arrays()
+    first, *others = cast(Tensor, variable._kept())._storage.arrays()
     if any(other.shape != first.shape or other.tobytes() != first.tobytes() for other in others):
         raise FailedPreconditionError(
             f"{name} has components that differ, and a checkpoint holds one value; all_reduce them first"

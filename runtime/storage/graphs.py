@@ -7,15 +7,15 @@ from .. import dtypes as dt
 from .. import shapes
 from ..autodiff.custom import CUSTOM_GRADIENT
 from ..core._dispatch import Op, current_scope
+from ..core.attributes import MAX_OUTPUTS, map_attr
 from ..core.conversion import bind
 from ..core.device_spec import short_name
 from ..core.registry import registered_ops
 from ..errors import NotFoundError, UnimplementedError
 from ..graph import Graph, Node, Output
 from ..graph.control_flow import IF, WHILE
-from ..graph.node import CONST, PLACEHOLDER, Fed, map_attr
+from ..graph.node import CONST, PLACEHOLDER, Fed
 from ..graph.tracer import Tracer, symbolic
-from .attributes import MAX_OUTPUTS, check_attribute
 from .integrity import Malformed, expect
 from .values import Decoder, Encoder
 
@@ -135,7 +135,10 @@ class GraphDecoder:
         if op is CUSTOM_GRADIENT and name == "backward":
             return _unsaved_gradient
         value = self.decode(data, nesting + 1) if op is IF or op is WHILE else self._values.decode(data)
-        check_attribute(op, name, value)
+        if kind := op.definition._attr_types.get(name):  # A user's op declares no types.
+            plain = map_attr(value, lambda item: 0 if kind.fed and type(item) is Fed else item)
+            if not kind.accepts(plain):
+                raise Malformed(f"the attribute {name} of {op.name} cannot be {value!r:.80}")
         return value
 
 

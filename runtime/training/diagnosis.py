@@ -10,7 +10,7 @@ from ..execution.context import Context, context
 from ..variables import Variable
 
 
-class Moment:
+class StateSnapshot:
     """What a step can change before it fails. Taking one copies no tensor."""
 
     def __init__(self, variables: Iterable[Variable]) -> None:
@@ -29,7 +29,7 @@ class Moment:
 
 
 def diagnose(
-    run: Callable[[], object], before: Moment, variables: Iterable[Variable], step: int, symptom: str
+    run: Callable[[], object], before: StateSnapshot, variables: Iterable[Variable], step: int, symptom: str
 ) -> NumericsError:
     """`run` repeats the step that began at `before`. It is measured into a registry that is then dropped."""
     real, scratch = (
@@ -40,7 +40,7 @@ def diagnose(
     scratch._random = real._random  # A traced function draws from the state that it was traced with.
     for fault in before.faults:
         scratch._faults.add(fault)
-    after = Moment(variables)  # Should the replay come out finite, it would update the weights.
+    after = StateSnapshot(variables)  # Should the replay come out finite, it would update the weights.
     before.restore()
     watch = NumericsWatch(raise_error=True, step=step, registry=real.registry)
     try:

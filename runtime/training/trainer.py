@@ -25,7 +25,7 @@ from ..ops.reduction import reduce_mean
 from ..optimizers import Optimizer
 from ..shapes import TensorSpec
 from ..variables import Variable
-from .diagnosis import Moment, diagnose
+from .diagnosis import StateSnapshot, diagnose
 from .inventory import Inventory
 from .replicas import Batch, Replicas, weight_of
 from .resuming import Checkpoints
@@ -182,7 +182,7 @@ class Trainer:
             skip = 0
 
     def _step_or_skip(self, batch: Batch, checkpoints: Checkpoints | None) -> float | None:
-        before = Moment(()) if checkpoints else None
+        before = StateSnapshot(()) if checkpoints else None
         try:
             return self._step(batch)
         except OpError as error:
@@ -207,7 +207,7 @@ class Trainer:
         examples = len(batch.x) if batch.weight is None else batch.weight
         with replicas.own_numbers(number) if replicas else nullcontext():
             # A peer may fail after this rank has updated its weights, which it must then take back.
-            before = Moment(self._variables() if replicas else self._inventory.layer_state)
+            before = StateSnapshot(self._variables() if replicas else self._inventory.layer_state)
             try:
                 with self.monitor.step(examples), self._together():
                     loss = self._checked_step(batch, before, number)
@@ -218,7 +218,7 @@ class Trainer:
         self.steps += 1
         return loss
 
-    def _checked_step(self, batch: Batch, before: Moment, number: int) -> float:
+    def _checked_step(self, batch: Batch, before: StateSnapshot, number: int) -> float:
         rate = float(self.optimizer.learning_rate)
         outcome = self._execute(batch)
         loss, norm = float(outcome.loss), float(outcome.gradient_norm)

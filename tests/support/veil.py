@@ -3,15 +3,14 @@
 from typing import NamedTuple
 
 import tapewatch.runtime as tw
-from tapewatch.runtime.core import scopes
 from tapewatch.runtime.core._dispatch import Interceptor, proceed
 from tapewatch.runtime.core._tensor import deferred
+from tapewatch.runtime.core.storage import SymbolicStorage
 
 
-class _Hidden:
-    """The source of a veiled tensor."""
+class _Hidden(SymbolicStorage):
+    """The storage of a veiled tensor."""
 
-    symbolic = True
     name = "veiled"
 
     def __init__(self, tensor):
@@ -20,9 +19,6 @@ class _Hidden:
     def array(self):
         raise AssertionError("read the value of a tensor that a trace would not have")
 
-    def final_dims(self, dims):
-        return dims
-
 
 def veiled(tensor, dims):
     """The tensor without its value, and with only `dims` known of its shape."""
@@ -30,7 +26,7 @@ def veiled(tensor, dims):
 
 
 def unveiled(tensor):
-    return tensor._source.tensor if isinstance(tensor._source, _Hidden) else tensor
+    return tensor._storage.tensor if isinstance(tensor._storage, _Hidden) else tensor
 
 
 def _fed(value, known):
@@ -61,13 +57,9 @@ class Veil(Interceptor):
     It fails if the rule contradicts the real output, and keeps the real `calls`.
     """
 
-    def __enter__(self):
+    def _begin(self):
         self.calls = []
-        self._link = scopes.push(self)
         return self
-
-    def __exit__(self, *error):
-        scopes.pop(self._link)
 
     def intercept(self, scope, below, op, inputs, attrs):
         definition = op.definition

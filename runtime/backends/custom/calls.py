@@ -5,9 +5,9 @@ from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 from ...core._tensor import Operand, Tensor
+from ...core.attributes import map_attr, operands_in
 from ...core.conversion import static
 from ...core.registry import find_op
-from ...graph.node import map_attr
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,9 +20,7 @@ class OpCall:
 
     def operands(self) -> list[Operand]:
         """The inputs, and the variables and tensors among the attributes."""
-        found: list[Operand] = []
-        self.map(lambda operand: found.append(operand))
-        return found
+        return [*self.inputs, *operands_in(self.attrs)]
 
     def map(self, function: Callable[[Any], Any]) -> Self:
         """The same call, with `function(operand)` in place of each of its operands."""

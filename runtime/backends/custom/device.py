@@ -2,29 +2,29 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any
 
 from ... import dtypes as dt
+from ...core import attributes as attr
 from ...core import scopes
 from ...core._dispatch import Op
 from ...core._tensor import Tensor, alias, deferred
 from ...core.conversion import TensorLike, convert_to_tensor
 from ...core.device_spec import DeviceSpec, short_name
-from ...core.opdef import REQUIRED
 from ...errors import AlreadyExistsError, FailedPreconditionError, InvalidArgumentError, UnimplementedError
 from ...execution.context import context
+from ...execution.copies import copy_to, device_of, unstaged
 from ...graph.node import structural
 from ...ops.operators import value_text
 from ...shapes import TensorSpec, widest
 from ...variables import Variable
-from .backend import Held, Host, held_by, host_of, unstaged
+from .backend import CustomBackend, CustomStorage
 from .calls import OpCall
-from .copies import copy_to
 
 _REQUIRED_METHODS = ("copy_to", "copy_from", "execute")
 
 
-class CustomDevice:
+class CustomDevice(scopes.Block):
     """Subclass it, write `copy_to`, `copy_from` and `execute`, and `register` it. `with device:` is its scope.
 
     A tensor on the device is any data of yours, passed through `wrap`. Inside your methods, ops run on the CPU.
@@ -33,7 +33,7 @@ class CustomDevice:
     attributes_may_differ = False
     """If so, a tensor of this device that is given as a shape or an axis reaches `execute` as a tensor."""
 
-    _host: Host | None = None
+    _backend: CustomBackend | None = None
 
     def __init__(self, name: str) -> None:
         """`name` is whole, as in `/job:localhost/replica:0/task:0/device:CUSTOM:0`."""
@@ -79,15 +79,15 @@ class CustomDevice:
         """Called once, when the device is unregistered or its registration fails."""
 
     def wrap(self, data: Any, spec: TensorSpec) -> Tensor:
-        return deferred(Held(self._registered(), data), spec, self._registered()._memory)
+        backend = self._registered()
+        return deferred(CustomStorage(backend, data), spec, backend.device._memory)
 
     def holds(self, operand: Any) -> bool:
-        return self._host is not None and host_of(operand) is self._host
+        return self._backend is not None and device_of(operand) is self._backend.device
 
     def unwrap(self, operand: Any) -> Any:
         """The data of one of this device's tensors or variables. Anything else comes back as it is."""
-        held = held_by(operand)
-        return held.data if held is not None and held.host is self._host else operand
+        return operand._storage.data if self.holds(operand) else operand
 
     def pack(self, tensors: Sequence[TensorLike]) -> Tensor:
         """One tensor of this device from several ordinary ones. Gradients pass through it."""
@@ -97,17 +97,13 @@ class CustomDevice:
         with self:
             return list(UNPACK(convert_to_tensor(tensor), device=self))
 
-    def __enter__(self) -> Self:
-        scopes.enter(device=self._registered(), pinned=True)
-        return self
+    def _changes(self) -> dict[str, Any]:
+        return {"device": self._registered().device, "pinned": True}
 
-    def __exit__(self, *exc_info: object) -> None:
-        scopes.leave()
-
-    def _registered(self) -> Host:
-        if self._host is None:
+    def _registered(self) -> CustomBackend:
+        if self._backend is None:
             raise FailedPreconditionError(f"{self.name} is not registered; pass it to tw.devices.register")
-        return self._host
+        return self._backend
 
 
 def register(device: CustomDevice) -> None:
@@ -116,7 +112,7 @@ def register(device: CustomDevice) -> None:
         raise FailedPreconditionError(
             f"a device must be an instance of a subclass of CustomDevice, got {device!r}"
         )
-    if device._host is not None:
+    if device._backend is not None:
         raise AlreadyExistsError(f"{device.name} is already registered")
     here = context()
     try:
@@ -132,27 +128,29 @@ def register(device: CustomDevice) -> None:
     except Exception:
         device.close()
         raise
-    device._host = Host(device, spec, here)
-    here.devices += (device._host,)
+    device._backend = backend = CustomBackend(device, here)
+    backend.device = here._add_device(spec, backend)
 
 
 def unregister(device: CustomDevice) -> None:
-    here, host = context(), device._registered()
-    if host not in here.devices:
+    here, registered = context(), device._registered().device
+    if registered not in here.devices:
         raise FailedPreconditionError(f"{device.name} belongs to another context")
-    here.devices = tuple(each for each in here.devices if each is not host)
-    device._host = None
+    here.devices = tuple(each for each in here.devices if each is not registered)
+    device._backend = None
     device.close()
 
 
 def _pack(*tensors: Tensor, device: CustomDevice) -> Tensor:
-    host = device._registered()
-    return host.own(host.call(device.pack_components, [unstaged(x) for x in tensors]), "pack_components")
+    backend = device._registered()
+    return backend.own(
+        backend.call(device.pack_components, [unstaged(x) for x in tensors]), "pack_components"
+    )
 
 
 def _unpack(tensor: Tensor, device: CustomDevice) -> tuple[Tensor, ...]:
-    host = device._registered()
-    components = host.call(device.unpack_components, device.unwrap(copy_to(tensor, host)))
+    backend = device._registered()
+    components = backend.call(device.unpack_components, device.unwrap(copy_to(tensor, backend.device)))
     # New tensors, so that a tape tells them from those that were packed.
     return tuple(alias(x) for x in components)
 
@@ -160,7 +158,7 @@ def _unpack(tensor: Tensor, device: CustomDevice) -> tuple[Tensor, ...]:
 PACK: Op = structural(
     "TPUReplicatedInput",
     inputs={"*values": dt.ALL},
-    attrs={"device": REQUIRED},
+    attrs={"device": attr.anything()},
     kernel=_pack,
     infer=lambda *values, device: widest(*values),
     vjp=lambda op, g: UNPACK(g, **op.attrs),
@@ -169,7 +167,7 @@ PACK: Op = structural(
 UNPACK: Op = structural(
     "TPUReplicatedOutput",
     inputs={"x": "T"},
-    attrs={"device": REQUIRED},
+    attrs={"device": attr.anything()},
     multiple=True,
     kernel=_unpack,
     infer=lambda x, device: [x] * device.component_count(),

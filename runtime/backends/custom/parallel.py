@@ -10,17 +10,19 @@ from copy import copy as copied
 from typing import Any
 
 from ...core._tensor import Tensor
+from ...core.attributes import Access
 from ...core.conversion import TensorLike
+from ...core.registry import find_op
 from ...errors import CancelledError, InternalError, InvalidArgumentError, OpError, UnimplementedError
 from ...execution.cancellation import CancellationManager
 from ...execution.context import context, device
+from ...execution.copies import copy
 from ...execution.executor import Executor
 from ...ops.collective import COLLECTIVE_REDUCE, Rendezvous
 from ...ops.operators import value_text
 from ...shapes import TensorSpec, widest
 from ...variables import Variable
 from .calls import OpCall
-from .copies import copy
 from .device import CustomDevice, register
 
 
@@ -106,7 +108,7 @@ class ParallelDevice(CustomDevice):
             if call.type == COLLECTIVE_REDUCE.name:
                 calls = self._meeting(calls)
             # Components that draw from one stream of random numbers take turns, so that a seed fixes the result.
-            results = self._run(calls, in_turn="state" in call.attrs)
+            results = self._run(calls, in_turn=find_op(call.type).access is Access.DRAW)
         return [self._joined(components) for components in zip(*results, strict=True)]
 
     def _component(self, call: OpCall, at: int) -> OpCall:

@@ -28,7 +28,7 @@ def _exactly(value: Any) -> Hashable:
     """Equal only for values that no kernel could tell apart, as it could 1, 1.0 and True, or 0.0 and -0.0."""
     if isinstance(value, tuple):
         return type(value), *map(_exactly, value)
-    if isinstance(value, Tensor) and value._source is None and value._value().nbytes <= _MAX_COMPARED_BYTES:
+    if isinstance(value, Tensor) and value._storage is None and value._value().nbytes <= _MAX_COMPARED_BYTES:
         return value._spec, value._value().tobytes()
     if isinstance(value, Hashable) and not hasattr(value, "__array__"):
         return type(value), repr(value) if isinstance(value, float | complex) else value

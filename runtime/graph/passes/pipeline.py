@@ -35,8 +35,8 @@ def optimize(graph: Graph, disabled: bool | frozenset[str] = False) -> None:
 def _run(optimization: OptimizationPass, graph: Graph) -> None:
     effects, inputs, outputs = _effects(graph), list(graph.inputs), [y.spec for y in graph.outputs]
     try:
-        for strike in context()._faults.strikes("pass", [optimization.name]):
-            strike.before()
+        for injection in context()._faults.choose("pass", [optimization.name]):
+            injection.before()
         optimization.run(graph)
     except OpError as error:
         error.args = (f"the pass {optimization.name} failed on {graph.name}: {error}",)

@@ -8,6 +8,7 @@ import numpy as np
 from ... import dtypes as dt
 from ... import shapes
 from ...backends.cpu.native import _channels, _fused
+from ...core import attributes as attr
 from ...core._dispatch import Op
 from ...core._tape import Record
 from ...core._tensor import Tensor
@@ -62,7 +63,7 @@ BIAS_ADD = linear(
     "BiasAdd",
     inputs={"value": "T", "bias": "T"},
     dtypes=dt.NUMBERS,
-    attrs={"data_format": "NHWC"},
+    attrs={"data_format": attr.text("NHWC")},
     kernel=_bias_add,
     infer=bias_add_spec,
     transpose=lambda op, g: (g, BIAS_ADD_GRAD(g, **op.attrs) if op.needs[1] else None),
@@ -71,7 +72,7 @@ BIAS_ADD = linear(
 BIAS_ADD_GRAD: Op = linear(
     "BiasAddGrad",
     dtypes=dt.INEXACT,
-    attrs={"data_format": "NHWC"},
+    attrs={"data_format": attr.text("NHWC")},
     kernel=_bias_add_grad,
     infer=lambda g, data_format: g.with_dims([_channel_count(g, data_format)]),
     transpose=lambda op, g: BIAS_ADD(zeros(op.shape(), g.dtype), g, **op.attrs),
@@ -105,7 +106,7 @@ LEAKY_RELU = elementwise(
     "LeakyRelu",
     lambda x, alpha: np.where(x > 0, x, x * alpha),
     dtypes=dt.FLOATS,
-    attrs={"alpha": 0.2},
+    attrs={"alpha": attr.number(0.2)},
     saves=("x",),
     partials=[lambda t, x, alpha: LEAKY_RELU_GRAD(t, x, alpha=alpha)],
 )
@@ -113,7 +114,7 @@ LEAKY_RELU_GRAD: Op = elementwise(
     "LeakyReluGrad",
     lambda g, x, alpha: np.where(x > 0, g, g * alpha),
     dtypes=dt.FLOATS,
-    attrs={"alpha": 0.2},
+    attrs={"alpha": attr.number(0.2)},
     saves=("y",),
     partials=[lambda t, x, alpha: LEAKY_RELU_GRAD(t, x, alpha=alpha), None],
 )
@@ -216,7 +217,7 @@ SOFTMAX = define(
     "Softmax",
     inputs={"logits": "T"},
     dtypes=dt.FLOATS,
-    attrs={"axis": -1},
+    attrs={"axis": attr.ints(-1)},
     kernel=_softmax,
     infer=along_axis,
     saves=("y",),
@@ -239,7 +240,7 @@ LOG_SOFTMAX = define(
     "LogSoftmax",
     inputs={"logits": "T"},
     dtypes=dt.FLOATS,
-    attrs={"axis": -1},
+    attrs={"axis": attr.ints(-1)},
     kernel=log_softmax_kernel,
     infer=along_axis,
     saves=("y",),

@@ -8,17 +8,23 @@ from typing import Any
 from ... import dtypes as dt
 from ... import shapes
 from ...backends.cpu.convolution import convolve, filter_gradient, input_gradient
+from ...core import attributes as attr
 from ...core._dispatch import Op
 from ...core._tape import Record
 from ...core._tensor import Tensor
 from ...core.conversion import TensorLike, static, static_ints
-from ...core.opdef import REQUIRED, Array
+from ...core.opdef import Array
 from ...errors import InvalidArgumentError, UnimplementedError
 from ...shapes import Dims, TensorSpec
 from ..families import bilinear
 from .windows import Axes, check_format, output_dims, slide
 
-_ATTRS = {"strides": (1,), "padding": REQUIRED, "data_format": "NHWC", "dilations": (1,)}
+_ATTRS = {
+    "strides": attr.ints((1,)),
+    "padding": attr.padding(),
+    "data_format": attr.text("NHWC"),
+    "dilations": attr.ints((1,)),
+}
 
 
 def _geometry(
@@ -93,8 +99,7 @@ BACKPROP_INPUT: Op = bilinear(
     "Conv2DBackpropInput",
     inputs={"filters": "T", "g": "T"},
     dtypes=dt.FLOATS,
-    attrs={"input_sizes": REQUIRED, **_ATTRS},
-    fed_attrs=("input_sizes",),
+    attrs={"input_sizes": attr.ints(fed=True), **_ATTRS},
     kernel=_backprop_input,
     infer=_backprop_input_spec,
     transposes=(
@@ -107,8 +112,7 @@ BACKPROP_FILTER: Op = bilinear(
     "Conv2DBackpropFilter",
     inputs={"input": "T", "g": "T"},
     dtypes=dt.FLOATS,
-    attrs={"filter_sizes": REQUIRED, **_ATTRS},
-    fed_attrs=("filter_sizes",),
+    attrs={"filter_sizes": attr.ints(fed=True), **_ATTRS},
     kernel=_backprop_filter,
     infer=_backprop_filter_spec,
     transposes=(

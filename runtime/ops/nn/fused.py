@@ -5,6 +5,7 @@ from typing import Any
 
 from ... import dtypes as dt
 from ...backends.cpu.native import _channels, _direct
+from ...core import attributes as attr
 from ...core.opdef import Array
 from ...core.registry import define, find_kernel
 from ...errors import InvalidArgumentError
@@ -41,7 +42,7 @@ FUSED_MATMUL = define(
     "_FusedMatMul",
     inputs={"a": "T", "b": "T", "bias": "T"},
     dtypes=dt.FLOATS,
-    attrs={"transpose_a": False, "transpose_b": False, "activation": None},
+    attrs={"transpose_a": attr.flag(False), "transpose_b": attr.flag(False), "activation": attr.text(None)},
     kernel=_kernel,
     infer=_spec,
     parts=_parts,

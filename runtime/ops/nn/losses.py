@@ -7,6 +7,7 @@ import numpy as np
 from ... import dtypes as dt
 from ... import shapes
 from ...backends.cpu.native import _fused
+from ...core import attributes as attr
 from ...core._dispatch import Op
 from ...core._tape import Record
 from ...core._tensor import Tensor
@@ -122,7 +123,7 @@ SOFTMAX_LOSS = define(
     "SoftmaxCrossEntropyWithLogits",
     inputs={"logits": "T", "labels": "T"},
     dtypes=dt.FLOATS,
-    attrs={"axis": -1},
+    attrs={"axis": attr.ints(-1)},
     kernel=_softmax_loss,
     infer=lambda logits, labels, axis: reduced(along_axis(_paired(logits, labels), axis), axis, False),
     saves=("logits", "labels"),

@@ -5,17 +5,23 @@ from typing import Any
 from ... import dtypes as dt
 from ... import shapes
 from ...backends.cpu.native import _windows
+from ...core import attributes as attr
 from ...core._dispatch import Op
 from ...core._tensor import Tensor
 from ...core.conversion import TensorLike, static, static_ints
-from ...core.opdef import REQUIRED, Kernel, Rule
+from ...core.opdef import Kernel, Rule
 from ...core.registry import define
 from ...errors import UnimplementedError
 from ...shapes import Dims, TensorSpec
 from ..families import linear
 from .windows import Axes, check_format, output_dims, slide, spatial_pair
 
-_ATTRS = {"ksize": REQUIRED, "strides": REQUIRED, "padding": REQUIRED, "data_format": "NHWC"}
+_ATTRS = {
+    "ksize": attr.ints(),
+    "strides": attr.ints(),
+    "padding": attr.padding(),
+    "data_format": attr.text("NHWC"),
+}
 
 
 def _axes(x: Dims, ksize: Any, strides: Any, padding: Any, data_format: str) -> Axes:
@@ -86,8 +92,7 @@ AVG_POOL: Op = linear(
 AVG_POOL_GRAD: Op = linear(
     "AvgPoolGrad",
     dtypes=dt.FLOATS,
-    attrs={"shape": REQUIRED, **_ATTRS},
-    fed_attrs=("shape",),
+    attrs={"shape": attr.ints(fed=True), **_ATTRS},
     kernel=lambda g, shape, **attrs: _windows.avg_pool_grad(g, shape, _axes(shape, **attrs)),
     infer=lambda g, shape, **attrs: _unpooled(g.with_dims(shapes.checked_sizes(shape)), g, **attrs),
     transpose=lambda op, t: AVG_POOL(t, **{name: op.attrs[name] for name in _ATTRS}),

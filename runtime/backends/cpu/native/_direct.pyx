@@ -3,7 +3,7 @@
 
 cimport numpy as cnp
 
-from ....core._loops cimport Loop, find_loop
+from ....execution._loops cimport Loop, find_loop
 from ._arrays cimport data, floats, is_single
 
 import numpy as np

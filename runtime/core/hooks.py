@@ -1,0 +1,73 @@
+"""Every call that a lower layer of the runtime makes to a higher one.
+
+Imports point down, so the higher layer assigns its function to `HOOKS` when it is imported.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+if TYPE_CHECKING:
+    from ..shapes import Dims
+    from ._dispatch import Op, Scope
+    from ._tensor import Operand, Tensor
+
+    Unary: TypeAlias = Callable[[Any], Tensor]
+    Binary: TypeAlias = Callable[[Any, Any], Tensor]
+
+
+class Hooks:
+    # From ops/operators.py: what Python's operators and built-in functions do to tensors and variables.
+    add: Binary
+    subtract: Binary
+    multiply: Binary
+    divide: Binary
+    floordiv: Binary
+    mod: Binary
+    power: Binary
+    matmul: Binary
+    less: Binary
+    less_equal: Binary
+    greater: Binary
+    greater_equal: Binary
+    equal: Binary
+    not_equal: Binary
+    logical_and: Binary
+    logical_or: Binary
+    logical_xor: Binary
+    getitem: Binary
+    negative: Unary
+    absolute: Unary
+    logical_not: Unary
+    length: Callable[[Operand], int]
+    reference: Callable[[Operand], object]
+    represent: Callable[[Tensor], str]
+
+    # From ops/operators.py too: the ops that conversion, the tape and the op families need.
+    read_variable: Op
+    stack: Unary
+    reshape: Binary
+    broadcast_to: Binary
+    conj: Unary
+    static_shape: Callable[[Tensor], Dims | Tensor]
+    sum_to_shape: Op
+    zeros: Binary
+
+    # From autodiff/tape.py.
+    add_derivatives: Binary
+
+    # From core/conversion.py and core/registry.py, which import the compiled modules that call these.
+    bind: Callable[[Scope, Op, tuple[Any, ...], dict[str, Any]], tuple[tuple[Tensor, ...], dict[str, Any]]]
+    constant: Unary
+    convert: Callable[..., Tensor]
+    find_op: Callable[[str], Op]
+
+    # From backends/cpu/backend.py: what a context makes its devices with.
+    cpu_backend: Callable[[], Any]
+
+    # From execution/placement.py: runs an op whose operands are not all arrays on the scope's device.
+    route: Callable[[Scope, Op, tuple[Tensor, ...], dict[str, Any]], Any]
+
+
+HOOKS = Hooks()
