@@ -2,6 +2,7 @@
 
 import typer
 
+from .dashboards import dashboards
 from .drill import drill
 from .inspect import inspect
 from .metrics import metrics
@@ -20,6 +21,7 @@ app.command()(train)
 app.command()(inspect)
 app.command()(top)
 app.command()(drill)
+app.command()(dashboards)
 app.command()(metrics)
 
 

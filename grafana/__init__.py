@@ -1,4 +1,4 @@
 """Dashboards and alert rules, declared in terms of the metric catalogue.
 
-`python -m tapewatch.grafana` writes their files. Only that needs the `grafana` extra.
+`tapewatch dashboards` writes their files for users, and `python -m tapewatch.grafana` those that ship here.
 """

@@ -1,4 +1,4 @@
-"""Writes the dashboards and the rules."""
+"""Writes the dashboards and the rules, and nothing else: for the files that are committed beside this one."""
 
 import sys
 from pathlib import Path
@@ -6,22 +6,8 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from .alerts import rule_file
-from .panels import dashboards
+from .folder import files, write
 from .thresholds import Thresholds
-
-_HEADER = "# Written by `python -m tapewatch.grafana`. Change the thresholds there, not here.\n"
-
-
-def files(limits: Thresholds) -> dict[str, str]:
-    """The text of each generated file, by its path within the folder."""
-    import yaml
-
-    from .render import render
-
-    rules = _HEADER + yaml.safe_dump(rule_file(limits), sort_keys=False, width=110)
-    boards = {f"dashboards/{board.name}.json": render(board) for board in dashboards(limits)}
-    return {**boards, "rules/tapewatch.yml": rules}
 
 
 def generate(
@@ -36,9 +22,7 @@ def generate(
     except ValueError as error:
         raise typer.BadParameter(str(error), param_hint="--set") from None
     try:
-        for path, text in files(limits).items():
-            (folder / path).parent.mkdir(parents=True, exist_ok=True)
-            (folder / path).write_text(text, encoding="utf-8")
+        write(folder, files(limits))
     except ModuleNotFoundError as error:
         _fail(f"{error.name} is missing; install it with: pip install 'tapewatch[grafana]'")
     except OSError as error:

@@ -2,11 +2,15 @@
 
 import re
 
-from ..monitoring import catalogue
+from ..monitoring import CollectionRegistry, catalogue
 
 # By name, so that a new subsystem's `…/errors` is one without anybody having to remember this file.
 _WORDS = re.compile(
     r"error|fail|reject|unconfirmed|discard|cancel|drop|overflow|passed_over|nonfinite|timeout|numerics/|faults/"
 )
 
-FAILURES = [metric for metric in catalogue.BUILTINS if _WORDS.search(metric.name)]
+FAILURES = [
+    metric
+    for metric in catalogue.BUILTINS
+    if _WORDS.search(metric.name) and metric.on(CollectionRegistry()).descriptor.is_counter
+]

@@ -16,12 +16,17 @@ class Panel:
     """One of Grafana's, such as `s`, `bytes`, `ops` or `percentunit`."""
     queries: Mapping[str, str]
     """PromQL by legend, in which `{{op}}` stands for a label's value."""
-    kind: Literal["series", "stat", "heatmap"] = "series"
+    kind: Literal["series", "stat", "name", "heatmap"] = "series"
+    """A `name` is a stat that shows only its legend."""
     red_from: float | None = None
     """The value from which a stat is red."""
     words: Sequence[str] = ()
     """What a stat says for 0, 1 and so on."""
     if_empty: str | None = None
+
+    @property
+    def is_stat(self) -> bool:
+        return self.kind in ("stat", "name")
 
 
 @dataclass(frozen=True)

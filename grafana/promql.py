@@ -23,6 +23,11 @@ def value(metric: Metric, suffix: str = "") -> str:
     return f"{name(metric)}{suffix}{{{CHOSEN}}}"
 
 
+def narrowed(query: str, matcher: str) -> str:
+    """With `matcher`, such as `rank!=""`, in each of its selectors."""
+    return query.replace(CHOSEN, f"{CHOSEN}, {matcher}")
+
+
 def total(metric: Metric, by: str) -> str:
     """A counter as it stands. Unlike a rate, this shows a series' first event."""
     return f"sum by ({by}) ({value(metric)})"

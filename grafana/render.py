@@ -51,7 +51,11 @@ def render(declared: Dashboard) -> str:
         board.with_row(dashboard.Row(title).id(next(ids)))
         for panel, width in _with_widths(panels):
             board.with_panel(_panel(panel).id(next(ids)).span(width))
-    return json.dumps(board.build(), cls=JSONEncoder, indent=2, sort_keys=True) + "\n"
+    built = json.loads(json.dumps(board.build(), cls=JSONEncoder))
+    for link in built["links"]:
+        # The SDK always sets this, and from version 12.3 Grafana then moves the links into a menu.
+        del link["placement"]
+    return json.dumps(built, indent=2, sort_keys=True) + "\n"
 
 
 def _variable(label: str, series: str) -> dashboard.QueryVariable:
@@ -72,7 +76,7 @@ def _variable(label: str, series: str) -> dashboard.QueryVariable:
 
 def _with_widths(panels: Sequence[Panel]) -> Iterator[tuple[Panel, int]]:
     """Lines of up to six stats or three graphs, as even as can be, each filling the grid."""
-    for is_stat, group in itertools.groupby(panels, lambda panel: panel.kind == "stat"):
+    for is_stat, group in itertools.groupby(panels, lambda panel: panel.is_stat):
         left = list(group)
         for lines in range(-(-len(left) // (6 if is_stat else 3)), 0, -1):
             count = -(-len(left) // lines)
@@ -82,7 +86,7 @@ def _with_widths(panels: Sequence[Panel]) -> Iterator[tuple[Panel, int]]:
 
 
 def _panel(declared: Panel) -> timeseries.Panel | stat.Panel | heatmap.Panel:
-    panel = _stat(declared) if declared.kind == "stat" else _graph(declared)
+    panel = _stat(declared) if declared.is_stat else _graph(declared)
     panel.title(declared.title).description(declared.sentence).datasource(_SOURCE)
     if declared.if_empty is not None:
         panel.no_value(declared.if_empty)
@@ -90,7 +94,7 @@ def _panel(declared: Panel) -> timeseries.Panel | stat.Panel | heatmap.Panel:
         query = prometheus.Dataquery().ref_id(letter).datasource(_SOURCE).expr(expr).legend_format(legend)
         if declared.kind == "heatmap":
             query.format(PromQueryFormat.HEATMAP)
-        panel.with_target(query.instant() if declared.kind == "stat" else query.range())
+        panel.with_target(query.instant() if declared.is_stat else query.range())
     return panel
 
 
@@ -135,6 +139,7 @@ def _stat(declared: Panel) -> stat.Panel:
     return (
         stat.Panel()
         .height(4)
+        .text_mode(_text_mode(declared))
         .unit(declared.unit)
         .graph_mode(kinds.BigValueGraphMode.NONE)
         .color_mode(kinds.BigValueColorMode.VALUE)
@@ -142,3 +147,11 @@ def _stat(declared: Panel) -> stat.Panel:
         .thresholds(dashboard.ThresholdsConfig().mode(model.ThresholdsMode.ABSOLUTE).steps(steps))
         .mappings([*([model.ValueMap(words)] if words else []), model.SpecialValueMap(not_a_number)])
     )
+
+
+def _text_mode(declared: Panel) -> kinds.BigValueTextMode:
+    if declared.kind == "name":
+        return kinds.BigValueTextMode.NAME
+    # Left to itself, Grafana names a value only when there are several, and so hides which rank it is.
+    is_named = any("{{" in legend for legend in declared.queries)
+    return kinds.BigValueTextMode.VALUE_AND_NAME if is_named else kinds.BigValueTextMode.AUTO

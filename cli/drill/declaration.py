@@ -6,7 +6,7 @@ import shutil
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ...grafana.promql import Metric
 from ...grafana.thresholds import Thresholds
@@ -16,9 +16,20 @@ from ..scrape import Page
 if TYPE_CHECKING:
     from .run import Run
 
-# Only times are shortened, and with them the one limit that is an amount for each window.
+Script = Callable[["Run"], None]
+
+# Only times are shortened, and with them the limits that are an amount for each window. They stay long enough
+# that a busy machine, which can hold a process up for seconds, fires nothing.
 SHORT = Thresholds(
-    window=5, sustained=6, error_window=15, longest_outage=120, stall=8, memory_growth=4 * 2**20
+    window=8,
+    sustained=10,
+    error_window=30,
+    scrape_gap=15,
+    longest_outage=120,
+    stall=20,
+    unresponsive=20,
+    memory_growth=4 * 2**20,
+    resident_growth=8 * 2**20,
 )
 
 
@@ -35,7 +46,7 @@ class Sign:
 class Drill:
     name: str
     fault: str
-    script: Callable[["Run"], None]
+    script: Script
     signs: Sequence[Sign]
     """Each must show on one target at least."""
     alert: str | None = None
@@ -47,10 +58,32 @@ class Drill:
     """The start of a command that starts them all, such as `mpiexec -n 2`. Without one they start singly."""
     needs: Sequence[str] = ()
     """Optional modules without which the drill is skipped."""
+    prepare: Script | None = None
+    """What happens before Prometheus first sees the run."""
+    supervised: bool = False
+    """The script runs under `tapewatch run`, which serves its metrics."""
+    flags: Sequence[str] = ()
+    """Further flags for `tapewatch run`."""
+    vanishes: bool = False
+    """The fault ends every process of the drill."""
 
     def missing(self) -> list[str]:
         modules = [module for module in self.needs if importlib.util.find_spec(module) is None]
         return modules + [program for program in self.launcher[:1] if shutil.which(program) is None]
+
+
+class Drills(dict[str, Drill]):
+    """A module's drills, by name."""
+
+    def declare(self, fault: str, *signs: Sign, **options: Any) -> Callable[[Script], Script]:
+        """Decorates a script, after which the drill is named. `options` are the other fields of Drill."""
+
+        def add(script: Script) -> Script:
+            name = script.__name__.replace("_", "-")
+            self[name] = Drill(name, fault, script, signs, **options)
+            return script
+
+        return add
 
 
 def rises(metric: Metric, by: float = 1, **labels: str) -> Sign:

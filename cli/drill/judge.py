@@ -36,7 +36,8 @@ class Judge:
 
     @property
     def is_running(self) -> bool:
-        for words in filter(None, (process.last_words() for process in self.processes)):
+        may_be_gone = self.drill.vanishes and (self.folder / "go").exists()
+        for words in filter(None, (process.last_words() for process in self.processes if not may_be_gone)):
             self.fail(f"its training {words}")
         return self._problem is None
 

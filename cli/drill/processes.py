@@ -13,6 +13,8 @@ from typing import Any
 from urllib.parse import urlencode
 from urllib.request import ProxyHandler, build_opener
 
+import psutil
+
 from ...grafana.alerts import rule_file
 from .declaration import SHORT, Drill
 
@@ -25,19 +27,20 @@ class DrillError(Exception):
 
 
 class Process:
-    def __init__(self, command: Sequence[str], log: Path) -> None:
+    def __init__(self, command: Sequence[str], log: Path, **variables: str) -> None:
         self._log = log
         # The user's settings for exporting would lead a drill to their own services.
         environment = {
             key: value for key, value in os.environ.items() if not key.startswith(("OTEL_", "TAPEWATCH_"))
         }
+        environment |= {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1", **_LOCAL_MPI, **variables}
         with log.open("wb") as output:
             self._child = subprocess.Popen(
                 command,
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
-                env={**environment, "OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1", **_LOCAL_MPI},
+                env=environment,
                 start_new_session=True,  # So that a launcher's children end with it.
             )
 
@@ -52,31 +55,39 @@ class Process:
 
     def end(self) -> None:
         if self._child.poll() is None:
+            # A launcher may give its children a process group of their own.
+            descendants = psutil.Process(self._child.pid).children(recursive=True)
             with suppress(ProcessLookupError):
                 os.killpg(self._child.pid, signal.SIGKILL)
+            for descendant in descendants:
+                with suppress(psutil.NoSuchProcess):
+                    descendant.kill()
         self._child.wait()
 
 
 def start_training(drill: Drill, folder: Path, index: int) -> Process:
     # -P keeps the user's directory, whose modules could shadow a library's, off the path.
-    python = [
-        sys.executable,
-        "-P",
-        "-m",
+    python = [sys.executable, "-P", "-m"]
+    command = [
+        *drill.launcher,
+        *python,
         f"{__package__}.run",
         drill.script.__module__,
         drill.name,
         str(folder),
     ]
-    return Process([*drill.launcher, *python], folder / f"{index}.log")
+    if drill.supervised:
+        command = [*python, "tapewatch.cli", "run", "--port=0", "--linger=600", *drill.flags, "--", *command]
+    # The host's GPUs are not the drill's, and a process that is killed cannot remove its temporary files.
+    return Process(command, folder / f"{index}.log", CUDA_VISIBLE_DEVICES="", TMPDIR=str(folder.parent))
 
 
 class Prometheus(Process):
-    """Scrapes each job's targets every second, and evaluates our rules on short windows."""
+    """Scrapes each job's targets every two seconds, and evaluates our rules on short windows."""
 
     def __init__(self, program: str, folder: Path, jobs: Mapping[str, Sequence[str]]) -> None:
         config = {
-            "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
+            "global": {"scrape_interval": "2s", "evaluation_interval": "1s"},
             "rule_files": ["rules.yml"],
             "scrape_configs": [
                 {"job_name": job, "static_configs": [{"targets": targets}]} for job, targets in jobs.items()

@@ -7,6 +7,7 @@ It talks to the rehearsal through files in FOLDER, which works under any launche
 import importlib
 import itertools
 import os
+import re
 import sys
 import threading
 import time
@@ -19,6 +20,7 @@ from ... import exporters
 from ... import runtime as tw
 from ...monitoring import TrainingMonitor
 from ...runtime.distribute.agreement import any_rank
+from .declaration import SHORT, Drill
 
 PACE = 0.1
 """The pause between steps, which lets all the drills share a small machine. No metric times it."""
@@ -46,6 +48,7 @@ class Run:
         *,
         each_step: Callable[[], object] = lambda: None,
         data_delay: float = 0,
+        wrong_labels: bool = False,
         pace: float = PACE,
         **options: Any,
     ) -> None:
@@ -54,9 +57,22 @@ class Run:
         self.monitor.start()
         for x, y in self.monitor.batches(itertools.islice(self._batches(data_delay), steps)):
             with suppress(tw.errors.OpError):
-                trainer.step(x, y)
+                trainer.step(x, tw.random.uniform(y.shape, 0, 10, y.dtype) if wrong_labels else y)
             each_step()
             time.sleep(pace)
+
+    def leak(self, limit: int, allocate: Callable[[int], object]) -> None:
+        """Trains for good, and keeps thrice `limit` bytes in each window."""
+        kept: list[object] = []
+        start, size = time.monotonic(), limit // 16
+
+        def keep() -> None:
+            # By the clock, so that a slow machine leaks as fast, and up to an amount that harms no machine.
+            due = 3 * limit * (time.monotonic() - start) / SHORT.window
+            while len(kept) * size < min(due, 320 * 2**20):
+                kept.append(allocate(size))
+
+        self.train(each_step=keep)
 
     def _batches(self, delay: float) -> Iterator[tuple[tw.Tensor, tw.Tensor]]:
         while True:
@@ -73,21 +89,29 @@ def _end_with_the_rehearsal(folder: Path) -> None:
     os._exit(0)  # The main thread may be in a fault that never returns.
 
 
+def _serve(drill: Drill, folder: Path) -> str:
+    if drill.supervised:  # The supervisor says where it serves before it starts its job.
+        return str(re.findall(r"http://(127\.0\.0\.1:\d+)", (folder / "0.log").read_text())[0])
+    resource = {"rank": tw.distribute.rank()} if drill.launcher else {}
+    return f"127.0.0.1:{exporters.serve_prometheus(port=0, resource=resource).port}"
+
+
 def main(module: str, name: str, folder: Path) -> None:
     threading.Thread(target=_end_with_the_rehearsal, args=(folder,), daemon=True).start()
     drill, run = importlib.import_module(module).DRILLS[name], Run(folder)
     for needed in drill.needs:
         importlib.import_module(needed)  # A slow import would otherwise look like a stall.
-    resource = {"rank": tw.distribute.rank()} if drill.launcher else {}
-    with exporters.serve_prometheus(port=0, resource=resource) as server:
+    address = _serve(drill, folder)
+    run.train(3)
+    if drill.prepare is not None:
+        drill.prepare(run)
+    draft = folder / f"{os.getpid()}.draft"
+    draft.write_text(address)
+    draft.rename(draft.with_suffix(".target"))
+    while not any_rank("the start of the drill", (folder / "go").exists()):
         run.train(3)
-        draft = folder / f"{os.getpid()}.draft"
-        draft.write_text(f"127.0.0.1:{server.port}")
-        draft.rename(draft.with_suffix(".target"))
-        while not any_rank("the start of the drill", (folder / "go").exists()):
-            run.train(3)
-        drill.script(run)
-        threading.Event().wait()
+    drill.script(run)
+    threading.Event().wait()
 
 
 if __name__ == "__main__":

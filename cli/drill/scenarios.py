@@ -6,34 +6,23 @@ import os
 import shutil
 import sys
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from ... import exporters, monitoring
 from ... import runtime as tw
 from ...monitoring import catalogue as c
-from .declaration import SHORT, Drill, Sign, falls, not_finite, older_than, rises, slower_than
+from . import endings, gpus
+from .declaration import SHORT, Drills, falls, not_finite, older_than, rises, slower_than
 from .receiver import unreliable_receiver
 
 if TYPE_CHECKING:
     from .run import Run
 
-Script = Callable[["Run"], None]
-DRILLS: dict[str, Drill] = {}
+DRILLS = Drills()
+drill = DRILLS.declare
 # The one beside Python belongs to the MPI that mpi4py loads, and need not be on the path.
 _MPIEXEC = shutil.which("mpiexec", path=os.path.dirname(sys.executable)) or "mpiexec"
-
-
-def drill(fault: str, *signs: Sign, **options: Any) -> Callable[[Script], Script]:
-    """Declares a drill named after its function. `options` are the other fields of Drill."""
-
-    def declare(script: Script) -> Script:
-        name = script.__name__.replace("_", "-")
-        DRILLS[name] = Drill(name, fault, script, signs, **options)
-        return script
-
-    return declare
 
 
 # The wait after the end is what would let a wrong rule take a finished run for a stalled one.
@@ -43,6 +32,13 @@ def healthy(run: "Run") -> None:
     trainer = run.trainer()
     trainer.fit(run.data, epochs=3, on_step=lambda loss: time.sleep(0.1))
     trainer.evaluate(run.data.test)
+
+
+@drill("None: an evaluation takes long", rises(c.TRAIN_PHASE_TIME, by=SHORT.stall + 4, phase="evaluation"),
+       silent=True)  # fmt: skip
+def long_evaluation(run: "Run") -> None:
+    with run.monitor.phase("evaluation"):
+        time.sleep(86_400)
 
 
 @drill("A MatMul hangs", older_than(c.TRAIN_LAST_PROGRESS, SHORT.stall), alert="RunStalled")
@@ -56,6 +52,13 @@ def run_stalled(run: "Run") -> None:
 def loss_not_finite(run: "Run") -> None:
     with tw.faults.inject("op", "MatMul", nan=True):
         run.train()
+
+
+@drill("The labels become wrong", rises(c.TRAIN_LOSS), alert="LossDiverged",
+       prepare=lambda run: run.train(100, pace=0))  # fmt: skip
+def loss_diverged(run: "Run") -> None:
+    run.train(10)
+    run.train(wrong_labels=True)
 
 
 @drill("One MatMul fails, once", rises(c.OP_ERRORS, op="MatMul", code="INTERNAL"), rises(c.TRAIN_FAILED_STEPS),
@@ -88,16 +91,7 @@ def straggler(run: "Run") -> None:
 
 @drill("Each step keeps a tensor", rises(c.TENSOR_LIVE, by=SHORT.memory_growth), alert="MemoryGrowth")
 def memory_growth(run: "Run") -> None:
-    kept: list[tw.Tensor] = []
-    start, size = time.monotonic(), SHORT.memory_growth // 16
-
-    def leak() -> None:
-        # By the clock, so that a slow machine leaks as fast, and up to a limit that harms no machine.
-        due = 3 * SHORT.memory_growth * (time.monotonic() - start) / SHORT.window
-        while len(kept) * size < min(due, 256 * 2**20):
-            kept.append(tw.ones([size], tw.uint8))
-
-    run.train(each_step=leak)
+    run.leak(SHORT.memory_growth, lambda size: tw.ones([size], tw.uint8))
 
 
 @drill("A function gets a new int at each call", rises(c.FUNCTION_TRACES, by=SHORT.retraces, reason="python_value"),
@@ -161,7 +155,8 @@ def damaged_files(run: "Run") -> None:
     run.train()
 
 
-@drill("A derivative rule fails", rises(c.GRADIENT_ERRORS, op="MatMul"))
+@drill("A derivative rule fails", rises(c.GRADIENT_ERRORS, op="MatMul"), rises(c.TRAIN_FAILED_STEPS),
+       alert="StepsFailing")  # fmt: skip
 def gradient_errors(run: "Run") -> None:
     with tw.faults.inject("gradient", "MatMul", error="INTERNAL", times=1):
         run.train()
@@ -226,6 +221,26 @@ def torch_diverges(run: "Run") -> None:
             time.sleep(0.1)
 
 
+@drill("One PyTorch step's gradients hold NaN", rises(c.TRAIN_NONFINITE_GRADIENTS), alert="GradientsNotFinite",
+       needs=["torch"])  # fmt: skip
+def torch_bad_gradient(run: "Run") -> None:
+    import torch
+
+    from ...monitoring.adapters.torch import watch
+
+    # The bad gradient goes to a weight that the later steps do not use, so their loss is finite.
+    model = torch.nn.ParameterList([torch.ones(4), torch.zeros(4)])
+    optimizer = torch.optim.SGD(model.parameters(), lr=1e-3)
+    with watch(model, optimizer) as watched:
+        for step in itertools.count():
+            optimizer.zero_grad()
+            loss = model[0].square().sum() + (model[1].abs().sqrt().sum() if step == 0 else 0)
+            loss.backward()
+            optimizer.step()
+            watched.record_loss(loss)
+            time.sleep(0.1)
+
+
 @drill("A JAX run diverges", not_finite(c.TRAIN_LOSS), rises(c.JAX_COMPILATIONS), alert="LossNotFinite",
        needs=["jax"])  # fmt: skip
 def jax_diverges(run: "Run") -> None:
@@ -244,3 +259,6 @@ def jax_diverges(run: "Run") -> None:
         for batch in step.batches(itertools.repeat(x)):
             weights, _ = step(weights, batch)
             time.sleep(0.1)
+
+
+DRILLS |= endings.DRILLS | gpus.DRILLS

@@ -19,7 +19,7 @@ DASHBOARD = Dashboard("exporters", "Exporter health", "Whether the metrics arriv
     ],
     "Delivery": [
         age("Since the last success", "This stays under the export interval while all is well.",
-            c.EXPORT_LAST_SUCCESS, "instance, exporter"),
+            c.EXPORT_LAST_SUCCESS, "instance, rank, exporter"),
         Panel("Failures by reason", "Exports so far that were not wholly accepted.", "short",
               {"{{exporter}} {{reason}}": f"{q.total(c.EXPORT_FAILURES, 'exporter, reason')} > 0"}, if_empty="None"),
         totals("Unconfirmed exports", "Exports that were sent but not answered, and so may have arrived.",

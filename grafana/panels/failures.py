@@ -19,7 +19,7 @@ DASHBOARD = Dashboard("failures", "Failures", "What failed and where. Graphs cou
     ],
     "Errors by code": [
         totals("Op errors by code", "Failed ops so far, by status code.", c.OP_ERRORS, "code"),
-        totals("Op errors by op", "The same errors, by where they happened.", c.OP_ERRORS, "instance, op, device"),
+        totals("Op errors by op", "The same errors, by where they happened.", c.OP_ERRORS, "instance, rank, op, device"),
         totals("Gradient errors", "Derivative rules that failed or were missing, by forward op.",
                c.GRADIENT_ERRORS, "op, code"),
         totals("Function errors by code", "Failed calls of traced functions, in tracing too.",
@@ -31,13 +31,13 @@ DASHBOARD = Dashboard("failures", "Failures", "What failed and where. Graphs cou
         totals("Origins", "Ops that turned finite inputs into NaN or infinity, forward or backward.",
                c.NUMERICS_ORIGINS, "op, phase"),
         totals("Replays", "Steps replayed to find an origin; one that finds none points to the data or the weights.",
-               c.NUMERICS_REPLAYS, "instance"),
+               c.NUMERICS_REPLAYS, "instance, rank"),
     ],
     "PyTorch, JAX and Keras": [
         totals("Gradients not finite", "Inspected PyTorch steps with NaN or infinity, by parameter group.",
-               c.TRAIN_NONFINITE_GRADIENTS, "instance, model, group"),
+               c.TRAIN_NONFINITE_GRADIENTS, "instance, rank, model, group"),
         totals("Gradient checks", "Steps inspected so far; a bad gradient between two of them goes unseen.",
-               c.TRAIN_GRADIENT_CHECKS, "instance, model"),
+               c.TRAIN_GRADIENT_CHECKS, "instance, rank, model"),
         totals("Adapter faults", "Measurements that an adapter lost; the run's log gives the first cause.",
                c.ADAPTER_ERRORS, "adapter, part"),
     ],
@@ -52,9 +52,9 @@ DASHBOARD = Dashboard("failures", "Failures", "What failed and where. Graphs cou
     "Async executors": [
         totals("Executor errors", "Failures that stopped an executor.", c.EXECUTOR_ERRORS, "code"),
         totals("Discarded ops", "Queued ops that never ran because an earlier one failed.",
-               c.EXECUTOR_DISCARDED_NODES, "instance"),
+               c.EXECUTOR_DISCARDED_NODES, "instance, rank"),
         totals("Cancelled ops", "Ops and calls that were cancelled before they ran.",
-               c.EXECUTOR_CANCELLED_NODES, "instance"),
+               c.EXECUTOR_CANCELLED_NODES, "instance, rank"),
     ],
     "Fault injection": [
         totals("Injected faults by site", "Faults that took effect; what they caused is counted above.",

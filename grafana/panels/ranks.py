@@ -4,16 +4,18 @@ from ...monitoring import catalogue as c
 from .. import promql as q
 from ..layout import Dashboard, Panel
 
-_PROCESS, _NAME = "job, instance", "rank {{rank}} {{instance}}"
-_KIND, _KIND_NAME = f"{_PROCESS}, collective", "{{instance}} {{collective}}"
+_PROCESS, _NAME = "job, instance, rank", "rank {{rank}} {{instance}}"
+_KIND, _KIND_NAME = f"{_PROCESS}, collective", "{{instance}} {{rank}} {{collective}}"
 
 
 def _by_rank(query: str) -> dict[str, str]:
-    """target_info has the rank, whether it came as a target label or as a resource attribute."""
-    ranks = f'topk by ({_PROCESS}) (1, target_info{{{q.CHOSEN}, rank!=""}})'
-    return {_NAME: f"({query}) * on ({_PROCESS}) group_left (rank) {ranks}"}
+    """The rank is on the series under `tapewatch run` or a file_sd list, and else only on target_info."""
+    ranked, unranked = q.narrowed(query, 'rank!=""'), q.narrowed(query, 'rank=""')
+    ranks = f'topk by (job, instance) (1, target_info{{{q.CHOSEN}, rank!=""}})'
+    return {_NAME: f"({ranked}) or ({unranked}) * on (job, instance) group_left (rank) {ranks}"}
 
 
+_PAUSES = 'phase=~"evaluation|checkpoint"'
 _WAITING = q.busy(c.COLLECTIVE_WAIT, _PROCESS)
 _RANKS_WAITING = _by_rank(_WAITING)[_NAME]
 
@@ -40,6 +42,8 @@ DASHBOARD = Dashboard("ranks", "Ranks", "The ranks of a data-parallel job, side 
               _by_rank(q.quantile(0.5, c.TRAIN_STEP_DURATION, _PROCESS))),
         Panel("Examples", "Examples in each rank's shards, each second.", "cps",
               _by_rank(q.rate(c.TRAIN_EXAMPLES, _PROCESS))),
+        Panel("Share of time evaluating or saving", "The other ranks wait for one that is high here.", "percentunit",
+              _by_rank(q.narrowed(q.rate(c.TRAIN_PHASE_TIME, _PROCESS), _PAUSES))),
         Panel("Tensor memory", "Memory held by each rank's tensors and variables.", "bytes",
               _by_rank(q.total(c.TENSOR_LIVE, _PROCESS))),
     ],

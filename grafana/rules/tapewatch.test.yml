@@ -207,3 +207,233 @@ tests:
     promql_expr_test:
       - {eval_time: 30m, expr: *ever_fired, exp_samples: []}
       - {eval_time: 30m, expr: 'ALERTS{alertname="TapewatchStraggler"}', exp_samples: []}
+
+  - name: Ranks behind one instance are compared, and two named runs of one job are not
+    interval: 1m
+    input_series:
+      - {series: 'tapewatch_collective_wait_seconds_sum{job="a", instance="ddp", rank="0"}', values: 0+30x30}
+      - {series: 'tapewatch_collective_wait_seconds_sum{job="a", instance="ddp", rank="1"}', values: 0x30}
+      - {series: 'target_info{job="a", instance="ddp", tapewatch_run_name="one"}', values: 1x30}
+      - {series: 'tapewatch_collective_wait_seconds_sum{job="a", instance="even", rank="0"}', values: 0x30}
+      - {series: 'tapewatch_collective_wait_seconds_sum{job="a", instance="even", rank="1"}', values: 0x30}
+      - {series: 'target_info{job="a", instance="even", tapewatch_run_name="two"}', values: 1x30}
+    promql_expr_test: []
+    alert_rule_test:
+      - eval_time: 20m
+        alertname: TapewatchStraggler
+        exp_alerts:
+          - exp_labels: {job: a, instance: ddp, rank: "1", tapewatch_run_name: one, severity: warning}
+            exp_annotations:
+              summary: "ddp: rank 1 keeps its peers waiting 50% of the time."
+              runbook_url: docs/runbook.md#straggler
+
+  - name: Steps that stay slow for hours keep their alert until they are fast again; a new process starts afresh
+    interval: 1m
+    input_series:
+      - {series: 'tapewatch_train_step_duration_seconds_sum{instance="slowed"}', values: 0+60x330}
+      - {series: 'tapewatch_train_step_duration_seconds_count{instance="slowed"}', values: 0+60x60 3620+20x239 8460+60x29}
+      - {series: 'tapewatch_train_running{instance="slowed"}', values: 1x330}
+      - {series: 'tapewatch_train_step_duration_seconds_sum{instance="replaced"}', values: 0+60x60 stale _x9 0+60x260}
+      - {series: 'tapewatch_train_step_duration_seconds_count{instance="replaced"}', values: 0+60x60 stale _x9 0+20x260}
+      - {series: 'tapewatch_train_running{instance="replaced"}', values: 1x60 stale _x9 1x260}
+      - {series: 'target_info{instance="replaced", service_instance_id="one"}', values: 1x60 stale}
+      - {series: 'target_info{instance="replaced", service_instance_id="two"}', values: _x71 1x260}
+    promql_expr_test:
+      - eval_time: 300m
+        expr: count by (alertname, instance) (count_over_time(ALERTS{alertstate="firing"}[220m]) >= 220)
+        exp_samples: [{labels: '{alertname="TapewatchSlowSteps", instance="slowed"}', value: 1}]
+      - {eval_time: 300m, expr: 'count_over_time(ALERTS{instance="replaced"}[5h])', exp_samples: []}
+      - {eval_time: 310m, expr: ALERTS, exp_samples: []}
+
+  - name: An error that was scraped once, between two evaluations, fires
+    interval: 15s
+    input_series:
+      - {series: 'tapewatch_op_errors_total{instance="a"}', values: _x5 1 stale}
+    promql_expr_test:
+      - {eval_time: 2m, expr: *firing, exp_samples: *op_errors}
+
+  - name: A run fails or is killed; a clean finish and Ctrl-C fire nothing, even once the endpoint has gone
+    interval: 1m
+    input_series:
+      - {series: 'tapewatch_run_state{instance="failed", state="running"}', values: 1 1 0 stale}
+      - {series: 'tapewatch_run_state{instance="failed", state="failed"}', values: 0 0 1 stale}
+      - {series: 'tapewatch_run_state{instance="killed", state="running"}', values: 1 1 0 1x20}
+      - {series: 'tapewatch_run_state{instance="killed", state="killed"}', values: 0 0 1 0x20}
+      - {series: 'tapewatch_run_cause_info{instance="killed", value="oom_kill"}', values: _ _ 1 stale}
+      - {series: 'tapewatch_run_state{instance="done", state="running"}', values: 1 1 0 stale}
+      - {series: 'tapewatch_run_state{instance="done", state="succeeded"}', values: 0 0 1 stale}
+      - {series: 'tapewatch_run_state{instance="done", state="failed"}', values: 0 0 0 stale}
+      - {series: 'tapewatch_run_state{instance="ctrl-c", state="running"}', values: 1 1 0 stale}
+      - {series: 'tapewatch_run_state{instance="ctrl-c", state="interrupted"}', values: 0 0 1 stale}
+    promql_expr_test:
+      - {eval_time: 1m, expr: 'ALERTS{alertname="TapewatchRunFailed"}', exp_samples: []}
+      - eval_time: 20m
+        expr: *ever_fired
+        exp_samples:
+          - {labels: '{alertname="TapewatchRunFailed", instance="failed"}', value: 1}
+          - {labels: '{alertname="TapewatchRunFailed", instance="killed"}', value: 1}
+      - {eval_time: 14m, expr: ALERTS, exp_samples: []}
+    alert_rule_test:
+      - eval_time: 10m
+        alertname: TapewatchRunFailed
+        exp_alerts:
+          - exp_labels: {instance: failed, state: failed, severity: critical}
+            exp_annotations: {summary: "failed: the run failed.", runbook_url: docs/runbook.md#runfailed}
+          - exp_labels: {instance: killed, state: killed, cause: oom_kill, severity: critical}
+            exp_annotations: {summary: "killed: the run was killed (oom_kill).", runbook_url: docs/runbook.md#runfailed}
+
+  - name: A run vanishes, scraped or pushing; a short outage is not that, and a lost host is no stall
+    interval: 1m
+    input_series:
+      - {series: 'tapewatch_run_state{instance="lost", state="running"}', values: 1x5 stale}
+      - {series: 'tapewatch_train_running{instance="lost"}', values: 1x5 stale}
+      - {series: 'tapewatch_train_last_progress_timestamp_seconds{instance="lost"}', values: 0x5 stale}
+      - {series: 'tapewatch_process_heartbeat_timestamp_seconds{instance="lost"}', values: 0+60x5 stale}
+      - {series: 'tapewatch_run_state{instance="outage", state="running"}', values: 1x5 stale _ 1x25}
+      - {series: 'tapewatch_run_state{instance="pushed", state="running"}', values: 1x30}
+      - {series: 'push_time_seconds{instance="pushed"}', values: 0+60x5 300x25}
+      - {series: 'tapewatch_run_state{instance="pushed and done", state="running"}', values: 1x4 0x25}
+      - {series: 'push_time_seconds{instance="pushed and done"}', values: 0+60x5 300x25}
+    promql_expr_test:
+      - {eval_time: 8m, expr: 'ALERTS{alertname="TapewatchRunVanished"}', exp_samples: []}
+      - eval_time: 30m
+        expr: *ever_fired
+        exp_samples:
+          - {labels: '{alertname="TapewatchRunVanished", instance="lost"}', value: 1}
+          - {labels: '{alertname="TapewatchRunVanished", instance="pushed"}', value: 1}
+
+  - name: One rank stops answering; a process that has exited does not count
+    interval: 1m
+    input_series:
+      - {series: 'tapewatch_run_state{instance="a", state="running"}', values: 1x20}
+      - {series: 'tapewatch_process_heartbeat_timestamp_seconds{instance="a", rank="0", role="main"}', values: 0+60x20}
+      - {series: 'tapewatch_process_heartbeat_timestamp_seconds{instance="a", rank="0", role="worker"}', values: 0+60x5 stale}
+      - {series: 'tapewatch_process_heartbeat_timestamp_seconds{instance="a", rank="1", role="main"}', values: 0+60x5 300x15}
+    promql_expr_test:
+      - {eval_time: 7m, expr: 'ALERTS{alertname="TapewatchProcessUnresponsive"}', exp_samples: []}
+      - {eval_time: 20m, expr: *ever_fired, exp_samples: [{labels: '{alertname="TapewatchProcessUnresponsive", instance="a"}', value: 1}]}
+    alert_rule_test:
+      - eval_time: 8m
+        alertname: TapewatchProcessUnresponsive
+        exp_alerts:
+          - exp_labels: {instance: a, rank: "1", role: main, severity: critical}
+            exp_annotations:
+              summary: "a, rank 1: a main process has sent no heartbeat for 3m 0s."
+              runbook_url: docs/runbook.md#processunresponsive
+
+  - name: A long evaluation is no stall, nor is the wait for it, until it has lasted too long
+    interval: 1m
+    input_series:
+      - {series: 'tapewatch_train_running{instance="a", rank="0"}', values: 1x130}
+      - {series: 'tapewatch_train_last_progress_timestamp_seconds{instance="a", rank="0"}', values: 0+60x130}
+      - {series: 'tapewatch_train_phase{instance="a", rank="0", phase="evaluation"}', values: 1x130}
+      - {series: 'tapewatch_train_phase_start_timestamp_seconds{instance="a", rank="0"}', values: 0x130}
+      - {series: 'tapewatch_train_running{instance="a", rank="1"}', values: 1x130}
+      - {series: 'tapewatch_train_last_progress_timestamp_seconds{instance="a", rank="1"}', values: 0x130}
+      - {series: 'tapewatch_train_phase{instance="a", rank="1", phase="backward"}', values: 1x130}
+      - {series: 'tapewatch_train_phase_start_timestamp_seconds{instance="a", rank="1"}', values: 0x130}
+    promql_expr_test:
+      - {eval_time: 120m, expr: 'count_over_time(ALERTS[3h])', exp_samples: []}
+      - eval_time: 121m
+        expr: count by (alertname, rank) (ALERTS{alertstate="firing"})
+        exp_samples: [{labels: '{alertname="TapewatchRunStalled", rank="0"}', value: 1}]
+
+  - name: One failed step, or one bad gradient, fires; the overflows that a scaler skips do not
+    interval: 1m
+    input_series:
+      - {series: 'tapewatch_train_failed_steps_total{instance="a"}', values: 0 0 1x20}
+      - {series: 'tapewatch_train_nonfinite_gradients_total{instance="a", group="0"}', values: _ _ 1x20}
+      - {series: 'tapewatch_train_nonfinite_gradients_total{instance="a", group="1"}', values: _ _ 1x20}
+      - {series: 'tapewatch_train_skipped_steps_total{instance="scaled"}', values: 0 5+1x20}
+    promql_expr_test:
+      - {eval_time: 1m, expr: 'ALERTS{alertname="TapewatchStepsFailing"}', exp_samples: []}
+      - eval_time: 2m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="TapewatchStepsFailing", instance="a"}', value: 1}
+          - {labels: '{alertname="TapewatchGradientsNotFinite", instance="a"}', value: 1}
+      - {eval_time: 13m, expr: 'ALERTS{alertname="TapewatchGradientsNotFinite"}', exp_samples: []}
+
+  - name: A loss rises and stays, from either sign; a spike, noise, a rise near 0 and a new process do not count
+    interval: 1m
+    input_series:
+      - {series: 'tapewatch_train_loss{instance="plateau"}', values: 11-1x8 2.5x10 7x70}
+      - {series: 'tapewatch_train_loss{instance="negative"}', values: -5x19 3x70}
+      - {series: 'tapewatch_train_loss{instance="spike"}', values: 2x19 900x8 2x60}
+      - {series: 'tapewatch_train_loss{instance="noise"}', values: 1x19 5 5 1 5 5 5 1 5 5 5 1 5 5 5 1 5 5 5 1 5 5 5 1 1x45}
+      - {series: 'tapewatch_train_loss{instance="tiny"}', values: 1e-5x19 1e-2x70}
+      - {series: 'tapewatch_train_loss{instance="new"}', values: 0.1x19 9x70}
+      - {series: 'target_info{instance="new", service_instance_id="one"}', values: 1x19 stale}
+      - {series: 'target_info{instance="new", service_instance_id="two"}', values: _x20 1x70}
+      - {series: 'tapewatch_train_steps_total{instance="plateau"}', values: &steps 0+100x90}
+      - {series: 'tapewatch_train_steps_total{instance="negative"}', values: *steps}
+      - {series: 'tapewatch_train_steps_total{instance="spike"}', values: *steps}
+      - {series: 'tapewatch_train_steps_total{instance="noise"}', values: *steps}
+      - {series: 'tapewatch_train_steps_total{instance="tiny"}', values: *steps}
+      - {series: 'tapewatch_train_steps_total{instance="new"}', values: *steps}
+    promql_expr_test:
+      - {eval_time: 20m, expr: 'ALERTS{alertname="TapewatchLossDiverged"}', exp_samples: []}
+      - eval_time: 60m
+        expr: *ever_fired
+        exp_samples: &diverged
+          - {labels: '{alertname="TapewatchLossDiverged", instance="plateau"}', value: 1}
+          - {labels: '{alertname="TapewatchLossDiverged", instance="negative"}', value: 1}
+      - {eval_time: 88m, expr: *firing, exp_samples: *diverged}
+
+  - name: Resident memory keeps growing in training; loading data beforehand, or one step up, does not count
+    interval: 1m
+    input_series:
+      - {series: 'tapewatch_process_resident_memory_bytes{instance="leak", role="worker"}', values: 1e9x10 1e9+5e7x30}
+      - {series: 'tapewatch_train_steps_total{instance="leak"}', values: 0+100x41}
+      - {series: 'tapewatch_process_resident_memory_bytes{instance="step", role="main"}', values: 1e9x10 9e9x30}
+      - {series: 'tapewatch_train_steps_total{instance="step"}', values: 0+100x41}
+      - {series: 'tapewatch_process_resident_memory_bytes{instance="loading", role="main"}', values: 1e9+5e8x41}
+      - {series: 'tapewatch_train_steps_total{instance="loading"}', values: 0x41}
+      - {series: 'tapewatch_process_resident_memory_bytes{instance="not python", role="main"}', values: 1e9+5e7x41}
+    promql_expr_test:
+      - {eval_time: 4m, expr: 'ALERTS{alertname="TapewatchResidentMemoryGrowth"}', exp_samples: []}
+      - eval_time: 40m
+        expr: *ever_fired
+        exp_samples:
+          - {labels: '{alertname="TapewatchResidentMemoryGrowth", instance="leak"}', value: 1}
+          - {labels: '{alertname="TapewatchResidentMemoryGrowth", instance="not python"}', value: 1}
+
+  - name: A GPU idles while its run trains; one that is busy, waits for a checkpoint or has no run does not
+    interval: 1m
+    input_series:
+      - {series: 'tapewatch_gpu_utilization{instance="a", gpu="0"}', values: 0.9x30}
+      - {series: 'tapewatch_gpu_utilization{instance="a", gpu="1"}', values: 0.9x5 0.01x25}
+      - {series: 'tapewatch_train_running{instance="a", rank="0"}', values: 1x30}
+      - {series: 'tapewatch_gpu_utilization{instance="saving", gpu="0"}', values: 0x30}
+      - {series: 'tapewatch_train_running{instance="saving"}', values: 1x30}
+      - {series: 'tapewatch_train_phase{instance="saving", phase="checkpoint"}', values: 1x30}
+      - {series: 'tapewatch_gpu_utilization{instance="done", gpu="0"}', values: 0x30}
+      - {series: 'tapewatch_train_running{instance="done"}', values: 0x30}
+    promql_expr_test:
+      - {eval_time: 8m, expr: 'ALERTS{alertname="TapewatchGpuIdle"}', exp_samples: []}
+      - {eval_time: 30m, expr: *ever_fired, exp_samples: [{labels: '{alertname="TapewatchGpuIdle", instance="a"}', value: 1}]}
+
+  - name: A GPU is throttled by heat; its power limit, or a hot minute, does not count
+    interval: 1m
+    input_series:
+      - {series: 'tapewatch_gpu_throttled{instance="hot", gpu="0", reason="thermal"}', values: 0x5 1x25}
+      - {series: 'tapewatch_gpu_throttled{instance="busy", gpu="0", reason="power_cap"}', values: 1x30}
+      - {series: 'tapewatch_gpu_throttled{instance="brief", gpu="0", reason="thermal"}', values: 0x5 1x3 0x20}
+    promql_expr_test:
+      - {eval_time: 5m, expr: 'ALERTS{alertname="TapewatchGpuThrottled"}', exp_samples: []}
+      - {eval_time: 30m, expr: *ever_fired, exp_samples: [{labels: '{alertname="TapewatchGpuThrottled", instance="hot"}', value: 1}]}
+
+  - name: A GPU is lost or has an uncorrected error; corrected errors do not count
+    interval: 1m
+    input_series:
+      - {series: 'tapewatch_gpu_lost{instance="lost", gpu="0"}', values: 0 0 1 stale}
+      - {series: 'tapewatch_gpu_ecc_errors_total{instance="bad", gpu="0", kind="uncorrected"}', values: 0 0 1x10}
+      - {series: 'tapewatch_gpu_ecc_errors_total{instance="fine", gpu="0", kind="corrected"}', values: 0+5x12}
+      - {series: 'tapewatch_gpu_lost{instance="fine", gpu="0"}', values: 0x12}
+    promql_expr_test:
+      - {eval_time: 1m, expr: 'ALERTS{alertname="TapewatchGpuFailing"}', exp_samples: []}
+      - eval_time: 9m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="TapewatchGpuFailing", instance="lost"}', value: 1}
+          - {labels: '{alertname="TapewatchGpuFailing", instance="bad"}', value: 1}

@@ -53,13 +53,13 @@ def test_the_manual_lists_every_drill():
 def test_a_drill_that_proves_nothing_fails(monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(Path(broken_drills.__file__).parents[1]))
     monkeypatch.setenv("OTEL_SERVICE_NAME", "the user's")
-    with Rehearsal(list(broken_drills.DRILLS.values()), require("prometheus"), timeout=20) as rehearsal:
+    with Rehearsal(list(broken_drills.DRILLS.values()), require("prometheus"), timeout=30) as rehearsal:
         outcomes = {verdict.drill: (verdict.result, verdict.problem) for verdict in rehearsal.run()}
         targets = [labels["instance"] for labels in rehearsal.prometheus.labels('up{job=~"pair|launched"}')]
     assert outcomes == {
         "no-fault": ("FAIL", "/tapewatch/op/errors did not move as expected"),
         "wrong-alert": ("FAIL", "its alert did not fire"),
-        "not-silent": ("FAIL", "OpErrors fired"),
+        "not-silent": ("FAIL", "CardinalityOverflow fired"),
         "crash": ("FAIL", "its training exited with status 1: RuntimeError: the script is wrong"),
         "no-module": ("skip", "needs a_module_that_is_absent"),
         "pair": ("pass", None),

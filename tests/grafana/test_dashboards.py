@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tapewatch.grafana.__main__ import files
+from tapewatch.grafana.folder import files
 from tapewatch.grafana.thresholds import Thresholds
 from tapewatch.monitoring import catalogue, naming
 
@@ -70,6 +70,25 @@ def test_the_panels_tile_the_grid(board):
     assert len({panel["id"] for panel in board["panels"]}) == len(boxes)
 
 
+@pytest.mark.parametrize("board", BOARDS.values(), ids=BOARDS)
+def test_the_links_to_the_other_dashboards_stay_in_sight(board):
+    (link,) = board["links"]
+    assert "placement" not in link
+
+
+def test_a_stat_of_one_rank_names_it():
+    modes = {panel["title"]: panel["options"].get("textMode") for panel in panels(BOARDS["ranks"])}
+    assert modes["Waits least"] == modes["Waits most"] == "value_and_name"
+
+
+@pytest.mark.parametrize("board", BOARDS.values(), ids=BOARDS)
+def test_a_panel_that_tells_instances_apart_tells_their_ranks_apart(board):
+    for target in (target for panel in panels(board) for target in panel["targets"]):
+        for labels in re.findall(r"sum by \((.*?)\)", target["expr"]):
+            is_the_whole_jobs = "tapewatch_run_" in target["expr"]
+            assert "instance" not in labels or "rank" in labels or is_the_whole_jobs, target["expr"]
+
+
 def test_the_generator_takes_other_thresholds(tmp_path):
     assert generate(tmp_path / "ours", "--set", "stall=77").returncode == 0
     assert "> 77 and" in (tmp_path / "ours/rules/tapewatch.yml").read_text()
@@ -84,6 +103,8 @@ def test_the_generator_takes_other_thresholds(tmp_path):
         ("stall=0", "above 0"),
         ("slow_factor=nan", "finite"),
         ("window=900", "must be longer than window"),
+        ("input_share=1", "below 1"),
+        ("loss_factor=1", "above 1"),
         ("runbook={{ 1 }}", "template"),
     ],
 )

@@ -15,8 +15,8 @@ def crash(run):
     raise RuntimeError("the script is wrong")
 
 
-def fail_an_op(run):
-    REAL["op-errors"].script(run)
+def overflow(run):
+    REAL["cardinality-overflow"].script(run)
 
 
 def check_environment(run):
@@ -29,8 +29,8 @@ DRILLS = {
     drill.name: drill
     for drill in (
         Drill("no-fault", "", train, [_ERRORS]),
-        Drill("wrong-alert", "", fail_an_op, [_ERRORS], alert="PassFailure"),
-        Drill("not-silent", "", fail_an_op, [_ERRORS], silent=True),
+        Drill("wrong-alert", "", overflow, [rises(c.MONITORING_OVERFLOWS)], alert="PassFailure"),
+        Drill("not-silent", "", overflow, [rises(c.MONITORING_OVERFLOWS)], silent=True),
         Drill("crash", "", crash, [_ERRORS]),
         Drill("no-module", "", train, [_STEPS], needs=["a_module_that_is_absent"]),
         Drill("pair", "", check_environment, [_STEPS], targets=2),
