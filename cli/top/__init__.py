@@ -21,7 +21,7 @@ def top(
     ca_cert: Annotated[Path | None, Option(metavar="FILE", help="Trust this certificate for HTTPS.")] = None,
 ) -> None:
     # fmt: on
-    """Watch a run live: loss, throughput, ops, memory and errors.
+    """Watch a run live: state, ranks, loss, throughput, ops, memory and errors.
 
     If the endpoint needs a token, put it in TAPEWATCH_METRICS_TOKEN. Ctrl-C quits.
     """

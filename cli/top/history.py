@@ -55,7 +55,7 @@ class History:
             self.pages.clear()
             self.models.clear()
         self.problem = None
-        losses, examples = by(page, c.TRAIN_LOSS, "model"), by(page, c.TRAIN_EXAMPLES, "model")
+        losses, examples = _mean_losses(page), by(page, c.TRAIN_EXAMPLES, "model")
         earlier = by(self.pages[-1], c.TRAIN_EXAMPLES, "model") if self.pages else {}
         self.models = {name: self.models.get(name) or Model() for name in sorted({*losses, *examples})}
         for name, model in self.models.items():
@@ -87,6 +87,11 @@ def quantile(rank: float, cumulative: Mapping[float, float]) -> float:
             return low if limit == math.inf else low + (limit - low) * (wanted - below) / (count - below)
         low, below = limit, count
     return math.nan
+
+
+def _mean_losses(page: Page) -> dict[str, float]:
+    ranks = Counter(sample.labels.get("model", "") for sample in page.of(c.TRAIN_LOSS))
+    return {model: total / ranks[model] for model, total in by(page, c.TRAIN_LOSS, "model").items()}
 
 
 def _restarted(old: Page, new: Page) -> bool:

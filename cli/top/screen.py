@@ -1,19 +1,23 @@
 """Draws a History. All text from the endpoint goes through `_text`, which leaves it no way to act."""
 
 import math
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
 
 from rich.console import Console, ConsoleOptions, RenderResult
 from rich.table import Column, Table
 from rich.text import Text
 
 from ...grafana.failures import FAILURES
+from ...grafana.promql import Metric
 from ...monitoring import catalogue as c
 from ..scrape import Page
 from ..terminal import printable
+from . import job
 from .history import History, Model, by
 
-_MODELS, _OPS, _ERRORS = 3, 12, 5
+_MODELS, _RANKS, _OPS, _ERRORS = 3, 8, 12, 5
+_STATES = {"running": "green", "succeeded": "green", "interrupted": "yellow"}
 _BLOCKS, _ASCII_BLOCKS = "▁▂▃▄▅▆▇█", "_.-:=+*#"
 
 
@@ -33,11 +37,16 @@ class Screen:
             yield from _fitted(lines, options)
             return
         page, blank = history.pages[-1], Text(" ")
+        lines += _job(page)
         for name, model in list(history.models.items())[:_MODELS]:
             lines += [blank, *_model(name, model, page, options.max_width, plain)]
         if len(history.models) > _MODELS:
             lines.append(_text(f"and {len(history.models) - _MODELS:,} more models", "dim"))
         below = [blank, _memory(page), *_errors(page)]
+        # The ranks' blank line and heading, the ops' likewise, and one op.
+        room = console.height - len(lines) - len(below) - 5 if self._fit_height else math.inf
+        if ranks := job.ranks(history.pages[0], page, time.time()):
+            lines += [blank, *_ranks(ranks, int(max(min(room, _RANKS), 2)))]
         rows = console.height - len(lines) - len(below) - 2 if self._fit_height else _OPS
         yield from _fitted([*lines, blank], options)
         yield self._ops(max(rows, 1), plain)
@@ -86,12 +95,56 @@ def sparkline(values: Sequence[float], blocks: str = _BLOCKS, from_zero: bool = 
     )
 
 
+def _job(page: Page) -> Iterator[Text]:
+    state, facts = job.ending(page)
+    parts = [_text(state, _STATES.get(state, "bold red"))] if state else []
+    parts += [_text(facts)] if facts else []
+    troubles = job.troubles(page, time.time())
+    if troubles or page.total(c.RUN_STALLED):
+        parts.append(_text(troubles.get("", "stalled"), "bold red"))
+    if parts:
+        yield Text.assemble(("job     ", "bold"), Text("  ").join(parts))
+
+
+def _ranks(ranks: Sequence[job.Rank], rows: int) -> Iterator[Text]:
+    def line(*cells: str) -> str:
+        return "{:<6}{:>10}{:>11}{:>7}{:>13}  ".format(*cells)
+
+    def cell(value: float | None, form: Callable[[float], str]) -> str:
+        return "-" if value is None else form(value)
+
+    yield Text(line("rank", "steps", "loss", "CPU", "memory"), "bold")
+    shown = ranks if len(ranks) <= rows else ranks[: rows - 1]
+    for rank in shown:
+        figures = line(
+            rank.name,
+            cell(rank.steps, "{:,.0f}".format),
+            cell(rank.loss, "{:.4g}".format),
+            cell(rank.cores, "{:.0%}".format),
+            cell(rank.memory, _size),
+        )
+        yield Text.assemble(_text(figures), _text(rank.trouble, "bold red"))
+    if len(shown) < len(ranks):
+        yield _text(f"and {len(ranks) - len(shown):,} more ranks", "dim")
+
+
 def _model(name: str, model: Model, page: Page, width: int, plain: bool) -> Iterator[Text]:
     running = page.total(c.TRAIN_RUNNING, model=name)
-    facts = [f"step {page.total(c.TRAIN_STEPS, model=name):,.0f}"]
-    facts += [f"{page.total(c.TRAIN_EPOCHS, model=name):,.0f} epochs"]
+
+    def of_ranks(metric: Metric, **labels: str) -> list[float]:
+        return [each.value for each in page.of(metric, model=name, **labels)]
+
+    # Ranks take their steps together, so their counts do not add.
+    step = max(of_ranks(c.TRAIN_CURRENT_STEP) or of_ranks(c.TRAIN_STEPS), default=0)
+    facts = [
+        f"step {step:,.0f}" + "".join(f" of {last:,.0f}" for last in of_ranks(c.TRAIN_PLANNED_STEPS)[:1])
+    ]
+    if running and (left := of_ranks(c.TRAIN_TIME_LEFT)):
+        facts += [f"{max(left) / 60:,.0f} min left"]
+    facts += [f"{max(of_ranks(c.TRAIN_EPOCHS), default=0):,.0f} epochs"]
     for split in ("train", "validation", "test"):
-        facts += [f"{split} {each.value:.1%}" for each in page.of(c.TRAIN_ACCURACY, model=name, split=split)]
+        if shares := of_ranks(c.TRAIN_ACCURACY, split=split):
+            facts += [f"{split} {sum(shares) / len(shares):.1%}"]
     state = ("  running", "green") if running else ("  ended", "dim")
     label = _text(name, "bold")
     label.truncate(24, overflow="ellipsis")
@@ -109,9 +162,10 @@ def _model(name: str, model: Model, page: Page, width: int, plain: bool) -> Iter
 
 def _memory(page: Page) -> Text:
     peaks = by(page, c.TENSOR_PEAK, "device")
-    parts = [
-        f"process {_size(each.value)}" for each in page.samples.get("process_resident_memory_bytes", ())[:1]
-    ]
+    own = page.samples.get("process_resident_memory_bytes", ())[:1]
+    parts = [f"process {_size(each.value)}" for each in own]
+    if any(page.of(c.RUN_SNAPSHOTS)):  # The page is a supervisor's, whose own memory is not the job's.
+        parts = [f"job {_size(page.total(c.PROCESS_RESIDENT_MEMORY))}"]
     for device, live in by(page, c.TENSOR_LIVE, "device").items():
         parts.append(f"{device} tensors {_size(live)}, peak {_size(peaks.get(device, live))}")
     return Text.assemble(("memory  ", "bold"), _text("; ".join(parts) or "not reported"))

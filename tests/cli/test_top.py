@@ -7,6 +7,7 @@ import select
 import socket
 import subprocess
 import sys
+import time
 
 import pytest
 from rich.cells import cell_len
@@ -149,10 +150,84 @@ def test_odd_numbers_are_drawn():
         "tensor_live_bytes",
         "op_errors_total",
         "train_steps_total",
+        "train_running",
+        "train_time_left_seconds",
+        "train_last_progress_timestamp_seconds",
+        "process_heartbeat_timestamp_seconds",
+        "process_resident_memory_bytes",
+        "run_exit_code",
     ]
     for number in ("NaN", "+Inf", "-1"):
-        text = "".join(f"tapewatch_{name} {number}\n" for name in names) + op("Add", math.nan, 1, number)
+        text = "".join(f'tapewatch_{name}{{rank="0",model="m"}} {number}\n' for name in names) + op(
+            "Add", math.nan, 1, number
+        )
         assert "memory" in drawn(history_of(text, text))
+
+
+def job_of(ranks, cpu_time=0, stalled=0, last_step=0, silent=None):
+    now = time.time()
+    each = [
+        'train_steps_total{{model="m",rank="{rank}"}} 40',
+        'train_running{{model="m",rank="{rank}"}} 1',
+        'train_loss{{model="m",rank="{rank}"}} {rank}',
+        'train_last_progress_timestamp_seconds{{model="m",rank="{rank}"}} {progress}',
+        'process_heartbeat_timestamp_seconds{{role="main",rank="{rank}"}} {heartbeat}',
+        'process_cpu_time_seconds_total{{role="main",rank="{rank}"}} {cpu_time}',
+        'process_resident_memory_bytes{{role="main",rank="{rank}"}} 1048576',
+        'process_resident_memory_bytes{{role="worker",rank="{rank}"}} 2097152',
+    ]
+    lines = ['run_state{state="running"} 1', 'run_state{state="failed"} 0', f"run_stalled {stalled}"]
+    for rank in range(ranks):
+        # A heartbeat in the future stays fresh however long the test takes.
+        heartbeat = now - 100 if rank == silent else now + 3600
+        figures = {"rank": rank, "progress": now - last_step, "heartbeat": heartbeat, "cpu_time": cpu_time}
+        lines += [line.format(**figures) for line in each]
+    return "".join(f"tapewatch_{line}\n" for line in lines)
+
+
+def test_ranks_are_shown_apart_and_their_steps_do_not_add():
+    history = history_of(job_of(2), job_of(2, cpu_time=3))
+    lines = [" ".join(line.split()) for line in drawn(history).splitlines()]
+    assert {"job running", "m running step 40 0 epochs", "0 40 0 150% 3.0 MiB", "1 40 1 150% 3.0 MiB"} <= {
+        *lines
+    }
+    assert list(history.models["m"].losses) == [0.5, 0.5]
+
+
+def test_the_silent_rank_of_many_is_in_sight():
+    lines = drawn(history_of(job_of(64, silent=41))).splitlines()
+    assert len(lines) <= 24
+    assert [line.split()[0] for line in lines if "no heartbeat for" in line] == ["41"]
+    assert "and 57 more ranks" in lines
+
+
+@pytest.mark.parametrize(
+    ("text", "is_stalled"),
+    [
+        (lambda: job_of(1, last_step=30), False),
+        (lambda: job_of(1, last_step=30, stalled=1), True),
+        (lambda: job_of(1, last_step=700), True),
+        (lambda: job_of(1, last_step=700) + 'tapewatch_train_phase{phase="evaluation",rank="1"} 1\n', False),
+    ],
+)
+def test_a_stall_is_shown(text, is_stalled):
+    assert ("stalled: no step for" in drawn(history_of(text()))) == is_stalled
+
+
+def test_an_ending_is_shown():
+    text = """tapewatch_run_state{state="killed"} 1
+tapewatch_run_cause_info{value="oom_kill"} 1
+tapewatch_run_exit_code 137
+tapewatch_run_first_failed_rank 3
+"""
+    view = drawn(history_of(text))
+    assert "killed  oom_kill, exit code 137, rank 3 first" in view
+    assert "errors  none" in view
+
+
+def test_a_number_beyond_any_float_gets_one_message():
+    with pytest.raises(ScrapeError, match="too large"):
+        history_of(f"tapewatch_train_steps_total {10**400}\n")
 
 
 def test_once_prints_one_view_with_a_token(registry):
