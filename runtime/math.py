@@ -1,6 +1,6 @@
 """Mathematical ops, as under `tf.math`."""
 
-from .ops.arithmetic import (
+from .ops.elementwise.arithmetic import (
     add,
     add_n,
     conj,
@@ -14,8 +14,8 @@ from .ops.arithmetic import (
     sqrt,
     subtract,
 )
-from .ops.arithmetic import divide as truediv
-from .ops.comparison import (
+from .ops.elementwise.arithmetic import divide as truediv
+from .ops.elementwise.comparison import (
     equal,
     greater,
     greater_equal,
@@ -30,20 +30,20 @@ from .ops.comparison import (
     logical_xor,
     not_equal,
 )
+from .ops.elementwise.components import absolute as abs
+from .ops.elementwise.components import imag, real, sign
+from .ops.elementwise.powers import expm1, reciprocal, rsqrt, square, squared_difference
+from .ops.elementwise.powers import power as pow
+from .ops.elementwise.rounding import ceil, floor, floordiv, floormod
+from .ops.elementwise.rounding import floormod as mod
+from .ops.elementwise.rounding import round_half_even as round
+from .ops.elementwise.selection import maximum, minimum
+from .ops.elementwise.trigonometry import acos, asin, atan, atan2, cos, cosh, sin, sinh, tan
 from .ops.extremes import argmax, argmin, reduce_all, reduce_any, reduce_logsumexp, reduce_max, reduce_min
 from .ops.nn.activations import erf, sigmoid, softplus, tanh
 from .ops.norms import reduce_std, reduce_variance
-from .ops.parts import absolute as abs
-from .ops.parts import imag, real, sign
-from .ops.powers import expm1, reciprocal, rsqrt, square, squared_difference
-from .ops.powers import power as pow
 from .ops.product import reduce_prod
 from .ops.reduction import cumsum, reduce_mean, reduce_sum
-from .ops.rounding import ceil, floor, floordiv, floormod
-from .ops.rounding import floormod as mod
-from .ops.rounding import round_half_even as round
-from .ops.selection import maximum, minimum
-from .ops.trigonometry import acos, asin, atan, atan2, cos, cosh, sin, sinh, tan
 
 __all__ = [
     "abs", "acos", "add", "add_n", "argmax", "argmin", "asin", "atan", "atan2", "ceil", "conj", "cos", "cosh",

@@ -17,8 +17,8 @@ from ..core._tensor import Mark, Operand, Tensor
 from ..core.conversion import convert_to_tensor, from_array, is_symbolic
 from ..core.hooks import HOOKS
 from ..core.registry import GradientRegistry
-from ..ops.arithmetic import cast
 from ..ops.creation import ones_like, zeros, zeros_like
+from ..ops.elementwise.arithmetic import cast
 from ..ops.shaping import reshape, transpose
 from ..shapes import compatible
 from ..variables import Variable

@@ -6,11 +6,11 @@ from .. import dtypes as dt
 from .. import shapes
 from ..core._tensor import Tensor
 from ..core.conversion import TensorLike, convert_to_tensor
-from ..ops.arithmetic import cast
+from ..ops.elementwise.arithmetic import cast
+from ..ops.elementwise.selection import where
 from ..ops.linalg import matmul
 from ..ops.nn.activations import softmax
 from ..ops.ranges import arange
-from ..ops.selection import where
 from ..ops.shaping import broadcast_to, expand_dims, reshape, transpose
 from ..shapes import TensorSpec
 from .layers import Dense, Dropout, channels, positive, size_of

@@ -1,9 +1,11 @@
 """The ops that TensorFlow has at its top level, for `tapewatch.runtime` to pass on."""
 
 from . import operators as operators
-from .arithmetic import add, add_n, cast, divide, exp, multiply, negative, realdiv, sqrt, subtract
-from .arithmetic import divide as truediv
-from .comparison import (
+from .creation import fill, ones, ones_like, zeros, zeros_like
+from .einsum import einsum
+from .elementwise.arithmetic import add, add_n, cast, divide, exp, multiply, negative, realdiv, sqrt, subtract
+from .elementwise.arithmetic import divide as truediv
+from .elementwise.comparison import (
     equal,
     greater,
     greater_equal,
@@ -14,8 +16,15 @@ from .comparison import (
     logical_or,
     not_equal,
 )
-from .creation import fill, ones, ones_like, zeros, zeros_like
-from .einsum import einsum
+from .elementwise.components import COMPLEX as complex
+from .elementwise.components import absolute as abs
+from .elementwise.components import sign
+from .elementwise.powers import power as pow
+from .elementwise.powers import square
+from .elementwise.rounding import floor
+from .elementwise.rounding import round_half_even as round
+from .elementwise.selection import clip_by_value, maximum, minimum, where
+from .elementwise.trigonometry import acos, asin, atan, atan2, cos, cosh, sin, sinh, tan
 from .extremes import argmax, argmin, reduce_all, reduce_any, reduce_logsumexp, reduce_max, reduce_min
 from .gathering import gather, one_hot
 from .joining import concat, split, stack, unstack
@@ -23,18 +32,10 @@ from .linalg import matmul
 from .nn.activations import sigmoid, tanh
 from .norms import clip_by_global_norm, clip_by_norm, norm
 from .padding import pad, tile
-from .parts import COMPLEX as complex
-from .parts import absolute as abs
-from .parts import sign
-from .powers import power as pow
-from .powers import square
 from .product import reduce_prod
 from .ranges import arange as range
 from .ranges import eye
 from .reduction import cumsum, reduce_mean, reduce_sum
-from .rounding import floor
-from .rounding import round_half_even as round
-from .selection import clip_by_value, maximum, minimum, where
 from .shaping import RANK as rank
 from .shaping import (
     broadcast_to,
@@ -48,7 +49,6 @@ from .shaping import (
     stop_gradient,
     transpose,
 )
-from .trigonometry import acos, asin, atan, atan2, cos, cosh, sin, sinh, tan
 
 __all__ = [
     "abs", "acos", "add", "add_n", "argmax", "argmin", "asin", "atan", "atan2", "broadcast_to", "cast",

@@ -15,10 +15,10 @@ from ..core.opdef import Array, Kernel
 from ..core.registry import define
 from ..errors import InvalidArgumentError
 from ..shapes import TensorSpec
-from .arithmetic import add, cast, exp, log
-from .comparison import is_finite
+from .elementwise.arithmetic import add, cast, exp, log
+from .elementwise.comparison import is_finite
+from .elementwise.selection import SELECT
 from .reduction import REDUCTION_ATTRS, SUM, SUM_GRAD, check_scalar_axis, reduced
-from .selection import SELECT
 from .shaping import stop_gradient
 
 

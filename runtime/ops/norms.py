@@ -13,13 +13,13 @@ from ..core.opdef import Array
 from ..core.registry import define
 from ..errors import ConversionError, InvalidArgumentError
 from ..shapes import TensorSpec
-from .arithmetic import cast, divide_no_nan, realdiv, sqrt
+from .elementwise.arithmetic import cast, divide_no_nan, realdiv, sqrt
+from .elementwise.components import IMAG, REAL, absolute
+from .elementwise.powers import power, square
+from .elementwise.selection import SELECT
 from .extremes import reduce_max
 from .families import total
-from .parts import IMAG, REAL, absolute
-from .powers import power, square
 from .reduction import SUM, reduce_mean, reduce_sum
-from .selection import SELECT
 
 
 def _inexact(value: TensorLike, function: str) -> Tensor:

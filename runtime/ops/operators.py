@@ -10,19 +10,8 @@ from ..core._tensor import Operand, Tensor
 from ..core.hooks import HOOKS
 from ..core.storage import DeviceStorage, SymbolicStorage
 from ..errors import OpError
-from . import (
-    arithmetic,
-    comparison,
-    creation,
-    indexing,
-    joining,
-    linalg,
-    parts,
-    powers,
-    rounding,
-    shaping,
-    state,
-)
+from . import creation, indexing, joining, linalg, shaping, state
+from .elementwise import arithmetic, comparison, components, powers, rounding
 
 MAX_VALUE_TEXT = 100
 
@@ -96,7 +85,7 @@ HOOKS.divide = arithmetic.divide
 HOOKS.floordiv = rounding.floordiv
 HOOKS.mod = rounding.floormod
 HOOKS.power = powers.power
-HOOKS.absolute = parts.absolute
+HOOKS.absolute = components.absolute
 HOOKS.negative = arithmetic.negative
 HOOKS.matmul = linalg.matmul
 HOOKS.less = comparison.less

@@ -15,8 +15,8 @@ from ..core.opdef import Array
 from ..errors import InvalidArgumentError
 from ..shapes import Dims, TensorSpec
 from .creation import zeros
+from .elementwise.selection import SELECT
 from .families import linear
-from .selection import SELECT
 from .shaping import SUM_TO_SHAPE
 
 Counts = tuple[int, ...]

@@ -13,10 +13,10 @@ from ..core.opdef import Array
 from ..core.registry import define
 from ..errors import InvalidArgumentError
 from ..shapes import TensorSpec
-from .arithmetic import cast
+from .elementwise.arithmetic import cast
+from .elementwise.rounding import ceil
 from .gathering import one_hot
 from .joining import concat
-from .rounding import ceil
 from .shaping import broadcast_to, shape, stop_gradient
 
 _BY_WIDTH = (dt.int32, dt.int64, dt.float32, dt.float64)

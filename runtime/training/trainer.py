@@ -19,7 +19,7 @@ from ..execution.context import context
 from ..execution.executor import Executor
 from ..graph import cond, function
 from ..nn import Module, sparse_softmax_cross_entropy_with_logits
-from ..ops.comparison import is_finite
+from ..ops.elementwise.comparison import is_finite
 from ..ops.norms import global_norm
 from ..ops.reduction import reduce_mean
 from ..optimizers import Optimizer

@@ -17,8 +17,8 @@ from ...core.opdef import Array
 from ...core.registry import define
 from ...errors import InvalidArgumentError
 from ...shapes import TensorSpec
-from ..arithmetic import cast, exp, multiply
 from ..creation import zeros
+from ..elementwise.arithmetic import cast, exp, multiply
 from ..families import elementwise, linear
 from ..reduction import SUM
 

@@ -7,8 +7,8 @@ from ... import shapes
 from ...core._tensor import Operand, Tensor
 from ...core.conversion import TensorLike, convert_to_tensor, static_ints
 from ...errors import InvalidArgumentError
+from ..elementwise.selection import where
 from ..random import uniform
-from ..selection import where
 from ..shaping import broadcast_to, shape, static_shape
 
 

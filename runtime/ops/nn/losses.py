@@ -16,8 +16,8 @@ from ...core.opdef import Array
 from ...core.registry import define
 from ...errors import InvalidArgumentError
 from ...shapes import TensorSpec
-from ..arithmetic import cast
 from ..creation import ones
+from ..elementwise.arithmetic import cast
 from ..families import total
 from ..reduction import SUM, reduced
 from ..shaping import EXPAND_DIMS

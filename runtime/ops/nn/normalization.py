@@ -4,10 +4,10 @@ from typing import Any
 
 from ...core._tensor import Tensor
 from ...core.conversion import TensorLike, convert_to_tensor
-from ..arithmetic import multiply
-from ..powers import rsqrt, square
+from ..elementwise.arithmetic import multiply
+from ..elementwise.powers import rsqrt, square
+from ..elementwise.selection import maximum
 from ..reduction import reduce_mean, reduce_sum
-from ..selection import maximum
 
 
 def moments(

@@ -1,19 +1,19 @@
-"""The parts of a number: sign and magnitude, real and imaginary."""
+"""The components of a number: sign and magnitude, real and imaginary."""
 
 import numpy as np
 
-from .. import dtypes as dt
-from .. import shapes
-from ..core._dispatch import Op
-from ..core._tape import Record
-from ..core._tensor import Operand, Tensor
-from ..core.conversion import TensorLike, convert_to_tensor
-from ..core.opdef import Array
-from ..core.registry import define
-from ..shapes import TensorSpec
+from ... import dtypes as dt
+from ... import shapes
+from ...core._dispatch import Op
+from ...core._tape import Record
+from ...core._tensor import Operand, Tensor
+from ...core.conversion import TensorLike, convert_to_tensor
+from ...core.opdef import Array
+from ...core.registry import define
+from ...shapes import TensorSpec
+from ..creation import zeros_like
+from ..families import elementwise, linear
 from .arithmetic import CONJ, cast, divide_no_nan
-from .creation import zeros_like
-from .families import elementwise, linear
 
 sign = elementwise("Sign", np.sign, dtypes=dt.REALS, partials=[zeros_like])
 ABS = elementwise("Abs", np.abs, dtypes=dt.REALS, saves=("x",), partials=[lambda t, x: t * sign(x)])

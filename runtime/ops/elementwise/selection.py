@@ -4,17 +4,17 @@ from typing import Any
 
 import numpy as np
 
-from .. import dtypes as dt
-from .. import shapes
-from ..core._dispatch import Op
-from ..core._tape import Record
-from ..core._tensor import Tensor
-from ..core.conversion import TensorLike
-from ..core.opdef import Array
-from ..core.registry import define
-from ..errors import InvalidArgumentError
-from ..shapes import TensorSpec
-from .families import elementwise, linear, total
+from ... import dtypes as dt
+from ... import shapes
+from ...core._dispatch import Op
+from ...core._tape import Record
+from ...core._tensor import Tensor
+from ...core.conversion import TensorLike
+from ...core.opdef import Array
+from ...core.registry import define
+from ...errors import InvalidArgumentError
+from ...shapes import TensorSpec
+from ..families import elementwise, linear, total
 
 
 def _broadcast_with(x: TensorSpec, y: TensorSpec, z: TensorSpec) -> TensorSpec:

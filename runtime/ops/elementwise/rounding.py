@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from ..core.opdef import Array, Kernel
-from ..dtypes import FLOATS, REALS
-from ..errors import InvalidArgumentError
-from .families import elementwise
+from ...core.opdef import Array, Kernel
+from ...dtypes import FLOATS, REALS
+from ...errors import InvalidArgumentError
+from ..families import elementwise
 
 floor = elementwise("Floor", np.floor, dtypes=FLOATS)
 ceil = elementwise("Ceil", np.ceil, dtypes=FLOATS)

@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from .. import dtypes as dt
-from ..core import attributes as attr
-from ..core._dispatch import Op
-from ..core._tensor import Operand, Tensor
-from ..core.conversion import TensorLike, convert_to_tensor, convert_together
-from ..core.opdef import Array
-from ..core.registry import define
-from ..dtypes import COMPLEX, INEXACT, NUMBERS, SIGNED_INTEGERS
-from .families import alike, elementwise, linear, total, unchanged
+from ... import dtypes as dt
+from ...core import attributes as attr
+from ...core._dispatch import Op
+from ...core._tensor import Operand, Tensor
+from ...core.conversion import TensorLike, convert_to_tensor, convert_together
+from ...core.opdef import Array
+from ...core.registry import define
+from ...dtypes import COMPLEX, INEXACT, NUMBERS, SIGNED_INTEGERS
+from ..families import alike, elementwise, linear, total, unchanged
 
 add = elementwise("AddV2", np.add, dtypes=NUMBERS, partials=[lambda t: t, lambda t: t])
 subtract = elementwise("Sub", np.subtract, dtypes=NUMBERS, partials=[lambda t: t, lambda t: -t])

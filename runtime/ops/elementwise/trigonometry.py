@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from ..core._dispatch import Op
-from ..core._tensor import Tensor
-from ..core.conversion import TensorLike
-from ..dtypes import FLOATS, INEXACT
-from .families import elementwise
+from ...core._dispatch import Op
+from ...core._tensor import Tensor
+from ...core.conversion import TensorLike
+from ...dtypes import FLOATS, INEXACT
+from ..families import elementwise
 from .powers import rsqrt
 
 sin: Op = elementwise("Sin", np.sin, dtypes=INEXACT, saves=("x",), partials=[lambda t, x: t * cos(x)])

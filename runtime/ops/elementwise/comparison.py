@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from .. import dtypes as dt
-from ..dtypes import ALL, BOOLS, INEXACT, REALS
-from .families import elementwise
+from ... import dtypes as dt
+from ...dtypes import ALL, BOOLS, INEXACT, REALS
+from ..families import elementwise
 
 equal = elementwise("Equal", np.equal, dtypes=ALL, arity=2, result=dt.bool)
 not_equal = elementwise("NotEqual", np.not_equal, dtypes=ALL, arity=2, result=dt.bool)

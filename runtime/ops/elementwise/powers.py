@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from ..core._dispatch import Op
-from ..core._tensor import Tensor
-from ..core.opdef import Array
-from ..dtypes import FLOATS, INEXACT, NUMBERS, SIGNED_INTEGERS
-from ..errors import InvalidArgumentError
+from ...core._dispatch import Op
+from ...core._tensor import Tensor
+from ...core.opdef import Array
+from ...dtypes import FLOATS, INEXACT, NUMBERS, SIGNED_INTEGERS
+from ...errors import InvalidArgumentError
+from ..families import elementwise
 from .arithmetic import exp, log
-from .families import elementwise
 from .selection import SELECT
 
 square = elementwise("Square", np.square, dtypes=NUMBERS, saves=("x",), partials=[lambda t, x: t * (2 * x)])
