@@ -24,11 +24,19 @@ class Interrupts:
         for number, handler in self._previous.items():
             signal.signal(number, handler)
 
-    def wait(self, seconds: float) -> None:
-        """Sleeps until the time is up or a signal comes."""
+    def listen_again(self) -> None:
+        """Forgets a signal that has been acted on, so that the next is a first one too."""
+        self.received = None
+        for number in self._previous:
+            if signal.getsignal(number) == signal.SIG_DFL:
+                signal.signal(number, self._handle)
+
+    def wait(self, seconds: float) -> bool:
+        """Sleeps until the time is up or a signal comes, and says whether one has."""
         deadline = time.monotonic() + seconds
         while self.received is None and (left := deadline - time.monotonic()) > 0:
             time.sleep(min(left, 0.05))
+        return self.received is not None
 
     def _handle(self, number: int, frame: object) -> None:
         self.received = signal.Signals(number)

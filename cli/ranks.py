@@ -1,6 +1,7 @@
 """What `tapewatch train` does differently under `mpiexec`."""
 
 import json
+import re
 import socket
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,6 +10,7 @@ from urllib.parse import urlsplit
 
 import typer
 
+from ..jobs.outcome import EXIT_CODE
 from .interrupts import Interrupts
 from .terminal import fail, say
 
@@ -88,6 +90,15 @@ class Rank:
         if len(set(texts)) > 1:
             failure = next(f"rank {number}: {text}" for number, text in enumerate(texts) if text)
         return failure, max(number for _, number in ends)
+
+    def blame(self, failure: str | None, cause: str | None) -> tuple[str | None, int | None]:
+        """The cause of the failure that was settled on, and its rank, unless all ranks met it alike."""
+        causes = _exchange("the cause of the ending", cause)
+        if failure is None:
+            return None, None
+        named = re.match(r"(?:rank (\d+): )+", failure) if self.size > 1 else None
+        rank = int(named[1]) if named else None
+        return causes[rank or 0] or cause or EXIT_CODE, rank
 
 
 def _exchange(purpose: str, value: T) -> list[T]:

@@ -3,10 +3,12 @@
 import io
 import logging
 import sys
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import typer
-from rich.console import Console
+
+if TYPE_CHECKING:
+    from rich.console import Console
 
 
 class _Lossy(io.FileIO):
@@ -26,7 +28,9 @@ def prepare_streams() -> None:
         sys.stderr = io.TextIOWrapper(file, sys.stderr.encoding, "backslashreplace", line_buffering=True)
 
 
-def console(stderr: bool = False) -> Console:
+def console(stderr: bool = False) -> "Console":
+    from rich.console import Console  # Slow to import, and `tapewatch run` does without it.
+
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
 
 

@@ -3,12 +3,14 @@
 import inspect
 import math
 import time
-from collections.abc import Iterator
 from contextlib import ExitStack, nullcontext
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import typer
 
+from ..jobs.outcome import Outcome, RunMetrics, State, stopped_by
+from .ending import LAST_SCRAPE_LIMIT, stay_for_scrapers
 from .interrupts import Interrupts
 from .plot import Plot, PlotError
 from .ranks import Rank
@@ -31,32 +33,33 @@ def train(**given: Any) -> None:
     options = Options(**given)
     show_warnings()
     rank = Rank()
-    resource: dict[str, str | int] = {"rank": rank.number} if rank.size > 1 else {}
-    if options.run_name is not None:
-        resource["tapewatch.run.name"] = options.run_name
+    attributes = {"rank": rank.number} if rank.size > 1 else {}
+    own_file = options.metrics_file and rank.file(options.metrics_file)
+    exports = replace(options, port=rank.port(options.port), metrics_file=own_file)
     pushers: list[Pusher] = []
     with ExitStack() as stack:
         try:
             with tw.distribute.together():
                 run = _Run(options, rank, stack)
                 interrupts = stack.enter_context(Interrupts(run.trainer.stop))
-                server = exporters.serve_prometheus(
-                    rank.port(options.port),
-                    options.host,
-                    resource=resource,
-                    certfile=options.tls_cert,
-                    keyfile=options.tls_key,
-                )
-                stack.enter_context(server)
+                state = RunMetrics()
+                server = stack.enter_context(exports.serve(**attributes))
                 stack.callback(exporters.close_together, pushers)
-                pushers.extend(_pushers(options, rank, resource))
+                pushers.extend(exports.pushers(**attributes))
                 rank.announce(server.url, options.file_sd, options.run_name)
         except (tw.errors.OpError, exporters.ExporterError, PlotError) as error:
             rank.fail(error)
 
-        summary = run.train(interrupts, server.url)
+        try:
+            summary = run.train(interrupts, server.url)
+        except Exception as error:  # Such as a MemoryError. The exporters' last push still tells of it.
+            state.end(Outcome(State.FAILED, 1, type(error).__name__))
+            server._wait_for_scrapers(LAST_SCRAPE_LIMIT, lambda: bool(interrupts.received))
+            raise
         summary.error, stopped = rank.settle(summary.error, interrupts.received or 0)
         summary.interrupted = bool(stopped)
+        outcome = _outcome(stopped, *rank.blame(summary.error, run.cause))
+        state.end(outcome)
         if rank.is_first:
             summary.show(console(stderr=options.as_json))
         if summary.error:
@@ -64,12 +67,13 @@ def train(**given: Any) -> None:
         # Before the JSON, which a script may take to mean that all is delivered.
         exporters.close_together(pushers)
         rank.wait_for_all()
+        if stopped:
+            interrupts.listen_again()
         if options.as_json and rank.is_first:
             print(summary.as_json(), flush=True)
-        if options.linger and not (stopped or interrupts.received):
-            rank.say(f"Serving {server.url} for {options.linger:g} s more. Press Ctrl-C to stop.")
-            interrupts.wait(options.linger)
-    raise typer.Exit(128 + stopped if stopped else 1 if summary.error else 0)
+        linger = 0 if stopped or interrupts.received else options.linger
+        stay_for_scrapers(server, linger, interrupts.wait, rank.say)
+    raise typer.Exit(outcome.exit_code)
 
 
 train.__signature__ = inspect.signature(Options)  # type: ignore[attr-defined]  # Typer reads the options here.
@@ -97,6 +101,8 @@ class _Run:
             on_error=options.on_error.value,
         )
         self.checkpoints, self.resumed_at = None, 0
+        self.cause: str | None = None
+        """The type of the first error that this rank met."""
         if options.checkpoint_dir is not None and rank.is_first:
             self.checkpoints = tw.training.Checkpoints(
                 options.checkpoint_dir, options.checkpoint_every, options.checkpoint_keep or _DEFAULT_KEEP
@@ -128,9 +134,9 @@ class _Run:
                 report = on_step if self.plot is None else self.plot.recording(on_step)
                 trainer.fit(self.data, epochs, options.batch_size, options.seed, report, self.checkpoints)
         except tw.faults.FaultNeverFiredError as error:
-            unfired = str(error)
+            unfired = self._note(error)
         except tw.errors.OpError as error:
-            failure = describe(error)
+            failure = self._note(error)
         if not self.rank.any_was_interrupted(interrupts):
             failure = failure or unfired
         if trainer.failed_steps and not trainer.steps:
@@ -140,25 +146,23 @@ class _Run:
         try:
             loss, accuracy = trainer.evaluate(self.data.test) if self.rank.is_first else (math.nan, math.nan)
         except tw.errors.OpError as error:
-            loss, accuracy, failure = math.nan, math.nan, failure or describe(error)
+            loss, accuracy, failure = math.nan, math.nan, failure or self._note(error)
         if self.plot is not None:
             try:
                 self.plot.save(tw.training.op_times(), accuracy, self.resumed_at)
             except PlotError as error:
-                failure = failure or str(error)
+                failure = failure or self._note(error)
         return Summary(
             trainer.steps, trainer.failed_steps, accuracy, loss, seconds, bool(interrupts.received), failure,
             metrics_url, tw.training.op_times(), self.resumed_at,
         )  # fmt: skip
 
+    def _note(self, error: Exception) -> str:
+        self.cause = self.cause or type(error).__name__
+        return describe(error)
 
-def _pushers(options: Options, rank: Rank, resource: dict[str, str | int]) -> Iterator["Pusher"]:
-    from .. import exporters
 
-    if options.pushes_otlp:
-        protocol = options.otlp_protocol and options.otlp_protocol.value
-        yield exporters.push_otlp(options.otlp_endpoint, protocol=protocol, resource=resource)
-    if options.pushgateway is not None:
-        yield exporters.push_gateway(options.pushgateway, resource=resource)
-    if options.metrics_file is not None:
-        yield exporters.write_textfile(rank.file(options.metrics_file), resource=resource)
+def _outcome(stopped: int, cause: str | None, rank: int | None) -> Outcome:
+    if stopped:
+        return stopped_by(stopped, 128 + stopped)
+    return Outcome(State.SUCCEEDED, 0) if cause is None else Outcome(State.FAILED, 1, cause, rank)

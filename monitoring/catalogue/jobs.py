@@ -29,7 +29,7 @@ RUN_DROPPED_SNAPSHOTS = Builtin(
     label_values={"reason": {"malformed", "too_large", "conflict", "limit"}})
 
 # Its processes. A rank has one main process, and its workers are taken together.
-PROCESS_COUNT = Builtin(IntGauge, "/tapewatch/process/count", "Processes that are alive.", "role", label_values=_ROLES)
+PROCESS_COUNT = Builtin(IntGauge, "/tapewatch/process/alive", "Processes that are alive.", "role", label_values=_ROLES)
 PROCESS_HEARTBEAT = Builtin(
     DoubleGauge, "/tapewatch/process/heartbeat_timestamp",
     "Unix time of the latest word from the live Python process that has been silent longest.", "role", unit="s",

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from ..callbacks import time_limit
 from ..descriptor import MetricDescriptor, MetricKind
 from ..registry import CollectionRegistry
 from ..values import Histogram, Value
@@ -9,6 +10,8 @@ from .protocol import ROWS_IN_A_LINE, Labels, Row
 
 Batch = tuple[list[MetricDescriptor], dict[str, list[Row]]]
 """The metrics that must be declared first, and the rows of each metric."""
+
+_TIME_FOR_CALLBACKS = 0.5
 
 _Cells = dict[Labels, tuple[Value, int]]
 
@@ -64,7 +67,8 @@ class Changes:
         names = None
         if not callbacks:
             names = [name for name, each in self._registry.descriptors().items() if not each.callback]
-        collected = self._registry.collect_metrics(names=names)
+        with time_limit(_TIME_FOR_CALLBACKS):
+            collected = self._registry.collect_metrics(names=names)
         found = {}
         for name, descriptor in collected.metric_descriptor_map.items():
             is_gauge = descriptor.metric_kind is MetricKind.GAUGE
