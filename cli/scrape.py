@@ -8,12 +8,12 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-from prometheus_client.parser import text_string_to_metric_families
 from prometheus_client.samples import Sample
 
 from ..exporters import ExporterError, arguments, client
-from ..exporters.errors import Failure, describe
+from ..exporters.errors import describe
 from ..grafana.promql import Metric, name
+from ..monitoring import http_client, text_format
 
 MAX_PAGE_BYTES = 64 * 2**20
 _GZIP = b"\x1f\x8b"
@@ -30,11 +30,12 @@ class Page:
         self.taken = time.monotonic()
         self.samples: dict[str, list[Sample]] = defaultdict(list)
         try:
-            for family in text_string_to_metric_families(text):
-                for sample in family.samples:
-                    self.samples[sample.name].append(sample)
-        except Exception as error:  # The parser raises whatever its input leads it into.
-            raise ScrapeError("the reply is not in Prometheus's text format") from error
+            families = text_format.parse(text)
+        except ValueError as error:
+            raise ScrapeError(str(error)) from error
+        for family in families:
+            for sample in family.samples:
+                self.samples[sample.name].append(sample._replace(value=float(sample.value)))
 
     def of(self, metric: Metric, suffix: str = "", **labels: str) -> Iterator[Sample]:
         found = self.samples.get(name(metric) + suffix, ())
@@ -51,7 +52,7 @@ class Endpoint:
         try:
             parts = arguments.http_url("URL", url if "://" in url else f"http://{url}", "127.0.0.1:9464")
             parts = parts._replace(path="/metrics") if parts.path in ("", "/") else parts
-            headers = {"accept": "text/plain; version=0.0.4", "accept-encoding": "gzip"}
+            headers = {**text_format.ACCEPT, "accept-encoding": "gzip"}
             login = {"authorization": f"Bearer {token}"} if token else {}
             self._headers = arguments.request_headers(parts, {**headers, **login})
             self._tls = ssl.create_default_context(cafile=ca_file) if parts.scheme == "https" else None
@@ -65,9 +66,15 @@ class Endpoint:
         self.name = arguments.for_logs(parts)
 
     def read(self, timeout: float = 10) -> Page:
-        reply = client.request("GET", self._url, self._headers, b"", self._tls, time.monotonic() + timeout)
-        if isinstance(reply, Failure):
-            raise ScrapeError(reply.detail)
+        deadline = time.monotonic() + timeout
+        try:
+            reply = http_client.request(
+                "GET", self._url, self._headers, tls=self._tls, deadline=deadline, max_bytes=MAX_PAGE_BYTES
+            )
+        except http_client.RequestError as error:
+            raise ScrapeError(str(error)) from error
+        if not 200 <= reply.status < 300:
+            raise ScrapeError(client.refusal(reply).detail)
         body = _unzipped(reply.body) if reply.body.startswith(_GZIP) else reply.body
         return Page(body.decode(errors="replace"))
 

@@ -8,7 +8,7 @@ from typing import Any
 from prometheus_client import push_to_gateway
 
 from ..monitoring.source import Source
-from . import arguments, client, series
+from . import arguments, series
 from .collector import Dialect
 from .errors import ExporterError, Failure
 from .exposition import Page
@@ -33,6 +33,8 @@ def push_gateway(
     The group is `job` and `grouping_key`. By default the key is `instance`, set to `service.instance.id`, so
     that runs and ranks do not overwrite each other.
     """
+    from . import client  # Those who only serve metrics need not wait for urllib3.
+
     if isinstance(url, str) and url and "://" not in url:
         url = f"http://{url}"
     address = arguments.http_url("the Pushgateway's address", url, "http://127.0.0.1:9091")
@@ -54,7 +56,7 @@ def push_gateway(
 
         def send(deadline: float) -> Failure | None:
             all_headers = dict(prepared["headers"]) | extra_headers
-            reply = client.request("PUT", prepared["url"], all_headers, prepared["data"], tls, deadline)
+            reply = client.send("PUT", prepared["url"], all_headers, prepared["data"], tls, deadline)
             return reply if isinstance(reply, Failure) else None
 
         push_to_gateway(arguments.without_login(address).geturl(), job, page, group, handler=keep)

@@ -53,12 +53,12 @@ class Health:
         if reported:
             log.info("%s works again, after %d failure(s)", self._activity, failures)
 
-    def fail(self, failure: Failure) -> None:
+    def fail(self, failure: Failure, *, always_log: bool = False) -> None:
         self._unconfirmed.increase_by(failure.unconfirmed)
         self._rejected.increase_by(failure.rejected_points)
         self._failures.get_cell(self.exporter, failure.reason.value).increase_by(1)
         self._failures_in_a_row += 1
-        if not self._outage_reported and time.monotonic() >= self._quiet_until:
+        if always_log or (not self._outage_reported and time.monotonic() >= self._quiet_until):
             self._outage_reported, self._quiet_until = True, time.monotonic() + self._warn_every
             log.warning(
                 "%s failed: %s. Until it works again, failures are only counted.",

@@ -1,4 +1,8 @@
-"""An HTTP server that no client can make hold more than so many threads, bytes or seconds."""
+"""An HTTP server that no client can make hold more than so many threads, bytes or seconds.
+
+uvicorn cannot take its place: it puts no time limit on an unfinished request, and at its limit of connections
+it refuses the new one, so a few idle clients lock Prometheus out.
+"""
 
 import io
 import math
@@ -54,7 +58,7 @@ class Listener(socketserver.ThreadingTCPServer):
         found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
         # `localhost` has an address in each family, and IPv4 is the one that every machine can bind.
         self.address_family, *_, address = min(found, key=lambda info: info[0] != socket.AF_INET)
-        self._tls, self._patience, self._capacity = tls, timeout, capacity
+        self._tls, self._client_timeout, self._capacity = tls, timeout, capacity
         self._connections: dict[socket.socket, _Connection] = {}
         self._changed = threading.Condition()
         self._stopping = False
@@ -86,7 +90,7 @@ class Listener(socketserver.ThreadingTCPServer):
         """Starts the clock again, and drops the slowest readers if too much is waiting to be sent."""
         with self._changed:
             connection = self._connections[request]
-            connection.deadline, connection.reply = time.monotonic() + self._patience, reply
+            connection.deadline, connection.reply = time.monotonic() + self._client_timeout, reply
             sizes: dict[int, int] = {}  # By identity, since scrapes that came together share one reply.
             for other in sorted(self._connections.values(), key=lambda each: -each.deadline):
                 if other.reply is not None and not other.dropped:
@@ -116,7 +120,7 @@ class Listener(socketserver.ThreadingTCPServer):
                 min(self._connections.values(), key=lambda each: each.deadline).drop()
             if not self._changed.wait_for(lambda: len(self._connections) < self._capacity, _POLL_SECONDS):
                 return False
-            self._connections[request] = _Connection(request, time.monotonic() + self._patience)
+            self._connections[request] = _Connection(request, time.monotonic() + self._client_timeout)
             return True
 
     def shutdown_request(self, request: Any) -> None:

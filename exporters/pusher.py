@@ -114,6 +114,7 @@ class Pusher(Handle):
         self._requests: SimpleQueue[_Request] = SimpleQueue()
         self._waiting: list[_Request] = []
         self._final: _Request | None = None
+        self._delta_route: object = None
 
     def flush(self, timeout: float | None = None) -> bool:
         """Exports now. True only if all that was recorded before the call was accepted within the timeout."""
@@ -137,7 +138,8 @@ class Pusher(Handle):
 
     def _wait(self) -> None:
         if self._final is not None and not self._final.wait() and not self._final.done.is_set():
-            self._health.fail(Failure(Reason.TIMEOUT, "the last export did not finish in time"))
+            # No later export will make up for this one, so it is logged even within an outage.
+            self._health.fail(Failure(Reason.TIMEOUT, "the last export did not finish in time"), always_log=True)
 
     def _disown(self) -> None:
         """The thread did not survive the fork, and no connection is kept between exports."""

@@ -15,6 +15,7 @@ from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import (
 )
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2_grpc import MetricsServiceStub
 
+from ...monitoring.http_client import is_local
 from .. import client
 from ..errors import Failure, Reason
 from .settings import Receiver
@@ -58,7 +59,7 @@ class GrpcTransport:
             self._credentials = grpc.ssl_channel_credentials(
                 *(file and Path(file).read_bytes() for file in files)
             )
-        local = client.is_local(receiver.url.netloc)
+        local = is_local(receiver.url.hostname)
         self._options = [*_OPTIONS, ("grpc.enable_http_proxy", int(not local))]
 
     def __call__(

@@ -9,6 +9,7 @@ from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import (
     ExportMetricsServiceResponse,
 )
 
+from ...monitoring.http_client import Response
 from .. import client
 from ..errors import Failure, Reason
 from .settings import Receiver
@@ -27,7 +28,7 @@ class HttpTransport:
         body = request.SerializeToString()
         if self._receiver.gzip:
             body = gzip.compress(body, compresslevel=1)
-        reply = client.request("POST", self._receiver.url.geturl(), self._headers, body, self._tls, deadline)
+        reply = client.send("POST", self._receiver.url.geturl(), self._headers, body, self._tls, deadline)
         if isinstance(reply, Failure):
             return reply
         response = _decode(reply)
@@ -36,13 +37,14 @@ class HttpTransport:
         return response
 
 
-def _decode(reply: client.Reply) -> ExportMetricsServiceResponse | None:
+def _decode(reply: Response) -> ExportMetricsServiceResponse | None:
+    content_type = reply.headers.get("Content-Type", "").lower()
     # Protobuf skips fields that it does not know, so some web pages would pass for a success.
-    if reply.body and reply.content_type.startswith("text/html"):
+    if reply.body and content_type.startswith("text/html"):
         return None
     response = ExportMetricsServiceResponse()
     try:
-        if reply.body and reply.content_type.startswith("application/json"):
+        if reply.body and content_type.startswith("application/json"):
             json_format.Parse(reply.body, response, ignore_unknown_fields=True)
         else:
             response.ParseFromString(reply.body)

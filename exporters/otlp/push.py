@@ -19,6 +19,7 @@ from opentelemetry.sdk.resources import Resource
 from ...monitoring.source import Source
 from .. import arguments, client, series
 from ..errors import ExporterError, Failure, Reason
+from ..handle import running
 from ..health import Health, log
 from ..pusher import Deadline, Pusher, Retries
 from ..resource import Attributes, resolve
@@ -59,17 +60,14 @@ def push_otlp(
             f"max_request_bytes must be an int from 1 KiB to 64 MiB, got {max_request_bytes!r}"
         )
     receiver, registry = settings.receiver(endpoint, protocol, headers, compression), series.source(registry)
-    export = _Export(
-        registry,
-        settings.wants_delta(temporality),
-        Resource.create(resolve(resource)),
-        _transport(receiver),
-        max_request_bytes,
-    )
-    activity = f"Pushing to {arguments.for_logs(receiver.url)}"
-    return Pusher(schedule)._start(
-        export, Health(registry, "otlp", activity, [*client.REASONS, Reason.PARTIAL])
-    )
+    delta, attributes = settings.wants_delta(temporality), Resource.create(resolve(resource))
+    export = _Export(registry, delta, attributes, _transport(receiver), max_request_bytes)
+    activity, pusher = f"Pushing to {arguments.for_logs(receiver.url)}", Pusher(schedule)
+    if delta:  # As when a notebook cell runs again. Totals that come twice do no harm.
+        pusher._delta_route = registry, receiver, attributes
+        if any(other._delta_route == pusher._delta_route for other in running(Pusher)):
+            log.warning("%s has begun twice, so each delta will count twice. close() the first pusher.", activity)
+    return pusher._start(export, Health(registry, "otlp", activity, [*client.REASONS, Reason.PARTIAL]))
 
 
 def _transport(receiver: settings.Receiver) -> Transport:

@@ -1,6 +1,7 @@
 """Reads a prometheus-client registry, or scrapes a URL."""
 
 import math
+import time
 from collections import defaultdict
 from collections.abc import Iterable
 from itertools import pairwise
@@ -12,6 +13,7 @@ from .samples import Samples
 from .snapshot import Family, Labels, Reading, Snapshot
 
 SCRAPE_TIMEOUT = 10.0
+MAX_PAGE_BYTES = 256 * 2**20
 
 _CUMULATIVE_TYPES = ("counter", "histogram", "summary")
 
@@ -46,22 +48,34 @@ class ScrapeSource(_PrometheusNames):
         self._url = url
 
     def read(self, name: str | None = None) -> Snapshot:
-        from http.client import HTTPException
-        from urllib.request import ProxyHandler, Request, build_opener
+        # Every pytest run loads this module, and few of them scrape.
+        from .. import http_client, text_format
 
-        from prometheus_client.parser import text_string_to_metric_families
-
-        request = Request(self._url, headers={"Accept": "text/plain; version=0.0.4"})
         try:
-            # Like Prometheus, go straight to the target, whatever proxy the environment names.
-            with build_opener(ProxyHandler({})).open(request, timeout=SCRAPE_TIMEOUT) as response:
-                body = response.read()
-        except (OSError, HTTPException) as error:
+            # Like Prometheus, follow redirects and ignore the environment's proxy.
+            reply = http_client.request(
+                "GET",
+                self._url,
+                text_format.ACCEPT,
+                deadline=time.monotonic() + SCRAPE_TIMEOUT,
+                max_bytes=MAX_PAGE_BYTES,
+                use_proxy=False,
+                redirects=10,
+            )
+        except http_client.RequestError as error:
             raise ConnectionError(f"cannot scrape {self._url}: {error}") from error
+        if not 200 <= reply.status < 300:
+            raise ConnectionError(f"cannot scrape {self._url}: HTTP {reply.status}")
         try:
-            return _convert(text_string_to_metric_families(body.decode()))
-        except (ValueError, LookupError) as error:
-            raise ValueError(f"{self._url} did not answer in the Prometheus text format: {error}") from error
+            return _convert(text_format.parse(reply.body.decode()))
+        except (
+            ValueError,
+            LookupError,
+            OverflowError,
+        ) as error:  # The last two come of malformed histograms.
+            raise ValueError(
+                f"{self._url} gave no usable page in the Prometheus text format: {error}"
+            ) from error
 
 
 def _convert(metrics: Iterable[Any]) -> Snapshot:
