@@ -11,6 +11,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar
 
 from ..registry import CollectionRegistry
+from .dispatch import DispatchPhases
 from .faults import Guard, log
 from .handle import Handle
 from .requirements import importing
@@ -87,7 +88,9 @@ class JaxWatch(Handle, Generic[P, R]):
             "gradients": self.monitor.record_gradient_norm,
             "learning_rate": self.monitor.record_learning_rate,
         }
+        self._phases = DispatchPhases(self.monitor)
         self._compilations = CompilationWatch(registry)
+        self._compilations._follow(self._phases, step)
         self._finished = 0.0
         self._may_lack_loss = pickers["loss"] is _find_loss
         self._queue: queue.SimpleQueue[_Dispatched | threading.Event | None] = queue.SimpleQueue()
@@ -98,14 +101,20 @@ class JaxWatch(Handle, Generic[P, R]):
         if self.closed:
             return self._step(*args, **kwargs)
         called, examples = time.perf_counter(), self._take_examples()
+        dispatched = None
         try:
+            self._phases.change(steps=1)
             result = self._step(*args, **kwargs)
+            with self._step_guard:
+                dispatched = _Dispatched(called, examples, *self._outputs(result))
+                self._queue.put(dispatched)
+            return result
         except Exception:
             self.monitor.record_failed_step()
             raise
-        with self._step_guard:
-            self._queue.put(_Dispatched(called, examples, *self._outputs(result)))
-        return result
+        finally:
+            if dispatched is None:
+                self._phases.change(steps=-1)
 
     def flush(self) -> None:
         """Waits until every step called so far has finished and is recorded."""
@@ -139,6 +148,7 @@ class JaxWatch(Handle, Generic[P, R]):
             else:
                 with self._step_guard:
                     self._record(item)
+                self._phases.change(steps=-1)
 
     def _record(self, step: _Dispatched) -> None:
         succeeded = step.awaited is None or _succeeds(step.awaited)
@@ -151,6 +161,15 @@ class JaxWatch(Handle, Generic[P, R]):
             with self._guards[part]:
                 self._recorders[part](scalar)
         self.monitor.record_step(self._finished - began, step.examples)
+
+    def _asking(self) -> None:
+        self._phases.wait_for_data(True)
+
+    def _delivering(self, waited: float) -> None:
+        self._phases.wait_for_data(False)
+
+    def _pass_ended(self, since: float) -> None:
+        self._phases.wait_for_data(False)
 
     def _detach(self) -> None:
         self._compilations.close()

@@ -4,9 +4,11 @@ import threading
 import time
 from collections import deque
 from collections.abc import Mapping
-from numbers import Integral
+from contextlib import ExitStack
+from numbers import Integral, Real
 from typing import Any
 
+from ..copying import Unpicklable
 from ..registry import CollectionRegistry
 from ..training import TrainingMonitor
 from .faults import Guard
@@ -15,6 +17,8 @@ from .requirements import check_interval, importing
 with importing("keras"):
     import keras
 
+from .keras_fit import Execution, Fit, Sums
+
 __all__ = ["Callback"]
 
 Logs = Mapping[str, Any] | None
@@ -22,14 +26,14 @@ Logs = Mapping[str, Any] | None
 _ACCURACIES = ("accuracy", "acc", "sparse_categorical_accuracy", "categorical_accuracy", "binary_accuracy")
 
 
-class Callback(keras.callbacks.Callback):  # type: ignore[misc]
+class Callback(Unpicklable, keras.callbacks.Callback):  # type: ignore[misc]
     """Records each batch as a training step, with `name` as the label `model`.
 
-        model.fit(x, y, batch_size=32, callbacks=[Callback(batch_size=32, examples=len(x))])
+        model.fit(x, y, callbacks=[Callback()])
 
-    Keras tells a callback nothing of a batch's size. Examples are counted if `batch_size` is given, and
-    `examples`, their number in an epoch, accounts for a short last batch. The learning rate is read at the
-    start of each epoch, and then once in `sample_every` steps.
+    A model with a `train_step` of its own does not tell a batch's size. Its examples are counted if `batch_size`
+    is given, and `examples`, their number in an epoch, accounts for a short last batch. The learning rate is
+    read at the start of each epoch, and then once in `sample_every` steps.
     """
 
     async_safe = True
@@ -58,56 +62,94 @@ class Callback(keras.callbacks.Callback):  # type: ignore[misc]
         self._rate_guard = Guard("keras", "learning_rate", registry)
         self._accuracy_guard = Guard("keras", "accuracy", registry)
         self._lock = threading.Lock()
-        self._begun: deque[tuple[int, float]] = deque()
-        self._fitting = False
+        self._begun: deque[Execution] = deque()
+        self._fit: Fit | None = None
+        self._evaluation = ExitStack()
         self._steps_per_call = 1
+        self._is_placed = False
+        self._batches_done = 0
         self._finished = 0.0
         self._latest_batch = -1
         self._next_sample = 0
 
     def on_train_begin(self, logs: Logs = None) -> None:
-        self._fitting = True
+        self._end_fit()  # An earlier one may have raised.
         self.monitor.start()
+        self._is_placed = False
         with self._step_guard:
             self._steps_per_call = int(self.model.steps_per_execution)
+            self._fit = Fit(self.model, self.monitor, self._begun)
+            self._fit.attach()
 
     def on_train_end(self, logs: Logs = None) -> None:
-        self._fitting = False
-        self.monitor.finish()
+        self._end_fit()
+
+    def _end_fit(self) -> None:
+        self._evaluation.close()
+        if self._fit is not None:
+            self._fit.close()
 
     def on_epoch_begin(self, epoch: int, logs: Logs = None) -> None:
+        self._latest_batch, self._next_sample, self._batches_done = -1, 0, 0
         self._begun.clear()  # A batch that found the data exhausted began, and never ended.
-        self._latest_batch, self._next_sample = -1, 0
+        with self._step_guard:
+            self._place((self.params or {}).get("steps"), epoch)
 
     def on_epoch_end(self, epoch: int, logs: Logs = None) -> None:
         self.monitor.record_epoch()
-        self._record_accuracy(logs, "validation", prefix="val_")
+        with self._step_guard:
+            self._place(self._batches_done, epoch + 1)  # Data of unknown length has now shown it.
+        self._record_results(logs, "validation", prefix="val_")
+
+    def _place(self, steps_in_epoch: int | None, epochs_done: int) -> None:
+        """Says, once in a fit, where it stands. A resumed one begins at a later epoch."""
+        if steps_in_epoch and not self._is_placed:
+            self._is_placed = True
+            self.monitor.set_step(epochs_done * steps_in_epoch)
+            if epochs := (self.params or {}).get("epochs"):
+                self.monitor.set_planned_steps(epochs * steps_in_epoch)
+
+    def on_test_begin(self, logs: Logs = None) -> None:
+        self._evaluation.enter_context(self.monitor.phase("evaluation"))
 
     def on_test_end(self, logs: Logs = None) -> None:
-        if not self._fitting:
-            self._record_accuracy(logs, "test")
+        self._evaluation.close()
+        if self._fit is None or self._fit.is_closed:
+            self._record_results(logs, "test")
 
     def on_train_batch_begin(self, batch: int, logs: Logs = None) -> None:
-        self._begun.append((batch, time.perf_counter()))
         if batch >= self._next_sample:  # Here, because only the loop's own thread may touch the model.
             self._next_sample = batch + self._sample_every
             with self._rate_guard:
                 if (optimizer := self.model.optimizer) is not None:
                     self.monitor.record_learning_rate(keras.ops.convert_to_numpy(optimizer.learning_rate))
+        self._begun.append(Execution(batch, time.perf_counter()))
 
     def on_train_batch_end(self, batch: int, logs: Logs = None) -> None:
         with self._lock, self._step_guard:
             # Threads may arrive out of order, but batches finish in order: any arrival means the oldest is done.
-            self._record_steps(*self._begun.popleft())
+            execution, fit = self._begun.popleft(), self._fit
+            growth = fit.growth(execution) if fit else None
+            self._record_steps(execution, growth if fit and fit.weighs_by_examples else None)
+            if fit and execution.is_in_flight:
+                fit.phases.change(steps=-1)
+            if (
+                fit and fit.is_closed
+            ):  # A later batch raised, and recording this one has marked the run as under way.
+                self.monitor.finish()
+            if growth is not None:  # The logs hold only the epoch's mean so far.
+                self.monitor.record_loss(growth.total / growth.weight)
             if batch > self._latest_batch:
                 self._latest_batch = batch
                 self._record_accuracy(logs, "train")
                 with self._loss_guard:
-                    if logs and "loss" in logs:
+                    if growth is None and logs and "loss" in logs:
                         self.monitor.record_loss(logs["loss"])
 
-    def _record_steps(self, first: int, called: float) -> None:
-        began, self._finished = max(called, self._finished), time.perf_counter()
+    def _record_steps(self, execution: Execution, growth: Sums | None) -> None:
+        began = max(execution.called + execution.data_wait, self._finished)
+        self._finished = time.perf_counter()
+        first = execution.first_batch
         end = first + self._steps_per_call
         if steps_in_epoch := (self.params or {}).get("steps"):
             end = min(end, steps_in_epoch)
@@ -115,7 +157,17 @@ class Callback(keras.callbacks.Callback):  # type: ignore[misc]
             size = self._batch_size
             if self._examples:
                 size = max(min(size, self._examples - batch * size), 0)
+            elif growth is not None:  # Shared out so that the sizes add up.
+                size = (round(growth.weight) + end - 1 - batch) // (end - first)
             self.monitor.record_step((self._finished - began) / (end - first), size)
+        self._batches_done = end
+
+    def _record_results(self, logs: Logs, split: str, prefix: str = "") -> None:
+        self._record_accuracy(logs, split, prefix)
+        with self._accuracy_guard:
+            for key, value in (logs or {}).items():
+                if key.startswith(prefix) and isinstance(value, Real):
+                    self.monitor.record_scalar(f"{split}_{key.removeprefix(prefix)}", value)
 
     def _record_accuracy(self, logs: Logs, split: str, prefix: str = "") -> None:
         with self._accuracy_guard:

@@ -50,8 +50,16 @@ TORCH_ALLOCATION_RETRIES = Builtin(
     "Allocations for which PyTorch had to empty its cache and try again.", "torch_device")
 TORCH_OUT_OF_MEMORY = Builtin(
     Counter, "/tapewatch/torch/out_of_memory_errors", "Allocations that failed for want of GPU memory.", "torch_device")
-JAX_COMPILATIONS = Builtin(
-    Counter, "/tapewatch/jax/compilations", "Programs that JAX compiled or took from its cache on disk.", "function")
+JAX_COMPILATIONS = Builtin(Counter, "/tapewatch/jax/compilations", "Programs that JAX compiled.", "function")
+JAX_CACHE_HITS = Builtin(
+    Counter, "/tapewatch/jax/cache_hits", "Programs that JAX took from its cache on disk instead.", "function")
+JAX_RECOMPILATIONS = Builtin(
+    Counter, "/tapewatch/jax/recompilations",
+    "Programs, compiled or from disk, for a function that already had one. JAX's own functions are left out.",
+    "function")
+JAX_WATCHES = Builtin(
+    Counter, "/tapewatch/jax/watches", "Watches of JAX's compilations that were opened or closed.", "event",
+    label_values={"event": {"opened", "closed"}})
 JAX_COMPILE_DURATION = Builtin(
     Sampler, "/tapewatch/jax/compile_duration", seconds(-3, 3),
     "Time of a compilation by XLA, without tracing and lowering.", "function", unit="s")

@@ -5,16 +5,34 @@ import math
 import time
 from collections.abc import Callable
 from fnmatch import filter as matching
+from functools import partial
 from typing import Any, NoReturn
 
+from .. import catalogue, timeline
+from ..builtin import Builtin
 from . import report
 from .prometheus_source import ScrapeSource
-from .selection import UnknownNameError, declared, find, suggest
-from .snapshot import same
+from .selection import (
+    Selection,
+    UnknownNameError,
+    builtin_behind,
+    builtin_descriptors,
+    declared,
+    find,
+    suggest,
+)
+from .snapshot import Labels, same
+from .sources import RegistrySource
+from .subjects import Evidence, autograd_position
 from .view import LabelMap, MetricsView, Name
 
 _OP_EXECUTIONS = "/tapewatch/op/executions"
 _FUNCTION_TRACES = "/tapewatch/function/traces"
+_RECOMPILATIONS = (catalogue.TORCH_RECOMPILATIONS, catalogue.JAX_RECOMPILATIONS)
+_MOVED_BY_TIME = (
+    *timeline.DERIVED,
+    *(each for each in catalogue.BUILTINS if each.name.startswith("/tapewatch/gpu/")),
+)
 _MOVED_BY_A_SCRAPE = (
     "tapewatch_export_",
     *(f"process_{name}" for name in ("cpu_seconds", "open_fds", "resident_memory", "virtual_memory")),
@@ -34,6 +52,19 @@ class Metrics(MetricsView):
     """
 
     _assertions = 0  # How many have been made, by which `wait_for` knows a condition that asserts.
+
+    def __init__(self, source: object = None) -> None:
+        super().__init__(source)
+        self._autograd_began, self._autograd_ended = autograd_position(), 0
+
+    def __exit__(self, error_type: type[BaseException] | None, *details: object) -> None:
+        self._autograd_ended = autograd_position()
+        super().__exit__(error_type, *details)
+
+    def reset(self) -> None:
+        """Watches from now on, as after a warm-up. The metrics themselves are left alone."""
+        super().reset()
+        self._autograd_began = autograd_position()
 
     def watch(self, source: object = None) -> "Metrics":
         """A new view that starts now, of another source or else of the same."""
@@ -98,9 +129,15 @@ class Metrics(MetricsView):
         self._check(at_least <= low <= high <= at_most, title, (part, expected, actual))
 
     def assert_at_most(self, name: Name, budget: float, labels: LabelMap = None, /, **more: object) -> None:
-        """The metric's `delta` is within a budget."""
+        """The metric's `delta` is within a budget. It fails if nothing was there to measure it."""
         __tracebackhide__ = True
         actual = self.delta(name, labels, **more)
+        if (
+            not actual
+            and self._latest
+            and (builtin := builtin_behind(self._source, self._latest[0].family.name))
+        ):
+            self._check_seen(self._evidence().why_unseen(builtin.name))
         self._check(actual <= budget, "Over budget", ("", f"<= {report.show(budget)}", report.show(actual)))
 
     def assert_ops_at_most(self, budget: int, labels: LabelMap = None, /, **more: object) -> None:
@@ -109,7 +146,7 @@ class Metrics(MetricsView):
         self.assert_at_most(_OP_EXECUTIONS, budget, labels, **more)
 
     def assert_no_retrace(self, labels: LabelMap = None, /, **more: object) -> None:
-        """No function, or not the one that `function=` names, was traced but for its first call."""
+        """No function, or not the one that `function=` names, was traced or compiled but for its first call."""
         __tracebackhide__ = True
         traces = self._select(_FUNCTION_TRACES, labels, more)
         changes = traces.family.changes_since(self._baseline.get(traces.family.name))
@@ -118,6 +155,12 @@ class Metrics(MetricsView):
         )
         self._note(traces, retraces)
         self._check(not retraces, "Retraced", (" after the first call", "0", report.show(retraces)))
+        for metric in _RECOMPILATIONS:
+            if (selection := self._builtin(metric, traces.labels)) and (count := self._change(selection)):
+                self._note(selection, count)
+                self._fail("Recompiled", ("", "0", report.show(count)))
+        if not traces.labels:
+            self._check_seen(self._evidence().why_no_retraces())
 
     def assert_only_changed(self, *names: Name) -> None:
         """No metric moved but, perhaps, these. A name may be a pattern such as `/tapewatch/op/*`."""
@@ -133,6 +176,9 @@ class Metrics(MetricsView):
                 allowed.update(matches)
             else:
                 raise UnknownNameError(f"No metric matches {name!r}.{suggest(name, known)}")
+        allowed.update(
+            self._source.exported_name(builtin_descriptors()[each.name]) for each in _MOVED_BY_TIME
+        )
         if isinstance(self._source, ScrapeSource):
             allowed.update(name for name in snapshot if name.startswith(_MOVED_BY_A_SCRAPE))
         rows = sorted(
@@ -189,6 +235,33 @@ class Metrics(MetricsView):
     def _exported_pattern(self, pattern: str) -> str:
         spellings = self._source.spellings(pattern.replace("*", "STAR"))
         return spellings[0].replace("STAR", "*") if spellings else pattern
+
+    def _builtin(self, metric: Builtin[Any], labels: Labels = frozenset()) -> Selection | None:
+        name = self._source.exported_name(builtin_descriptors()[metric.name])
+        family = self._read(name).get(name)
+        return Selection(family, labels) if family is not None and family.series else None
+
+    def _evidence(self) -> Evidence:
+        def read(how: Callable[[Selection], Any], metric: Builtin[Any], **labels: str) -> Any:
+            selection = self._builtin(metric, frozenset(labels.items()))
+            return how(selection) if selection else 0
+
+        is_local = isinstance(self._source, RegistrySource)
+        autograd_now = autograd_position() if self._final is None else self._autograd_ended
+        return Evidence(
+            delta=partial(read, self._change),
+            total=partial(read, Selection.current),
+            has_series=lambda metric: self._builtin(metric) is not None,
+            is_this_process=is_local,
+            autograd_ran=is_local and autograd_now != self._autograd_began,
+        )
+
+    def _check_seen(self, why_not: str | None) -> None:
+        __tracebackhide__ = True
+        if why_not is not None:
+            raise MetricsMismatch(
+                f"This assertion could not have seen its subject. {why_not}\n\n{self.changes()}"
+            )
 
     def _check(self, holds: bool, title: str, *rows: tuple[str, str, str]) -> None:
         __tracebackhide__ = True

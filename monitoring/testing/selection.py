@@ -3,6 +3,7 @@
 import difflib
 import functools
 import operator
+import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -16,7 +17,7 @@ from .otel_source import OtelSource
 from .snapshot import Family, Labels, Snapshot, Source
 from .sources import RegistrySource
 
-_builtins = functools.cache(catalogue.descriptors)
+builtin_descriptors = functools.cache(catalogue.descriptors)
 
 
 class UnknownNameError(AssertionError, LookupError):
@@ -98,10 +99,12 @@ def select(source: Source, snapshot: Snapshot, name: str, labels: Mapping[str, o
 def _check_users_name(source: Source, snapshot: Snapshot, label: str, text: str) -> None:
     """A model or function has series from its first use, and a metric from its declaration."""
     if label == "metric" and isinstance(source, RegistrySource):
-        names = {*source.registry.descriptors(), *_builtins()}
-    elif label in ("model", "function"):
+        names = {*source.registry.descriptors(), *builtin_descriptors()}
+    elif label == "torch_op":
+        return _check_torch_op(text)
+    elif label in ("model", "function", "name", "gpu", "torch_device"):
         if isinstance(source, RegistrySource):  # Its snapshot may hold one metric alone.
-            others = (each.name for each in _builtins().values() if label in each.label_names)
+            others = (each.name for each in builtin_descriptors().values() if label in each.label_names)
             snapshot = {name: family for name in others if (family := source.read(name).get(name))}
         pairs = (pair for family in snapshot.values() for series in family.series for pair in series)
         names = {value for key, value in pairs if key == label}
@@ -110,6 +113,17 @@ def _check_users_name(source: Source, snapshot: Snapshot, label: str, text: str)
     if text not in names:
         hint = suggest(text, [name for name in names if name.endswith(f".{text}")] or names, cutoff=0)
         raise UnknownNameError(f"No {label} is named {text!r} so far.{hint}")
+
+
+def _check_torch_op(text: str) -> None:
+    """For an op that has no series. Only PyTorch knows whether it exists."""
+    if (torch := sys.modules.get("torch")) is None:
+        raise UnknownNameError(
+            f"No torch_op {text!r} has been sampled. Import torch here, so that it can be told from a typo."
+        )
+    names = {overload.partition(".")[0] for overload in torch._C._dispatch_get_all_op_names()}
+    if text not in names:
+        raise UnknownNameError(f"PyTorch has no op {text!r}.{suggest(text, names)}")
 
 
 def _possible_values(builtin: MetricDescriptor, label: str) -> set[str] | None:
@@ -126,7 +140,7 @@ def _other_spellings(snapshot: Snapshot, label: str, text: str) -> set[str]:
 
 def find(source: Source, snapshot: Snapshot, name: str) -> Family:
     __tracebackhide__ = True
-    descriptor = _builtins().get(name) or CollectionRegistry.default().descriptors().get(name)
+    descriptor = builtin_descriptors().get(name) or CollectionRegistry.default().descriptors().get(name)
     spellings = [name, *([source.exported_name(descriptor)] if descriptor else source.spellings(name))]
     for spelling in spellings:
         if spelling in snapshot:
@@ -159,8 +173,13 @@ def _stem(name: str) -> str:
     return name.lower().removesuffix("_total")
 
 
+def builtin_behind(source: Source, name: str) -> MetricDescriptor | None:
+    """The built-in metric that has this name in the source, if any."""
+    return _exported_builtins(source).get(name)
+
+
 def _exported_builtins(source: Source) -> dict[str, MetricDescriptor]:
-    return {source.exported_name(descriptor): descriptor for descriptor in _builtins().values()}
+    return {source.exported_name(descriptor): descriptor for descriptor in builtin_descriptors().values()}
 
 
 def _is_overflow(labels: Labels) -> bool:

@@ -5,9 +5,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.experimental.compilation_cache import compilation_cache
 
 from support.frameworks import TRAIN, counts, digits, faults, gauge, logged, run_example
 from tapewatch import exporters
+from tapewatch.monitoring.adapters import jax_auto, jax_compilations
 from tapewatch.monitoring.adapters.jax import watch, watch_compilations
 
 X, Y = digits()
@@ -199,3 +201,104 @@ def test_a_missing_loss_is_logged_once_and_a_picker_must_be_a_function(metrics, 
     assert (len(logged(caplog)), counts(metrics, "steps"), faults(metrics)) == (1, [2], 0)
     with pytest.raises(TypeError, match="loss must be a function"):
         watch(abs, loss="loss")
+
+
+def test_a_program_from_the_cache_on_disk_is_no_compilation(registry, watched, tmp_path):
+    settings = {"jax_compilation_cache_dir": str(tmp_path), "jax_persistent_cache_min_compile_time_secs": 0}
+    before = {name: getattr(jax.config, name) for name in settings}
+
+    def configure(values):
+        for name, value in values.items():
+            jax.config.update(name, value)
+        compilation_cache.reset_cache()
+
+    def cube(x):
+        return x**3
+
+    configure(settings)
+    try:
+        with watch_compilations(registry):
+            for size in (2, 2, 3):
+                jax.clear_caches()
+                jax.jit(cube)(np.ones(size, np.float32))
+    finally:
+        configure(before)
+    names = ("compilations", "compile_duration", "cache_hits")
+    assert [watched.delta(f"/tapewatch/jax/{name}", function="jit(cube)") for name in names] == [2, 2, 1]
+
+
+def test_only_a_further_program_for_the_same_function_is_a_recompilation(registry, watched):
+    first, second = jax.jit(lambda x: x + 2), jax.jit(jax.grad(lambda x: (x * x).sum()))
+    with watch_compilations(registry):
+        first(np.ones(2)), second(np.ones(3)), first(np.ones(2))
+        for size in (11, 12):  # JAX compiles its own functions for each shape.
+            jnp.tanh(jnp.ones(size)) + jax.random.normal(jax.random.key(0), [size])
+        watched.assert_no_retrace()
+        for size in range(3, 8):
+            first(np.ones(size))
+    watched.assert_delta("/tapewatch/jax/recompilations", 5)
+    with pytest.raises(AssertionError, match=r"Recompiled[^$]*jax/recompilations"):
+        watched.assert_no_retrace()
+    with pytest.raises(AssertionError, match="Recompiled"):
+        watched.assert_no_retrace(function="jit(<lambda>)")
+
+
+def test_a_step_that_was_warmed_up_before_the_watch_can_recompile(registry, watched):
+    halve = jax.jit(lambda x: (x / 2).sum())
+    halve(np.ones(2))
+    with watch(halve, registry=registry) as step:
+        step(np.ones(2))
+        watched.assert_no_retrace()
+        step(np.ones(3))
+    watched.assert_delta("/tapewatch/jax/recompilations", 1)
+
+
+def test_no_retrace_cannot_be_asserted_of_jax_without_a_watch(metrics):
+    with pytest.raises(AssertionError, match=r"adapters.jax.watch_compilations\(\)"):
+        metrics.assert_no_retrace()
+    with watch_compilations():
+        metrics.assert_no_retrace()
+
+
+def test_the_phase_is_the_step_for_as_long_as_the_device_works(registry, watched):
+    def phase():
+        phases = ("startup", "data", "step", "compile", "evaluation", "other")
+        (current,) = (name for name in phases if gauge(watched, "phase", phase=name))
+        return current
+
+    def loader(*batches):
+        for batch in batches:
+            seen.append(phase())
+            yield batch
+
+    @jax.jit
+    def triple(x):
+        seen.append(phase())
+        return 3 * x
+
+    seen, release = [], threading.Event()
+    x = pending(release)
+    with watch(triple, registry=registry) as step:
+        try:
+            for batch in step.batches(loader(x, x), size=lambda batch: 1):
+                step(batch)
+            with step.monitor.phase("evaluation"):
+                release.set()
+                step.flush()
+                seen.append(phase())
+        finally:
+            release.set()
+        seen.append(phase())
+    # The second wait for data was hidden by the first step.
+    assert seen == ["data", "compile", "step", "evaluation", "other"]
+    assert (
+        gauge(watched, "phase_time", phase="compile")
+        >= watched.samples("/tapewatch/jax/compile_duration").sum / 2
+    )
+
+
+def test_the_automatic_watch_and_the_programs_own_count_once(metrics):
+    jax_auto.install.__wrapped__()
+    with jax_compilations._open[-1], watch_compilations():
+        jax.jit(lambda x: x - 1)(np.float32(1))
+    assert metrics.delta(COMPILATIONS) == 1

@@ -40,7 +40,11 @@ def test_jax():
 
 @pytest.mark.parametrize(
     ("backend", "cases"),
-    [("torch", "not tf_data"), ("tensorflow", "scrape or tf_data"), ("jax", "scrape")],
+    [
+        ("torch", "not tf_data"),
+        ("tensorflow", "scrape or tf_data or any_backend"),
+        ("jax", "scrape or any_backend"),
+    ],
 )
 def test_keras(backend, cases):
     """Most cases run on the one backend that compiles nothing."""
