@@ -15,6 +15,7 @@ from functools import cache
 from typing import Any, Self
 
 from . import catalogue, restarts
+from .copying import Unpicklable
 from .gpu_queries import ABSENT, GPU_IS_LOST, LOST, NO_DRIVER, NO_PERMISSION, TIMEOUT, Series, queries
 from .gpu_selection import Gpu, visible_gpus
 from .registry import CollectionRegistry
@@ -43,7 +44,7 @@ def watch_gpus(registry: CollectionRegistry | None = None, *, interval: float = 
     return watch
 
 
-class GpuWatch:
+class GpuWatch(Unpicklable):
     """What `watch_gpus` returns. It ends at `close()`, or at the end of its `with` block."""
 
     def __init__(self, registry: CollectionRegistry, interval: float = 2.0) -> None:

@@ -42,6 +42,10 @@ class PhaseClock:
             totals = self._totals
             totals[source], totals[target] = totals[source] - seconds, totals[target] + seconds
 
+    def closed_time(self) -> float:
+        """The seconds in all phases, without the stay in the open one."""
+        return sum(self._totals[name] for name in PHASES)
+
     def paused_time(self) -> float:
         totals, (phase, since) = self._totals, self.open
         closed = totals["evaluation"] + totals["checkpoint"]

@@ -4,6 +4,7 @@ import os
 import threading
 import time
 import weakref
+from collections.abc import Callable
 
 from . import catalogue, restarts
 from .phases import PAUSES, PHASES, WORK, PhaseClock
@@ -47,6 +48,8 @@ class Timeline:
         self.clock.reset()
         self.idle_phase: str | None = None
         """What is open when nothing else is: `startup` until the first step, then `other`, and None once over."""
+        self.follow_device: Callable[[], str | None] | None = None
+        """Gives the phase of an adapter whose steps run on while the loop does something else."""
         self.completed_time = self.repeated_time = self._kept = 0.0
         self._is_settled = False
         self._lock = threading.RLock()
@@ -58,18 +61,20 @@ class Timeline:
         self.progress = progress
         if self.idle_phase is None:
             self.idle_phase = "startup"
-            if self.clock.open[0] is None:
-                self.clock.enter("startup")
-            if self._is_supervised:
-                self.clock.move(restarts.take_time_before_start(self._earlier), None, "startup")
+            self.clock.enter(self.clock.open[0] or "startup")
+            if self._is_supervised:  # A step or a phase from before the start is on the clock already.
+                unseen = restarts.take_time_before_start(self._earlier) - self.clock.closed_time()
+                self.clock.move(max(unseen, 0.0), None, "startup")
 
     def finish(self) -> None:
-        self.idle_phase = None
+        self.idle_phase = self.follow_device = None
         self.clock.enter(None)
         self.refresh()
 
     def leave(self, previous: str | None) -> None:
         """Goes back to the phase that a block found open. The run may have begun or ended within the block."""
+        if self.follow_device is not None and previous not in PAUSES:
+            previous = self.follow_device()  # The step that was in flight may have ended since.
         self.clock.enter(self.idle_phase if previous in (None, "startup", "other") else previous)
 
     def take_inherited_step(self) -> int:

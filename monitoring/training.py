@@ -2,7 +2,6 @@
 
 import math
 import operator
-import os
 import time
 import weakref
 from collections.abc import Iterable, Iterator
@@ -27,10 +26,6 @@ While there is one, an automatic watcher records nothing, so that no step counts
 """
 
 _MAX_STEP = 2**63 - 1
-_pickled_registries: weakref.WeakValueDictionary[tuple[bytes, int], CollectionRegistry] = (
-    weakref.WeakValueDictionary()
-)
-_PROCESS = os.urandom(16)
 
 
 class TrainingMonitor:
@@ -84,12 +79,9 @@ class TrainingMonitor:
         self.finish()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A registry belongs to its process. In another, the copy records into the default one."""
-        registry_id = (_PROCESS, id(self._registry))
-        _pickled_registries[registry_id] = self._registry
         progress = self._progress
         plan = (progress.step, progress.furthest, progress.planned, progress.step_flops, progress.peak_flops)
-        return _restore, (type(self), self.model, registry_id, *plan)
+        return _restore, (type(self), self.model, self._registry, *plan)
 
     def start(self) -> None:
         """Marks the run as under way, so that a hang before its first step can be seen. Each step does too."""
@@ -132,12 +124,9 @@ class TrainingMonitor:
 
     def record_step(self, duration: float, examples: int = 0, tokens: int = 0) -> None:
         """Records a completed step that took `duration` seconds."""
-        idle_phase = self._timeline.idle_phase
-        self._count_step(duration, examples, tokens)
-        if self._books_steps:
-            self._clock.move(duration, idle_phase, "step")
+        self._count_step(duration, examples, tokens, self._books_steps)
 
-    def _count_step(self, duration: float, examples: int, tokens: int) -> None:
+    def _count_step(self, duration: float, examples: int, tokens: int, books_it: bool = False) -> None:
         if not 0 <= duration < math.inf:
             raise ValueError(
                 f"a step's duration must be a finite number of seconds, not negative; got {duration}"
@@ -148,6 +137,8 @@ class TrainingMonitor:
         mark = (progress.latest[0] + 1, time.perf_counter(), self._clock.paused_time())
         # No bytecode runs between these updates, so Ctrl-C cannot part them. Only the first can fail.
         any(map(operator.call, self._step_updates, (examples, tokens or 0, 1, duration, mark)))
+        if books_it:
+            self._clock.move(float(duration), timeline.idle_phase, "step")
         if timeline.idle_phase != "other" or timeline.progress is not progress:
             self._leave_startup()
         if progress.baselines is None:
@@ -305,7 +296,8 @@ class _Step:
 
     def __enter__(self) -> None:
         clock = self._monitor._clock
-        self._previous = clock.enter("step")
+        previous = clock.enter("step")
+        self._previous = None if previous == "step" else previous  # Ctrl-C may have left that one open.
         self._start, self._paused = clock.open[1], clock.paused_time()
 
     def __exit__(self, error_type: type[BaseException] | None, *details: object) -> None:
@@ -320,10 +312,10 @@ class _Step:
 
 
 def _restore(
-    kind: type[TrainingMonitor], model: str, registry_id: tuple[bytes, int], step: int, *plan: Any
+    kind: type[TrainingMonitor], model: str, registry: CollectionRegistry, step: int, *plan: Any
 ) -> TrainingMonitor:
     monitor = kind.__new__(kind)
-    TrainingMonitor.__init__(monitor, model, _pickled_registries.get(registry_id))
+    TrainingMonitor.__init__(monitor, model, registry)
     SCRIPT_MONITORS.discard(monitor)  # A copy that is only kept must not silence the automatic watchers.
     progress = monitor._progress
     progress.offset = step

@@ -1,6 +1,7 @@
 """Finds out whether an MPI launcher started this process, and if so joins its job."""
 
 import importlib
+import logging
 import os
 import signal
 import stat
@@ -12,20 +13,28 @@ from contextlib import suppress
 from types import TracebackType
 from typing import Any
 
+from ...monitoring import ranks
 from ..backends.cpu.native import _threads
 from ..errors import FailedPreconditionError
 
-# MPICH, its relatives and Slurm set the first, and Open MPI the second.
-_SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE")
+_log = logging.getLogger("tapewatch")
 _THREAD_VARIABLES = ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS", "BLIS_NUM_THREADS")
 
 
 def promised_size() -> int | None:
     """How many ranks the launcher says there are: 1 without a launcher, None if only MPI can tell."""
-    for variable in _SIZE_VARIABLES:
-        if (text := os.environ.get(variable, "")).isdecimal():
-            return int(text)
-    return None if "PMIX_RANK" in os.environ else 1
+    return ranks.mpi_size()
+
+
+def warn_of_another_launcher() -> None:
+    """For a process that MPI did not start, and so has no peers however many were started with it."""
+    if (size := ranks.world_size() or 1) > 1 and ranks.rank() is not None:
+        _log.warning(
+            "This process is rank %d of %d by its launcher's variables, but tapewatch's runtime connects ranks only "
+            "through MPI, so it works alone. To train one model together, start the job with mpiexec.",
+            ranks.rank(),
+            size,
+        )
 
 
 def join() -> Any:
@@ -57,7 +66,7 @@ def guard_the_start() -> None:
     def hook(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
         previous(kind, error, trace)
         if os.getpid() == pid and sys.excepthook is hook:
-            say_last_words(f"rank {os.environ.get('PMI_RANK')} raised {kind.__name__} before it joined")
+            say_last_words(f"rank {ranks.rank()} raised {kind.__name__} before it joined")
             signal.raise_signal(signal.SIGKILL)
 
     sys.excepthook = hook

@@ -173,5 +173,8 @@ def world() -> World:
     global _world
     if _world is None:
         with _joining:
-            _world = _world or World(None if launch.promised_size() == 1 else launch.join())
+            if _world is None and launch.promised_size() == 1:
+                launch.warn_of_another_launcher()
+                _world = World()
+            _world = _world or World(launch.join())
     return _world
