@@ -1,8 +1,8 @@
 """Labelled examples, checked, scaled and cut into batches."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -16,6 +16,12 @@ MAX_BYTES = 2**34
 """Of one array, uncompressed."""
 HELD_OUT = 5
 """Data without a test set gives up one example in this many."""
+_SUBSETS = ("training", "test")
+
+
+class Layout(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,91 +80,104 @@ class Dataset:
 
         Images and bytes are divided by their largest magnitude. The columns of a table are standardized.
         """
-        parts = [_checked("training", x_train, y_train)]
+        sets = [_as_arrays("training", x_train, y_train)]
         if x_test is not None or y_test is not None:
-            parts.append(_checked("test", x_test, y_test))
-            if parts[1][0].shape[1:] != parts[0][0].shape[1:]:
-                raise InvalidArgumentError(
-                    f"training examples have shape {parts[0][0].shape[1:]}, "
-                    f"but test examples have shape {parts[1][0].shape[1:]}"
-                )
-        labels, classes, names = _numbered([y for _, y in parts])
-        features = [x for x, _ in parts]
-        if len(parts) == 1:
+            sets.append(_as_arrays("test", x_test, y_test))
+        check_layouts([Layout(array.shape, array.dtype) for pair in sets for array in pair])
+        sets = [_checked_values(subset, x, y) for subset, (x, y) in zip(_SUBSETS, sets, strict=False)]
+        labels, classes, names = _numbered([y for _, y in sets])
+        features = [x for x, _ in sets]
+        if len(sets) == 1:
             rows = split(len(labels[0]))
-            features, labels = [features[0][part] for part in rows], [labels[0][part] for part in rows]
+            features, labels = [features[0][each] for each in rows], [labels[0][each] for each in rows]
         shift, scale = _scaling(features[0])
         train, test = (Examples(x, y, shift, scale) for x, y in zip(features, labels, strict=True))
         return cls(train, test, classes, names)
 
 
-def _checked(part: str, features: Any, labels: Any) -> tuple[Array, Array]:
+def _as_arrays(subset: str, features: Any, labels: Any) -> tuple[Array, Array]:
     if features is None or labels is None:
-        raise InvalidArgumentError(f"the {part} set needs both features and labels")
+        raise InvalidArgumentError(f"the {subset} set needs both features and labels")
     try:
         x, y = np.asarray(features), np.asarray(labels)
     except ValueError:
-        raise InvalidArgumentError(f"the {part} examples or labels do not all have the same shape") from None
+        raise InvalidArgumentError(
+            f"the {subset} examples or labels do not all have the same shape"
+        ) from None
     if y.dtype == object and all(isinstance(label, str) for label in y.flat):  # As pandas holds text.
         y = y.astype(str)
-    if x.dtype.kind not in "buif":
-        raise InvalidArgumentError(f"the {part} features must be real numbers, got {x.dtype}")
-    if y.dtype.kind not in "buifSU":
-        raise InvalidArgumentError(f"the {part} labels must be whole numbers or text, got {y.dtype}")
-    if not x.ndim or not x.size:
-        raise InvalidArgumentError(f"the {part} features hold no examples: their shape is {x.shape}")
-    if y.ndim == 2 and y.shape[0] == 1 and y.shape[1] == len(x):
-        y = y.T
-    if y.shape[:1] != x.shape[:1]:
+    return x, y
+
+
+def check_layouts(layouts: Sequence[Layout]) -> None:
+    """Takes training features and labels, then the test set's. Headers tell this much before an array is read."""
+    example_shapes = []
+    for subset, x, y in zip(_SUBSETS, layouts[::2], layouts[1::2], strict=False):
+        if x.dtype.kind not in "buif":
+            raise InvalidArgumentError(f"the {subset} features must be real numbers, got {x.dtype}")
+        if y.dtype.kind not in "buifSU":
+            raise InvalidArgumentError(f"the {subset} labels must be whole numbers or text, got {y.dtype}")
+        if min(x.shape, default=0) <= 0:
+            raise InvalidArgumentError(f"the {subset} features hold no examples: their shape is {x.shape}")
+        if y.shape[:1] != (count := x.shape[0],) and y.shape != (1, count):
+            raise InvalidArgumentError(
+                f"the {subset} features have shape {x.shape}, which needs {count} labels, but they have shape {y.shape}"
+            )
+        example_shapes.append(x.shape[1:] or (1,))
+    if example_shapes[0] != example_shapes[-1]:
         raise InvalidArgumentError(
-            f"the {part} features have shape {x.shape}, which needs {len(x)} labels, but they have shape {y.shape}"
+            f"training examples have shape {example_shapes[0]}, but test examples have shape {example_shapes[1]}"
         )
+
+
+def _checked_values(subset: str, x: Array, y: Array) -> tuple[Array, Array]:
+    y = y.T if y.shape == (1, len(x)) else y
     x = x.reshape(len(x), 1) if x.ndim == 1 else x
     if x.dtype.kind == "f" and not (np.isfinite(x.min()) and np.isfinite(x.max())):
         at = np.argwhere(~np.isfinite(x))[0]
-        raise InvalidArgumentError(f"{part} example {at[0]} holds {x[tuple(at)]} at {at[1:].tolist()}")
-    return x, _one_label_each(part, y)
+        raise InvalidArgumentError(f"{subset} example {at[0]} holds {x[tuple(at)]} at {at[1:].tolist()}")
+    return x, _one_label_each(subset, y)
 
 
-def _one_label_each(part: str, y: Array) -> Array:
+def _one_label_each(subset: str, y: Array) -> Array:
     if y.size == len(y):
         return y.reshape(-1)
     if y.ndim == 2 and y.dtype.kind in "buif" and np.isin(y, (0, 1)).all() and (y.sum(1) == 1).all():
         return y.argmax(1)
-    raise InvalidArgumentError(f"the {part} labels have shape {y.shape}, but are not one-hot rows")
+    raise InvalidArgumentError(f"the {subset} labels have shape {y.shape}, but are not one-hot rows")
 
 
-def _numbered(parts: list[Array]) -> tuple[list[Array], int, tuple[str, ...] | None]:
+def _numbered(sets: list[Array]) -> tuple[list[Array], int, tuple[str, ...] | None]:
     """The labels as class numbers, how many classes the training labels make, and their names if they are text."""
     names = None
-    is_text = [y.dtype.kind in "SU" for y in parts]
+    is_text = [y.dtype.kind in "SU" for y in sets]
     if any(is_text) != all(is_text):
         raise InvalidArgumentError("the training and test labels must both be numbers, or both be text")
     if all(is_text):
-        parts = [np.strings.decode(y, errors="replace") if y.dtype.kind == "S" else y for y in parts]
-        names = np.unique(parts[0])
-        _refuse("test", parts[-1], ~np.isin(parts[-1], names), "is not among the training labels")
-        parts = [np.searchsorted(names, y) for y in parts]
-    for part, y in zip(("training", "test"), parts, strict=False):
+        sets = [np.strings.decode(y, errors="replace") if y.dtype.kind == "S" else y for y in sets]
+        names = np.unique(sets[0])
+        _refuse("test", sets[-1], ~np.isin(sets[-1], names), "is not among the training labels")
+        sets = [np.searchsorted(names, y) for y in sets]
+    for subset, y in zip(_SUBSETS, sets, strict=False):
         if y.dtype.kind == "f":
-            _refuse(part, y, y != np.floor(y), "is not a whole number; only classes can be learned")
-        _refuse(part, y, y < 0, "is out of range: classes are numbered from 0")
+            _refuse(subset, y, y != np.floor(y), "is not a whole number; only classes can be learned")
+        _refuse(subset, y, y < 0, "is out of range: classes are numbered from 0")
     # A few numbers may go unused, but a label far above the rest is a code for "missing", or damage.
-    distinct = len(np.unique(parts[0]))
-    stray = parts[0].astype(np.float64) >= 2 * distinct + 10
-    _refuse("training", parts[0], stray, f"is out of range for {distinct} classes, numbered from 0")
-    classes = int(parts[0].max()) + 1
+    distinct = len(np.unique(sets[0]))
+    stray = sets[0].astype(np.float64) >= 2 * distinct + 10
+    _refuse("training", sets[0], stray, f"is out of range for {distinct} classes, numbered from 0")
+    classes = int(sets[0].max()) + 1
     if classes > MAX_CLASSES:
         raise OutOfRangeError(f"the labels make {classes:,} classes; the limit is {MAX_CLASSES:,}")
-    unseen = parts[-1].astype(np.float64) >= classes
-    _refuse("test", parts[-1], unseen, f"is out of range: the training labels end at {classes - 1}")
-    return [y.astype(np.int64) for y in parts], classes, None if names is None else tuple(names.tolist())
+    unseen = sets[-1].astype(np.float64) >= classes
+    _refuse("test", sets[-1], unseen, f"is out of range: the training labels end at {classes - 1}")
+    return [y.astype(np.int64) for y in sets], classes, None if names is None else tuple(names.tolist())
 
 
-def _refuse(part: str, labels: Array, wrong: Array, why: str) -> None:
+def _refuse(subset: str, labels: Array, wrong: Array, why: str) -> None:
     if wrong.any():
         row = int(wrong.argmax())
-        raise OutOfRangeError(f"label {labels[row].item()!r} of {part} example {row} {why}")
+        raise OutOfRangeError(f"label {labels[row].item()!r} of {subset} example {row} {why}")
 
 
 def split(count: int) -> tuple[Array, Array]:

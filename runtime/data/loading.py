@@ -29,11 +29,16 @@ def load_digits() -> Dataset:
 
 
 def load_data(
-    path: io.PathLike | None = None, label: str | None = None, ignore: str | Iterable[str] = ()
+    path: io.PathLike | None = None,
+    label: str | None = None,
+    ignore: str | Iterable[str] = (),
+    *,
+    drop_missing_labels: bool = False,
 ) -> Dataset:
     """A folder of IDX files, an `.npz`, or a table whose column `label` holds the classes. With no path, the digits.
 
     The path may be a URI, and IDX files and tables may be gzipped. `ignore` names a table's columns to leave out.
+    A table's row that has no label is refused or, with `drop_missing_labels`, left out.
     """
     if label is not None and not isinstance(label, str):
         raise errors.InvalidArgumentError(f"label must be a column's name, got {label!r}")
@@ -41,11 +46,11 @@ def load_data(
     if not all(isinstance(name, str) for name in ignored):
         raise errors.InvalidArgumentError(f"ignore must be the names of columns, got {ignore!r}")
     if path is None:
-        _check_no_columns(label, ignored, "the built-in digits")
+        _refuse_table_options(label, ignored, drop_missing_labels, "the built-in digits")
         return load_digits()
     source = os.path.expanduser(named(path, "the data"))
     try:
-        return _load(source, label, ignored)
+        return _load(source, label, ignored, drop_missing_labels)
     except errors.OpError as error:
         # File operations have named their path already.
         raise type(error)(error.message if f" {source}" in error.message else f"{source}: {error}") from None
@@ -53,28 +58,30 @@ def load_data(
         raise errors.ResourceExhaustedError(f"{source}: the data does not fit in memory") from None
 
 
-def _load(source: str, label: str | None, ignore: list[str]) -> Dataset:
+def _load(source: str, label: str | None, ignore: list[str], drop_missing_labels: bool) -> Dataset:
     if (found := io.stat(source)).is_directory:
-        _check_no_columns(label, ignore, "a folder of IDX files")
+        _refuse_table_options(label, ignore, drop_missing_labels, "a folder of IDX files")
         return Dataset.from_arrays(*read_idx_folder(source))
     with unpacked(source) as stream:
         start = stream.read(8)
         if start.startswith(b"PK\3\4") or source.lower().endswith(".npz"):
             arrays = read_npz(source)
-            _check_no_columns(label, ignore, "an .npz")
+            _refuse_table_options(label, ignore, drop_missing_labels, "an .npz")
             return Dataset.from_arrays(*arrays)
         for magic, advice in _NOT_TABLES.items():
             if start.startswith(magic):
                 raise errors.InvalidArgumentError(advice)
         check_table_size(found.length)
         stream.seek(0)
-        return read_table(stream, label, ignore)
+        return read_table(stream, label, ignore, drop_missing_labels)
 
 
-def _check_no_columns(label: str | None, ignore: list[str], what: str) -> None:
+def _refuse_table_options(label: str | None, ignore: list[str], drop_missing_labels: bool, what: str) -> None:
     if label is not None:
         raise errors.InvalidArgumentError(
             f"the label {label!r} names a column of a table, but the data is {what}"
         )
     if ignore:
         raise errors.InvalidArgumentError(f"only a table's columns can be ignored, but the data is {what}")
+    if drop_missing_labels:
+        raise errors.InvalidArgumentError(f"only a table's rows can be dropped, but the data is {what}")

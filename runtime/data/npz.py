@@ -1,6 +1,10 @@
 """NumPy's `.npz` archives, under the array names that people give them."""
 
+import copy
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from io import BytesIO
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -8,7 +12,8 @@ import numpy as np
 from .. import io
 from ..core.opdef import Array
 from ..errors import DataLossError, InvalidArgumentError, OpError
-from .unpacking import read_claimed
+from .dataset import Layout, check_layouts
+from .unpacking import Stream, check_claim, read_claimed, read_exactly
 
 if TYPE_CHECKING:
     from zipfile import ZipFile, ZipInfo
@@ -20,6 +25,8 @@ _NAME = re.compile(
     re.IGNORECASE,
 )
 _ROLES = ("x_train", "y_train", "x_test", "y_test")
+_MAX_HEADER = 10_000
+"""NumPy's own limit."""
 
 
 def read_npz(path: str) -> list[Array]:
@@ -34,27 +41,62 @@ def read_npz(path: str) -> list[Array]:
                     raise InvalidArgumentError(
                         "this archive holds no NumPy arrays; save a spreadsheet as CSV, and unpack any other"
                     )
-                return [_array(archive, members[name]) for name in _pick(list(members))]
+                picked = [members[name] for name in _pick(list(members))]
+                check_layouts([_checked_layout(archive, each, io.file_size(path)) for each in picked])
+                return [_read_array(archive, each) for each in picked]
         except (OpError, MemoryError):
             raise
         except Exception as error:  # zipfile and NumPy have a dozen ways to say that the bytes are wrong.
             raise DataLossError(f"the archive is truncated or damaged: {error}") from None
 
 
-def _array(archive: "ZipFile", member: "ZipInfo") -> Array:
+def _checked_layout(archive: "ZipFile", member: "ZipInfo", file_size: int) -> Layout:
+    with _opened(archive, member) as stream:
+        layout, _ = _read_header(stream, member.filename)
+        check_claim(stream, member.filename, layout, file_size)
+    return layout
+
+
+def _read_array(archive: "ZipFile", member: "ZipInfo") -> Array:
     """NumPy's own reader would allocate whatever the header claims, and may stop short of the checksum."""
-    name, npy = member.filename, np.lib.format
-    with archive.open(member) as stream:
-        read_header = (
-            npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
+    with _opened(archive, member) as stream:
+        layout, fortran_order = _read_header(stream, member.filename)
+        values = read_claimed(stream, member.filename, layout)
+    return values.reshape(layout.shape, order="F" if fortran_order else "C")
+
+
+@contextmanager
+def _opened(archive: "ZipFile", member: "ZipInfo") -> Iterator[Stream]:
+    """zipfile unpacks bzip2 with no limit, and a kilobyte of it can hold gigabytes. BZ2File reads in steps."""
+    import zipfile
+
+    if member.compress_type != zipfile.ZIP_BZIP2:
+        with archive.open(member) as stream:
+            yield stream
+        return
+    import bz2
+
+    packed = copy.copy(member)
+    packed.compress_type, packed.file_size = zipfile.ZIP_STORED, member.compress_size
+    del packed.CRC  # It is that of the unpacked bytes, for which bzip2 has a checksum of its own.
+    with archive.open(packed) as raw, bz2.BZ2File(raw) as unpacked:
+        yield unpacked
+
+
+def _read_header(stream: Stream, name: str) -> tuple[Layout, bool]:
+    """The layout, and whether the order is Fortran's. NumPy would read a header of any length before refusing it."""
+    npy = np.lib.format
+    is_first_version = npy.read_magic(stream) == (1, 0)
+    prefix = read_exactly(stream, 2 if is_first_version else 4)
+    if (length := int.from_bytes(prefix, "little")) > _MAX_HEADER:
+        raise DataLossError(f"{name} is damaged: it claims a header of {length:,} bytes")
+    parse = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
+    shape, fortran_order, dtype = parse(BytesIO(prefix + read_exactly(stream, length)))
+    if dtype.hasobject:
+        raise InvalidArgumentError(
+            f"{name} holds Python objects, which are never loaded; save it with astype(float) or astype(str)"
         )
-        shape, fortran_order, dtype = read_header(stream)
-        if dtype.hasobject:
-            raise InvalidArgumentError(
-                f"{name} holds Python objects, which are never loaded; save it with astype(float) or astype(str)"
-            )
-        values = read_claimed(stream, name, shape, dtype)
-    return values.reshape(shape, order="F" if fortran_order else "C")
+    return Layout(shape, dtype), fortran_order
 
 
 def _pick(names: list[str]) -> list[str]:
@@ -63,8 +105,8 @@ def _pick(names: list[str]) -> list[str]:
     found: dict[str, list[str]] = {}
     for name in names:
         if match := _NAME.fullmatch(name):
-            part = (match["before"] or match["after"] or "train").lower()
-            found.setdefault(f"{'x' if match['x'] else 'y'}_{part}", []).append(name)
+            subset = (match["before"] or match["after"] or "train").lower()
+            found.setdefault(f"{'x' if match['x'] else 'y'}_{subset}", []).append(name)
     roles = _ROLES if found.keys() & _ROLES[2:] else _ROLES[:2]
     for role in roles:
         if role not in found:

@@ -1,8 +1,9 @@
-"""A table as a classification problem: what becomes of each column. Whatever is left out or filled in is said."""
+"""A table as a classification problem: what becomes of each column. What is left out or filled in is logged."""
 
 import dataclasses
 import logging
 import re
+import unicodedata
 from collections.abc import Sequence
 from io import BufferedIOBase
 
@@ -17,6 +18,7 @@ from .table_rows import Column, Table, parse_table
 MAX_TABLE_BYTES = 2**29
 MAX_CATEGORIES = 100
 
+_NO_CATEGORY = MISSING - {"none", "-"}  # Those two can well be classes or categories.
 _IDENTIFIER = re.compile(
     r"(?i:|#|unnamed: \d+|(.*[ _.-])?(id|index|idx|no\.?|nr\.?)|row( ?names?)?)|.*[a-z]I[dD]"
 )
@@ -31,30 +33,36 @@ _DATE = re.compile(
 _log = logging.getLogger("tapewatch")
 
 
-def read_table(stream: BufferedIOBase, label: str | None, ignore: Sequence[str]) -> Dataset:
-    table = parse_table(_text(stream), label, ignore)
+def read_table(
+    stream: BufferedIOBase, label: str | None, ignore: Sequence[str], drop_missing_labels: bool
+) -> Dataset:
+    notes: list[str] = []
+    table = _labelled_rows(parse_table(_text(stream), label, ignore), drop_missing_labels, notes)
     readings = {column: read_numbers(column) for column in table.others if not _is_dates(column)}
-    marks = {mark for each in readings.values() if each for mark in each.evidence}
+    marks = {mark for each in readings.values() if each for mark in each.certain_marks}
     labels, names = _classes(table, marks)
     training_rows, _ = split(len(labels))
-    notes = _lone_classes(table.label, labels, names)
-    parts: list[tuple[Column, Array]] = []  # With a row of features for each distinct cell.
+    notes += _single_row_classes(table.label, labels, names)
+    encoded: list[tuple[Column, Array]] = []  # Each array has a row of features for each distinct cell.
     for column in table.others:
         numbers = readings.get(column)
         if why := _why_left_out(column, column not in readings, numbers):
             if column.name or any(column.texts):
                 notes.append(f"{column} is left out: {why}")
         elif numbers:
-            parts.append(
-                (column, _filled(column, numbers.values(marks, table.separator), training_rows, notes))
+            encoded.append(
+                (
+                    column,
+                    _with_gaps_filled(column, numbers.values(marks, table.separator), training_rows, notes),
+                )
             )
         else:
-            parts.append((column, _one_hot(column, notes)))
-    if not parts:
+            encoded.append((column, _one_hot(column, notes)))
+    if not encoded:
         raise InvalidArgumentError(
             "; ".join([f"nothing but {table.label} is left to learn from", *notes[:5]])
         )
-    dataset = Dataset.from_arrays(_features(parts, len(labels)), labels)
+    dataset = Dataset.from_arrays(_features(encoded, len(labels)), labels)
     for note in (
         notes if len(notes) <= 20 else [*notes[:19], f"and likewise for {len(notes) - 19} more columns"]
     ):
@@ -63,12 +71,12 @@ def read_table(stream: BufferedIOBase, label: str | None, ignore: Sequence[str])
 
 
 def _text(stream: BufferedIOBase) -> str:
-    data = bytearray()
-    while chunk := stream.read(2**22):
-        data += chunk
-        check_table_size(len(data))
+    size = 0
+    while chunk := stream.read(2**20):  # Measured first, as a small gzip file can unpack to any size.
+        check_table_size(size := size + len(chunk))
+    stream.seek(0)
     try:
-        return data.decode("utf-8-sig")
+        return stream.read(size).decode("utf-8-sig")
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise InvalidArgumentError(f"line {line} is not UTF-8 text; save the table as CSV UTF-8") from None
@@ -81,14 +89,28 @@ def check_table_size(size: int) -> None:
         )
 
 
+def _labelled_rows(table: Table, drop_others: bool, notes: list[str]) -> Table:
+    column = table.label
+    is_missing = np.array([text.casefold() in _NO_CATEGORY for text in column.texts])
+    if not is_missing.any():
+        return table
+    keep, first = ~is_missing[column.codes], int(is_missing.argmax())
+    share = f"{len(keep) - keep.sum():,} of {len(keep):,} rows"
+    if not keep.any():
+        raise InvalidArgumentError(f"{column} holds no label in any row")
+    if not drop_others:
+        raise column.error(
+            first,
+            f"the label is {repr(column.texts[first]) if column.texts[first] else 'empty'}; give one, or leave "
+            f"out the {share} that have none with --drop-missing-labels or drop_missing_labels=True",
+        )
+    notes.append(f"{column} has no label in {share}, first on line {column.line(first)}; they are left out")
+    return Table(column.select(keep), [other.select(keep) for other in table.others], table.separator)
+
+
 def _classes(table: Table, marks: set[str]) -> tuple[Array, tuple[str, ...]]:
     """Each row's class, and the classes' names in order."""
     column = table.label
-    for at, text in enumerate(column.texts):
-        if text.casefold() in MISSING - {"none", "-"}:  # Those two can well be classes.
-            raise column.error(
-                at, f"the label is {repr(text) if text else 'empty'}; give one, or delete the row"
-            )
     try:
         numbers = read_numbers(column)
     except InvalidArgumentError:  # Names that are mostly digits, as of playing cards.
@@ -114,8 +136,8 @@ def _classes(table: Table, marks: set[str]) -> tuple[Array, tuple[str, ...]]:
     return classes[column.codes], names
 
 
-def _lone_classes(column: Column, labels: Array, names: tuple[str, ...]) -> list[str]:
-    """Among classes of ten rows or more, one of a single row is likely a slip of the hand."""
+def _single_row_classes(column: Column, labels: Array, names: tuple[str, ...]) -> list[str]:
+    """Among classes of ten rows or more, one with a single row is likely a typing mistake."""
     counts = np.bincount(labels)
     lone = np.flatnonzero((counts[labels] == 1) & (np.median(counts) >= 10))[:5]
     return [
@@ -159,7 +181,7 @@ def _why_left_out(column: Column, is_dates: bool, numbers: Readings | None) -> s
     return None
 
 
-def _filled(column: Column, values: Array, training_rows: Array, notes: list[str]) -> Array:
+def _with_gaps_filled(column: Column, values: Array, training_rows: Array, notes: list[str]) -> Array:
     if (missing := np.isnan(values)).any():
         known = values[column.codes[training_rows]]
         known = known[~np.isnan(known)]
@@ -175,17 +197,33 @@ def _filled(column: Column, values: Array, training_rows: Array, notes: list[str
 def _one_hot(column: Column, notes: list[str]) -> Array:
     if numeric := [text for text in column.texts if re.match(r"\W*\d", text)]:
         notes.append(f"{column} is read as categories, not as numbers, although it holds {numeric[0][:40]!r}")
+    first: dict[str, int] = {}
+    for at, text in enumerate(column.texts):
+        if (earlier := first.setdefault(_bare_spelling(text), at)) != at:
+            notes.append(
+                f"line {column.line(at)}, {column}: {text!r} and {column.texts[earlier]!r} on line "
+                f"{column.line(earlier)} are read as two categories; spell them alike if they are one"
+            )
     return np.eye(len(column.texts))[_ranks(column.texts)]
 
 
-def _features(parts: list[tuple[Column, Array]], rows: int) -> Array:
-    width = sum(lookup.shape[1] for _, lookup in parts)
+def _bare_spelling(text: str) -> str:
+    """Without letter case, accents, a last full stop, or what stands between words. Empty for a missing value."""
+    if text.casefold() in _NO_CATEGORY:
+        return ""
+    return re.sub(
+        r"[\u0300-\u036f]|(?<=\w)([ _-](?=[^\W\d])|\.$)", "", unicodedata.normalize("NFD", text.casefold())
+    )
+
+
+def _features(encoded: list[tuple[Column, Array]], rows: int) -> Array:
+    width = sum(lookup.shape[1] for _, lookup in encoded)
     if rows * width * 8 > MAX_BYTES:
         raise ResourceExhaustedError(
             f"{rows:,} rows of {width:,} features are above the limit of {MAX_BYTES >> 30} GiB"
         )
     features, at = np.empty((rows, width)), 0
-    for column, lookup in parts:
+    for column, lookup in encoded:
         features[:, at : at + lookup.shape[1]] = lookup[column.codes]
         at += lookup.shape[1]
     return features

@@ -34,7 +34,8 @@ class Readings:
     by_mark: dict[str, Array]
 
     @property
-    def evidence(self) -> set[str]:
+    def certain_marks(self) -> set[str]:
+        """The decimal mark, if only one fits."""
         return set(self.by_mark) if len(self.by_mark) == 1 else set()
 
     def values(self, marks_elsewhere: set[str], separator: str) -> Array:

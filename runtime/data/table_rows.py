@@ -20,8 +20,9 @@ from ..errors import DataLossError, InvalidArgumentError, NotFoundError
 USUAL_LABELS = ("label", "class", "target", "y")
 _SEPARATORS = "\t;|, "
 """In order of preference: a decimal comma can put as many commas in each row as a separator would."""
-_SAMPLE = 100
+_SAMPLE_ROWS = 100
 _CELLS_AT_ONCE = 2**16
+_LINE_BREAK = re.compile(r"\r\n?|\n")
 _INVISIBLE = re.compile(r"[\0\xad\u200b\u200e\u200f\ufeff]|\x1b\[[0-9;]*m")
 _SUMMARY = re.compile(r"(grand |sub)?(totals?|sum|summe|gesamt|average|mean):?", re.IGNORECASE)
 
@@ -48,6 +49,11 @@ class Column:
     def error(self, text: int, cause: str) -> InvalidArgumentError:
         return InvalidArgumentError(f"line {self.line(text)}, {self}: {cause}")
 
+    def select(self, rows: Array) -> "Column":
+        """The column as it would be if the table had only these rows."""
+        used, codes = np.unique(self.codes[rows], return_inverse=True)
+        return Column(self.name, self.number, [self.texts[at] for at in used], codes, self.lines[rows])
+
 
 @dataclass(frozen=True)
 class Table:
@@ -58,7 +64,8 @@ class Table:
 
 def parse_table(text: str, label: str | None, ignore: Sequence[str] = ()) -> Table:
     source = StringIO(text.rstrip("\x1a"), newline="")
-    separator = max(_SEPARATORS, key=lambda each: _agreement(_sample(source, each)))
+    # CleverCSV is not used, since a title line can make it split at the bars or spaces inside cells.
+    separator = max(_SEPARATORS, key=lambda each: _lines_that_agree(_sample(source, each)))
     wanted = set(USUAL_LABELS) if label is None else {_folded(label)}
     sample = _sample(source, separator)
     header_line = _header_line(sample, wanted)
@@ -66,20 +73,21 @@ def parse_table(text: str, label: str | None, ignore: Sequence[str] = ()) -> Tab
     _, header = next(rows)
     if header[0] == "#" and separator == " " and _width(sample[-1][1]) == _width(header) - 1:
         header = header[1:]  # As np.savetxt marks it.
-    names = [tidy(cell) for cell in header]
+    names = [normalized(cell) for cell in header]
     ignored = _ignored(names, header_line, ignore)
     at = _label_index(names, header_line, label, wanted, ignored)
     columns = _columns(header, rows)
+    _check_header_is_no_row(header_line, columns[at], columns)
     others = [column for index, column in enumerate(columns) if index != at and index not in ignored]
     return Table(columns[at], others, separator)
 
 
-def tidy(cell: str) -> str:
+def normalized(cell: str) -> str:
     return " ".join(unicodedata.normalize("NFC", _INVISIBLE.sub("", cell)).split())
 
 
 def _folded(name: str) -> str:
-    return tidy(name.replace("_", " ").replace("-", " ")).casefold().removeprefix("# ")
+    return normalized(name.replace("_", " ").replace("-", " ")).casefold().removeprefix("# ")
 
 
 def _rows(source: StringIO, separator: str) -> Iterator[_Row]:
@@ -88,7 +96,7 @@ def _rows(source: StringIO, separator: str) -> Iterator[_Row]:
     reader, line = csv.reader(source, delimiter=separator, skipinitialspace=True, strict=True), 1
     try:
         for cells in reader:
-            if any(map(str.strip, cells)) and not (cells[0].startswith("#") and _filled(cells) == 1):
+            if any(map(str.strip, cells)) and not (cells[0].startswith("#") and _count_filled(cells) == 1):
                 yield line, cells
             line = reader.line_num + 1
     except csv.Error as error:
@@ -98,17 +106,24 @@ def _rows(source: StringIO, separator: str) -> Iterator[_Row]:
 def _sample(source: StringIO, separator: str) -> list[_Row]:
     rows = []
     with suppress(DataLossError):  # Quotes look misplaced under the wrong separator.
-        for row in itertools.islice(_rows(source, separator), _SAMPLE):
+        for row in itertools.islice(_rows(source, separator), _SAMPLE_ROWS):
             rows.append(row)
     return rows
 
 
-def _agreement(rows: list[_Row]) -> int:
-    """How many rows have the commonest number of cells, that being two or more."""
-    return max(Counter(len(cells) for _, cells in rows if len(cells) > 1).values(), default=0)
+def _lines_that_agree(rows: list[_Row]) -> int:
+    """How many lines are in rows with the commonest number of cells, that being two or more.
+
+    Rows would be the wrong unit, as a wrong separator makes several rows of one that has a quoted line break.
+    """
+    lines: Counter[int] = Counter()
+    for _, cells in rows:
+        if len(cells) > 1:
+            lines[len(cells)] += 1 + sum(len(_LINE_BREAK.findall(cell)) for cell in cells)
+    return max(lines.values(), default=0)
 
 
-def _filled(cells: list[str]) -> int:
+def _count_filled(cells: list[str]) -> int:
     return sum(1 for cell in cells if cell.strip())
 
 
@@ -155,11 +170,8 @@ def _label_index(names: list[str], line: int, label: str | None, wanted: set[str
     found = [at for at in named if at not in ignored]
     if label is not None and named and not found:
         raise InvalidArgumentError(f"column {names[named[0]]!r} holds the label, so it cannot be ignored")
-    numbers = [name for name in names if _is_number(name)]
-    counts_up = (
-        numbers == [str(at) for at in range(len(numbers))] and len(numbers) > 1
-    )  # As pandas names columns.
-    if not counts_up and (_is_number(names[found[0]]) if found else 2 * len(numbers) >= _filled(names)):
+    numbers = _stray_numbers(names)
+    if numbers and (names[found[0]] in numbers if found else 2 * len(numbers) >= _count_filled(names)):
         raise InvalidArgumentError(
             f"line {line} holds numbers where the columns' names should be; add a header row"
         )
@@ -175,6 +187,24 @@ def _label_index(names: list[str], line: int, label: str | None, wanted: set[str
             f"say which column holds the label, with --label or label=; there are {_listed(names)}"
         )
     raise _no_such_column(names, line, label)
+
+
+def _stray_numbers(names: list[str]) -> list[str]:
+    """The names that are numbers, unless they count up from 0, as pandas names columns."""
+    numbers = [name for name in names if _is_number(name)]
+    return [] if len(numbers) > 1 and numbers == [str(at) for at in range(len(numbers))] else numbers
+
+
+def _check_header_is_no_row(line: int, label: Column, columns: list[Column]) -> None:
+    """A column `spam` may well hold the label `spam`, so the other names must look like data too."""
+    if label.name not in label.texts or _is_number(label.name):
+        return
+    others = [column for column in columns if column is not label]
+    repeated = sum(column.name in column.texts for column in others)
+    if _stray_numbers([column.name for column in others]) or 2 * repeated >= len(others):
+        raise InvalidArgumentError(
+            f"line {line} looks like the rows below it, and {label.name!r} is one of the labels; add a header row"
+        )
 
 
 def _no_such_column(names: list[str], line: int, name: str, advice: str = "") -> NotFoundError:
@@ -197,7 +227,7 @@ def _columns(header: list[str], rows: Iterator[_Row]) -> list[Column]:
         chunk = [row for row in chunk if row[1] != header]  # Files that were joined repeat it.
         for line, cells in chunk:
             if len(cells) != width and (len(cells) < width or _width(cells) > width):
-                raise _ragged(line, cells, width)
+                raise _wrong_cell_count(line, cells, width)
             lines.append(line)
             last = line, cells
         by_column = zip(*(cells for _, cells in chunk), strict=False)
@@ -206,18 +236,18 @@ def _columns(header: list[str], rows: Iterator[_Row]) -> list[Column]:
     if not lines:
         raise InvalidArgumentError("the table has a header but no rows")
     columns = [
-        _column(tidy(header[at]), at + 1, list(numbering[at]), np.asarray(codes[at]), np.asarray(lines))
+        _column(normalized(header[at]), at + 1, list(numbering[at]), np.asarray(codes[at]), np.asarray(lines))
         for at in range(width)
     ]
     for column, cell in zip(columns, last[1], strict=False):
-        if _SUMMARY.fullmatch(tidy(cell)) and (column.codes == column.codes[-1]).sum() == 1:
+        if _SUMMARY.fullmatch(normalized(cell)) and (column.codes == column.codes[-1]).sum() == 1:
             raise column.error(
                 column.codes[-1], f"{cell!r} looks like a summary of the rows above; delete that row"
             )
     return columns
 
 
-def _ragged(line: int, cells: list[str], width: int) -> InvalidArgumentError:
+def _wrong_cell_count(line: int, cells: list[str], width: int) -> InvalidArgumentError:
     if len(cells) < width:
         count, hint = len(cells), "if it is a note, delete it; otherwise the row is cut short"
     else:
@@ -230,5 +260,5 @@ def _ragged(line: int, cells: list[str], width: int) -> InvalidArgumentError:
 def _column(name: str, number: int, cells: list[str], codes: Array, lines: Array) -> Column:
     """Cells that differ only in spaces or invisible marks become one."""
     distinct: dict[str, int] = {}
-    merged = np.array([distinct.setdefault(tidy(cell), len(distinct)) for cell in cells], np.int32)
+    merged = np.array([distinct.setdefault(normalized(cell), len(distinct)) for cell in cells], np.int32)
     return Column(name, number, list(distinct), merged[codes], lines)

@@ -6,16 +6,20 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from io import BufferedIOBase
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 
 from .. import io
 from ..core.opdef import Array
 from ..errors import DataLossError, ResourceExhaustedError
-from .dataset import MAX_BYTES
+from .dataset import MAX_BYTES, Layout
 
-_CHUNK = 2**20
+_CHUNK = 2**14
+"""Small, because zipfile unpacks this many bytes of LZMA at once, however large the result."""
+_USUAL_COMPRESSION = 16
+
+Stream = BufferedIOBase | IO[bytes]
 
 
 @contextmanager
@@ -31,25 +35,37 @@ def unpacked(path: str) -> Iterator[BufferedIOBase]:
             raise DataLossError(f"{io.basename(path)} is damaged: {error}") from None
 
 
-def read_claimed(
-    stream: BufferedIOBase | IO[bytes], name: str, shape: tuple[int, ...], dtype: np.dtype[Any]
-) -> Array:
-    """The rest of the stream as a flat array in this machine's byte order, if it is as large as claimed."""
-    if math.prod(abs(size) or 1 for size in shape) * (dtype.itemsize or 1) > MAX_BYTES:
+def check_claim(stream: Stream, name: str, claim: Layout, file_size: int) -> None:
+    """A size far above the file's own is tested by unpacking the rest of the stream, and keeping none of it."""
+    if math.prod(abs(size) or 1 for size in claim.shape) * (claim.dtype.itemsize or 1) > MAX_BYTES:
         raise ResourceExhaustedError(
-            f"{name} claims the shape {shape}, above the limit of {MAX_BYTES >> 30} GiB"
+            f"{name} claims the shape {claim.shape}, above the limit of {MAX_BYTES >> 30} GiB"
         )
-    values = read_exactly(stream, math.prod(shape) * dtype.itemsize)
-    if stream.read(1):  # Reading to the end also checks the checksum of gzip or zip.
-        raise DataLossError(f"{name} is damaged: it holds more than the shape {shape} that it claims")
-    return values.view(dtype).astype(dtype.newbyteorder("="), copy=False)
+    if math.prod(claim.shape) * claim.dtype.itemsize > _USUAL_COMPRESSION * file_size:
+        for _ in _claimed_chunks(stream, name, claim):
+            pass
 
 
-def read_exactly(stream: BufferedIOBase | IO[bytes], size: int) -> Array:
-    """Memory is taken as the bytes arrive, whatever size was claimed."""
+def read_claimed(stream: Stream, name: str, claim: Layout) -> Array:
+    """The rest of the stream as a flat array in this machine's byte order. Memory is taken as bytes arrive."""
     data = bytearray()
-    while len(data) < size:
-        if not (chunk := stream.read(min(_CHUNK, size - len(data)))):
-            raise EOFError(f"only {len(data):,} of {size:,} bytes are there")
+    for chunk in _claimed_chunks(stream, name, claim):
         data += chunk
-    return np.frombuffer(data, np.uint8)
+    return np.frombuffer(data, claim.dtype).astype(claim.dtype.newbyteorder("="), copy=False)
+
+
+def _claimed_chunks(stream: Stream, name: str, claim: Layout) -> Iterator[bytes]:
+    size, done = math.prod(claim.shape) * claim.dtype.itemsize, 0
+    while done < size:
+        if not (chunk := stream.read(min(_CHUNK, size - done))):
+            raise EOFError(f"only {done:,} of {size:,} bytes are there")
+        done += len(chunk)
+        yield chunk
+    if stream.read(1):  # Reading to the end also checks the checksum of gzip or zip.
+        raise DataLossError(f"{name} is damaged: it holds more than the shape {claim.shape} that it claims")
+
+
+def read_exactly(stream: Stream, size: int) -> bytes:
+    if len(data := stream.read(size)) < size:
+        raise EOFError(f"only {len(data):,} of {size:,} bytes are there")
+    return data

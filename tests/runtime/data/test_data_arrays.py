@@ -13,6 +13,7 @@ import pytest
 
 import tapewatch.runtime as tw
 from support.object_stores import fresh_folder, write
+from tapewatch.runtime.data import table
 from tapewatch.runtime.errors import (
     DataLossError,
     InvalidArgumentError,
@@ -214,6 +215,62 @@ def test_a_claimed_size_is_never_allocated():
         assert tracemalloc.get_traced_memory()[1] < 2**24
     finally:
         tracemalloc.stop()
+
+
+BULK = 2**26
+
+
+def zipped(method, x):
+    with zipfile.ZipFile(file := BytesIO(), "w", method) as archive:
+        archive.writestr("x.npy", x)
+        with archive.open("y.npy", "w") as member:
+            np.save(member, Y)
+    return {"d.npz": file.getvalue()}
+
+
+def zeros_claiming(shape, dtype="u1", size=BULK):
+    np.lib.format.write_array_header_1_0(
+        file := BytesIO(), {"descr": dtype, "fortran_order": False, "shape": shape}
+    )
+    return file.getvalue() + bytes(size)
+
+
+def gzipped_images(rows, columns):
+    return {IMAGES: gzip.compress(struct.pack(">III", 0x802, rows, columns) + bytes(BULK), 6), LABELS: idx(Y)}
+
+
+DEFLATE = zipfile.ZIP_DEFLATED
+PACKED_CLAIMS = {
+    "claims a header": lambda: zipped(DEFLATE, b"\x93NUMPY\2\0" + struct.pack("<I", BULK) + b" " * BULK),
+    "archive is truncated": lambda: zipped(DEFLATE, zeros_claiming((10, BULK))),
+    "truncated or damaged": lambda: zipped(zipfile.ZIP_BZIP2, zeros_claiming((10, BULK))),
+    "holds more": lambda: zipped(DEFLATE, zeros_claiming((10, BULK // 10))),
+    "needs 64 labels": lambda: zipped(DEFLATE, zeros_claiming((64, BULK // 64))),
+    "must be real numbers": lambda: zipped(DEFLATE, zeros_claiming((10, 2**19), "<c16", 10 * 2**23)),
+    "ubyte is truncated": lambda: gzipped_images(10, BULK),
+    "needs 32 labels": lambda: gzipped_images(32, BULK // 32),
+    "MiB of text": lambda: {"t.csv.gz": gzip.compress(b"1,a\n" * (BULK // 4), 6)},
+}
+
+
+@pytest.mark.parametrize("message", PACKED_CLAIMS)
+def test_a_small_file_that_unpacks_to_a_large_wrong_one_is_refused_in_little_memory(message, monkeypatch):
+    monkeypatch.setattr(table, "MAX_TABLE_BYTES", BULK - 1)
+    root = folder(files := PACKED_CLAIMS[message]())
+    tracemalloc.start()
+    try:
+        with pytest.raises(tw.errors.OpError, match=message):
+            load_data(root if IMAGES in files else f"{root}/{next(iter(files))}")
+        assert tracemalloc.get_traced_memory()[1] < BULK // 4
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("method", [DEFLATE, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA])
+def test_a_sparse_array_is_read_however_well_it_packs(method):
+    np.save(file := BytesIO(), x := np.eye(10, 20_000, dtype=np.uint8))
+    data = load_npz(zipped(method, file.getvalue())["d.npz"])
+    assert contents(data) == contents(Dataset.from_arrays(x, Y))
 
 
 @pytest.mark.parametrize(

@@ -1,3 +1,4 @@
+import csv
 import gzip
 import json
 import logging
@@ -5,6 +6,7 @@ import random
 import subprocess
 import sys
 import zipfile
+from io import StringIO
 
 import numpy as np
 import pytest
@@ -187,6 +189,76 @@ def test_a_label_that_occurs_once_is_pointed_out(notes):
 
 def test_columns_that_pandas_numbered_are_a_header():
     assert load("0,1,2\n" + "5,1.5,0\n6,2.5,1\n" * 3, "2").example_shape == (2,)
+
+
+@pytest.mark.parametrize("separator", ",;\t|")
+@pytest.mark.parametrize("line_break", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize(
+    "remark", ["seen at noon/on the ice", "one, two/three, four/five, six", "a|b/c|d", "a b//c d"]
+)
+def test_a_quoted_cell_may_span_lines(separator, line_break, remark, notes):
+    remarks = ["remark", *(f"{n} {remark}".replace("/", line_break) for n in range(6))]
+    rows = [[*row.split(","), cell] for row, cell in zip(CLEAN.splitlines(), remarks, strict=True)]
+    csv.writer(text := StringIO(), delimiter=separator).writerows(rows)
+    assert (in_file_order(load(text.getvalue(), ignore="remark")), notes) == ([FEATURES, LABELS], [])
+
+
+def test_bars_inside_cells_do_not_pass_for_the_separator_below_a_title():
+    text = "Films of 2024\n" + with_column("genres", "|".join("x" * 6)).replace(
+        "\nx", "\nsea|war|cold|epic|long"
+    )
+    assert in_file_order(load(text, ignore="genres")) == [FEATURES, LABELS]
+
+
+@pytest.mark.parametrize(
+    ("text", "label"),
+    [
+        ("\n".join(ROWS), "Adélie"),
+        ("0,1,cat\n" + "0,0,dog\n1,1,cat\n" * 4, "cat"),
+        ("ann,1.5,y\n" + "bo,2.5,n\ncy,3.5,y\n" * 4, None),
+        ("red,round,apple\n" + "green,round,apple\nred,long,chili\n" * 4, "apple"),
+        ("red,round,apple\n" + "green,round,apple\nred,long,chili\ngreen,long,chili\n" * 4, "chili"),
+    ],
+)
+def test_a_row_is_not_taken_for_a_missing_header(text, label):
+    with pytest.raises(errors.InvalidArgumentError, match="add a header row"):
+        load(text, label)
+
+
+@pytest.mark.parametrize("header", ["links,words,spam", "0,1,spam", "2023,2024,kind"])
+def test_a_header_may_hold_a_label_or_numbers(header):
+    data = load(f"{header}\n" + "3,40,spam\n5,200,ham\n" * 5, header[-4:])
+    assert (data.class_names, len(data.train) + len(data.test)) == (("ham", "spam"), 10)
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [("Dream", "DREAM"), ("Süd", "Sud"), ("New York", "new_york"), ("Dr", "Dr."), ("m", "M"), ("", "N/A")],
+)
+def test_two_spellings_of_a_category_are_pointed_out(one, other, notes):
+    assert load(with_column("place", f"{one}|far|{other}|far|{one}|far")).example_shape == (7,)
+    [note] = notes
+    assert note.startswith(
+        f"line 4, column 'place': {other!r} and {one!r} on line 2 are read as two categories"
+    )
+
+
+@pytest.mark.parametrize("cells", ["A|A-|A+", "x1-2|x12|x", "None||some"])
+def test_categories_that_are_merely_alike_get_no_warning(cells, notes):
+    assert (load(with_column("grade", f"{cells}|{cells}")).example_shape, notes) == ((7,), [])
+
+
+def test_rows_without_a_label_can_be_left_out(notes):
+    text = "\n".join([HEADER, "1,broken,Nowhere,", *ROWS[:3], "2,3,Dream,NA", *ROWS[3:]])
+    with pytest.raises(errors.InvalidArgumentError, match=r"line 2, .* 2 of 8 rows .*--drop-missing-labels"):
+        load(text)
+    data = load_data("memory://table.csv", "species", drop_missing_labels=True)
+    assert in_file_order(data) == [FEATURES, LABELS]
+    assert notes == ["column 'species' has no label in 2 of 8 rows, first on line 2; they are left out"]
+    with pytest.raises(errors.InvalidArgumentError, match="no label in any row"):
+        load("species,x\n" + ",1\n" * 6)
+    with pytest.raises(errors.InvalidArgumentError, match="only a table's rows"):
+        load_data(drop_missing_labels=True)
 
 
 REFUSED = {
