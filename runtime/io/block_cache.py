@@ -18,7 +18,7 @@ Fetch = Callable[[int, int], bytes]
 class _Block:
     data: bytes | None = None
     fetched_at: float = 0.0
-    settled: threading.Event = field(default_factory=threading.Event)
+    fetch_ended: threading.Event = field(default_factory=threading.Event)
 
 
 @dataclass(eq=False)
@@ -70,13 +70,13 @@ class BlockCache:
             return b""
         if not self.keeps(n):
             return fetch(offset, n)
-        counts, parts = meters(owner or context()), []
+        counts, pieces = meters(owner or context()), []
         for start in range(offset - offset % self.block_size, offset + n, self.block_size):
             data = self._block(name, signature, start, fetch, counts)
-            parts.append(memoryview(data)[max(offset - start, 0) : offset + n - start])
+            pieces.append(memoryview(data)[max(offset - start, 0) : offset + n - start])
             if len(data) < self.block_size:
                 break
-        return b"".join(parts)
+        return b"".join(pieces)
 
     def forget(self, name: str) -> None:
         """For a file that has just been written or deleted."""
@@ -99,7 +99,7 @@ class BlockCache:
                     break
                 if block.data is not None:
                     self._by_use.move_to_end((file, start))
-            block.settled.wait()
+            block.fetch_ended.wait()
             if block.data is not None:  # Otherwise that fetch failed, and this reader makes its own attempt.
                 counts.cache_hits.get_cell(self.scheme).increase_by(1)
                 return block.data
@@ -113,7 +113,7 @@ class BlockCache:
             if block.data is None:
                 with self._lock:
                     self._remove(file, start)
-            block.settled.set()
+            block.fetch_ended.set()
 
     def _current(self, name: str, signature: Hashable, start: int, counts: Meters) -> _File:
         # Lookups do the pruning, so that the cache needs no thread.
@@ -139,13 +139,12 @@ class BlockCache:
             raise InternalError("the file now ends before a block that was read from it earlier")
         block = file.blocks[start]
         block.data, block.fetched_at = data, self._clock()
-        if (
-            self._files.get(file.name) is not file
-        ):  # Dropped during the fetch: only those who waited may have it.
+        # If the file was evicted during the fetch, the block goes to the readers that waited, and is not kept.
+        if self._files.get(file.name) is not file:
             return
         self._by_use[file, start] = len(data)
         self.size += len(data)
-        if not data:  # It weighs nothing, so capacity would never remove it.
+        if not data:  # An empty block adds no size, so it would never be evicted.
             self._remove(file, start)
         while self.size > self.max_bytes:
             self._remove(*next(iter(self._by_use)))

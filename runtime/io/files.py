@@ -55,30 +55,30 @@ class Reader(_Handle):
 
     def read(self, offset: int, n: int) -> bytes:
         """Takes no more memory than the file has bytes, whatever `n` is."""
-        offset, n = _count("offset", offset), _count("n", n)
+        offset, n = _whole_number("offset", offset), _whole_number("n", n)
         with self._measured("read"):
             size = self._file.size()
             data = self._file.read(offset, min(n, size - offset)) if n and offset < size else b""
-            self._account(offset, n, len(data), data)
+            self._record_read(offset, n, len(data), data)
             return data
 
     def read_into(self, offset: int, buffer: Any) -> None:
         """Fills a writable, contiguous buffer, such as a NumPy array."""
-        offset, view = _count("offset", offset), _as_bytes(buffer)
+        offset, view = _whole_number("offset", offset), _as_bytes(buffer)
         if view.readonly:
             raise InvalidArgumentError(
                 f"read_into needs a writable buffer, got a read-only {type(buffer).__name__}"
             )
         with self._measured("read"):
             count = self._file.read_into(offset, view) if view and offset < self._file.size() else 0
-            self._account(offset, len(view), count)
+            self._record_read(offset, len(view), count)
 
     def close(self) -> None:
         if not self.closed:
             self.closed = True
             self._file.close()
 
-    def _account(self, offset: int, wanted: int, count: int, data: bytes = b"") -> None:
+    def _record_read(self, offset: int, wanted: int, count: int, data: bytes = b"") -> None:
         self._bytes.increase_by(count)
         if count < wanted:
             error = ShortReadError(
@@ -134,7 +134,7 @@ class _AtomicWriter(Writer):
     _failed = False
 
     def close(self) -> None:
-        """Only the end of the block decides the file's fate, so a library may close what it was handed."""
+        """Does nothing, as a library may close a file that it was given. The end of the block commits it."""
 
     @contextmanager
     def _measured(self, operation: str) -> Iterator[None]:
@@ -202,7 +202,7 @@ def atomic_writer(path: PathLike) -> Iterator[Writer]:
         writer._discard()
 
 
-def _count(name: str, value: Any) -> int:
+def _whole_number(name: str, value: Any) -> int:
     with suppress(TypeError):
         if (number := operator.index(value)) >= 0:
             return number

@@ -11,7 +11,7 @@ from collections.abc import Hashable
 from contextlib import closing, suppress
 from typing import ClassVar, NamedTuple
 
-from ..errors import Code, InvalidArgumentError, UnimplementedError
+from ..errors import Code, InvalidArgumentError, OutOfRangeError, UnimplementedError
 from . import globbing, paths
 from .status import code_of, os_error
 
@@ -20,7 +20,7 @@ INTERFACE_VERSION = (1, 0)
 
 CHUNK = 2**24
 ABANDONED_AFTER = 3600
-"""Seconds without a write after which an unfinished file is a leftover, where nothing better tells."""
+"""Seconds without a write after which an unfinished file counts as abandoned, on a filesystem without locks."""
 
 
 class FileStatistics(NamedTuple):
@@ -118,19 +118,19 @@ class FileSystem:
         raise NotImplementedError
 
     def open_writable(self, name: str) -> WritableFile:
-        raise self._lacks("open_writable")
+        raise self._unimplemented("open_writable")
 
     def open_appendable(self, name: str) -> WritableFile:
-        raise self._lacks("open_appendable")
+        raise self._unimplemented("open_appendable")
 
     def create_dir(self, name: str) -> None:
-        raise self._lacks("create_dir")
+        raise self._unimplemented("create_dir")
 
     def delete_file(self, name: str) -> None:
-        raise self._lacks("delete_file")
+        raise self._unimplemented("delete_file")
 
     def delete_dir(self, name: str) -> None:
-        raise self._lacks("delete_dir")
+        raise self._unimplemented("delete_dir")
 
     def translate_name(self, path: str) -> str:
         """From what follows `scheme://` to a name such as `a/b`. The root is the empty name."""
@@ -149,7 +149,7 @@ class FileSystem:
         with closing(self.open_random_access(name)) as file:
             if not (size := file.size()):
                 raise InvalidArgumentError("an empty file cannot be mapped")
-            return memoryview(file.read(0, size))
+            return _read_exactly(file, 0, size)
 
     def open_atomic(self, name: str) -> WritableFile:
         """As atomic as `rename` is."""
@@ -200,8 +200,16 @@ class FileSystem:
 
     def copy(self, source: str, target: str) -> None:
         with closing(self.open_random_access(source)) as reader:
-            if source != target:
-                pour(reader, self.open_writable(target))
+            if source == target:
+                return
+            writer = self.open_writable(target)
+            try:
+                append_all(reader, writer)
+                writer.close()
+            except BaseException:
+                with suppress(Exception):
+                    writer.discard()
+                raise
 
     def glob(self, pattern: str) -> list[str]:
         return globbing.expand(pattern, self._children_if_any, lambda name: self.find(name) is not None)
@@ -217,17 +225,19 @@ class FileSystem:
                 return []
             raise
 
-    def _lacks(self, operation: str) -> UnimplementedError:
+    def _unimplemented(self, operation: str) -> UnimplementedError:
         return UnimplementedError(f"{type(self).__name__} has no {operation}")
 
 
-def pour(reader: RandomAccessFile, writer: WritableFile) -> None:
-    """Copies a whole file, and closes the writer."""
-    try:
-        for offset in range(0, reader.size(), CHUNK):
-            writer.append(memoryview(reader.read(offset, CHUNK)))
-        writer.close()
-    except BaseException:
-        with suppress(Exception):
-            writer.discard()
-        raise
+def append_all(reader: RandomAccessFile, writer: WritableFile) -> None:
+    size = reader.size()
+    for offset in range(0, size, CHUNK):
+        writer.append(_read_exactly(reader, offset, min(CHUNK, size - offset)))
+
+
+def _read_exactly(reader: RandomAccessFile, offset: int, n: int) -> memoryview:
+    if len(data := reader.read(offset, n)) < n:
+        raise OutOfRangeError(
+            f"wanted {n:,} bytes at offset {offset:,}, but the file ends after {len(data):,}"
+        )
+    return memoryview(data)

@@ -89,7 +89,9 @@ class GFile:
         return self._file.tell()
 
     def size(self) -> int:
-        return operations.file_size(self.name) if self.readable() else self.tell()
+        if not self.readable():
+            return self.tell()
+        return operations.file_size(self.name) if self.closed else self._file.raw.size()
 
     def readable(self) -> bool:
         return isinstance(self._file, BufferedReader)

@@ -1,4 +1,7 @@
-"""TensorFlow's globs: `*`, `?`, `[…]`, `[^…]` and the backslash, none of which matches `/`."""
+"""TensorFlow's globs: `*`, `?`, `[…]`, `[^…]` and the backslash, none of which matches `/`.
+
+fsspec's globs cannot stand in: they have no backslash, take `^` literally, and let `**` cross folders.
+"""
 
 import fnmatch
 import posixpath

@@ -14,7 +14,7 @@ from . import paths
 from .filesystem import FileStatistics, FileSystem, RandomAccessFile, WritableFile
 from .status import os_error
 
-_MOST_PER_CALL = 2**30
+_MAX_BYTES_PER_CALL = 2**30
 """Kernels cut short or refuse a transfer of 2 GiB."""
 
 
@@ -25,22 +25,27 @@ class _Reader(RandomAccessFile):
         if not stat.S_ISREG(os.fstat(self.file.fileno()).st_mode):
             self.file.close()
             raise FailedPreconditionError("it is a pipe or a device, not a regular file")
+        if not self.size() and self.read(0, 1) and not self.size():  # Asked again, as it may have just grown.
+            self.file.close()
+            raise FailedPreconditionError("its size is given as 0 although it holds bytes, as under /proc")
 
     def size(self) -> int:
         return os.fstat(self.file.fileno()).st_size
 
     def read(self, offset: int, n: int) -> bytes:
-        parts = []
-        while n and (part := os.pread(self.file.fileno(), min(n, _MOST_PER_CALL), offset)):
-            parts.append(part)
-            offset, n = offset + len(part), n - len(part)
-        return b"".join(parts)
+        chunks = []
+        while n and (chunk := os.pread(self.file.fileno(), min(n, _MAX_BYTES_PER_CALL), offset)):
+            chunks.append(chunk)
+            offset, n = offset + len(chunk), n - len(chunk)
+        return b"".join(chunks)
 
     def read_into(self, offset: int, view: memoryview) -> int:
         done = 0
         while done < len(view):
             if not (
-                count := os.preadv(self.file.fileno(), [view[done : done + _MOST_PER_CALL]], offset + done)
+                count := os.preadv(
+                    self.file.fileno(), [view[done : done + _MAX_BYTES_PER_CALL]], offset + done
+                )
             ):
                 break
             done += count
@@ -59,7 +64,7 @@ class _Writer(WritableFile):
 
     def append(self, view: memoryview) -> None:
         while view:
-            count = os.write(self.file.fileno(), view[:_MOST_PER_CALL])
+            count = os.write(self.file.fileno(), view[:_MAX_BYTES_PER_CALL])
             self._position += count
             view = view[count:]
 
@@ -73,8 +78,8 @@ class _Writer(WritableFile):
         self.file.close()
 
 
-class _Staged(_Writer):
-    """Locks its partial file. The lock ends with the process, which is how a sweep knows a leftover."""
+class _AtomicFile(_Writer):
+    """Locks its partial file. The lock ends with the process, so `sweep_leftovers` may delete an unlocked one."""
 
     def __init__(self, target: str, mode: int | None) -> None:
         self._target = target
@@ -142,7 +147,7 @@ class LocalFileSystem(FileSystem):
                 if stat.S_ISDIR(mode)
                 else FailedPreconditionError("it is not a regular file")
             )
-        return _Staged(os.path.realpath(name), mode)
+        return _AtomicFile(os.path.realpath(name), mode)
 
     def delete_leftover(self, name: str) -> bool:
         with closing(_Reader(name)) as reader:
@@ -157,10 +162,10 @@ class LocalFileSystem(FileSystem):
 
     def create_dir(self, name: str) -> None:
         os.mkdir(name)
-        _sync_parent(os.path.abspath(name))  # A durable file is no use in a folder that is not.
+        _sync_parent(os.path.abspath(name))  # Else a power cut could lose the folder, and the files in it.
 
     def delete_file(self, name: str) -> None:
-        if _is_real_directory(name):  # macOS would call it a matter of permission.
+        if _is_real_directory(name):  # On macOS, unlink would give EPERM.
             raise os_error(errno.EISDIR)
         os.unlink(name)
 
@@ -193,7 +198,7 @@ def _is_real_directory(name: str) -> bool:
 def _sync_parent(name: str) -> None:
     try:
         folder = os.open(os.path.dirname(name), os.O_RDONLY)
-    except PermissionError:  # A drop folder can be written but not opened.
+    except PermissionError:  # A folder may allow writing and not reading.
         return
     try:
         os.fsync(folder)

@@ -10,8 +10,8 @@ from .status import os_error
 
 
 @dataclass(eq=False)
-class _File(RandomAccessFile, WritableFile):
-    """Its own reader and writer. As on a disk, these outlive the file's name."""
+class MemoryFile(RandomAccessFile, WritableFile):
+    """Serves as both reader and writer. As on a disk, an open file can still be used after it is deleted."""
 
     data: bytearray = field(default_factory=bytearray)
     mtime_nsec: int = field(default_factory=time.time_ns)
@@ -30,16 +30,15 @@ class _File(RandomAccessFile, WritableFile):
         return len(self.data)
 
 
-_Folder = dict[str, "_File | _Folder"]
+_Folder = dict[str, "MemoryFile | _Folder"]
 
 
 class MemoryFileSystem(FileSystem):
     interface_version = (1, 0)
 
     def __init__(self) -> None:
-        self._top: _Folder = {
-            "": {}
-        }  # Holds the root under its empty name, so that the root has a parent too.
+        # Holds the root under its empty name, so that the root has a parent too.
+        self._top: _Folder = {"": {}}
         self._lock = threading.RLock()
 
     def stat(self, name: str) -> FileStatistics:
@@ -51,21 +50,21 @@ class MemoryFileSystem(FileSystem):
     def children(self, name: str) -> list[str]:
         return list(self._folder(name))
 
-    def open_random_access(self, name: str) -> _File:
+    def open_random_access(self, name: str) -> MemoryFile:
         if isinstance(found := self._get(name), dict):
             raise os_error(errno.EISDIR)
         return found
 
-    def open_writable(self, name: str) -> _File:
-        return self._put(name, _File())
+    def open_writable(self, name: str) -> MemoryFile:
+        return self._put(name, MemoryFile())
 
-    def open_appendable(self, name: str) -> _File:
+    def open_appendable(self, name: str) -> MemoryFile:
         with self._lock:
             return self.open_random_access(name) if self.find(name) else self.open_writable(name)
 
     def create_dir(self, name: str) -> None:
         with self._lock:
-            parent, leaf = self._place(name)
+            parent, leaf = self._parent_and_leaf(name)
             if leaf in parent:
                 raise os_error(errno.EEXIST)
             parent[leaf] = {}
@@ -87,9 +86,9 @@ class MemoryFileSystem(FileSystem):
             if source != target:
                 self._remove(source)
 
-    def _put(self, name: str, file: _File) -> _File:
+    def _put(self, name: str, file: MemoryFile) -> MemoryFile:
         with self._lock:
-            parent, leaf = self._place(name)
+            parent, leaf = self._parent_and_leaf(name)
             if isinstance(parent.get(leaf), dict):
                 raise os_error(errno.EISDIR)
             parent[leaf] = file
@@ -97,10 +96,10 @@ class MemoryFileSystem(FileSystem):
 
     def _remove(self, name: str) -> None:
         if name:
-            parent, leaf = self._place(name)
+            parent, leaf = self._parent_and_leaf(name)
             del parent[leaf]
 
-    def _place(self, name: str) -> tuple[_Folder, str]:
+    def _parent_and_leaf(self, name: str) -> tuple[_Folder, str]:
         *folders, leaf = f"/{name}".split("/") if name else [""]
         parent = self._top
         for each in folders:
@@ -109,8 +108,8 @@ class MemoryFileSystem(FileSystem):
             parent = child
         return parent, leaf
 
-    def _get(self, name: str) -> _File | _Folder:
-        parent, leaf = self._place(name)
+    def _get(self, name: str) -> MemoryFile | _Folder:
+        parent, leaf = self._parent_and_leaf(name)
         if (found := parent.get(leaf)) is None:
             raise os_error(errno.ENOENT)
         return found

@@ -8,12 +8,20 @@ import errno
 import posixpath
 from contextlib import closing, suppress
 from datetime import datetime
-from typing import Any
+from typing import Any, NoReturn
 
-from ..errors import AbortedError, FailedPreconditionError, NotFoundError, OpError
+from ..errors import (
+    AbortedError,
+    FailedPreconditionError,
+    NotFoundError,
+    OpError,
+    PermissionDeniedError,
+    UnavailableError,
+)
 from ..execution.context import context
 from .block_cache import BlockCache
-from .filesystem import CHUNK, FileStatistics, FileSystem, RandomAccessFile, WritableFile
+from .filesystem import CHUNK, FileStatistics, FileSystem, RandomAccessFile, WritableFile, append_all
+from .memory import MemoryFile
 from .status import os_error
 
 
@@ -31,27 +39,12 @@ class ObjectStore(FileSystem):
 
     def stat(self, name: str) -> FileStatistics:
         if (found := self.find(name)) is None:
-            self._check_ancestors(name)
-            raise os_error(errno.ENOENT)
+            self._raise_missing(name)
         return found
 
     def find(self, name: str) -> FileStatistics | None:
-        if not name:
-            return FileStatistics(0, 0, True)
-        try:
-            info = self._call("info", name)
-        except FileNotFoundError as error:
-            # Clients keep the error in a cycle. Its traceback would keep alive, and so unclosed, the caller's file.
-            error.__traceback__ = None
-            return None
-        if info["type"] == "directory":
-            return FileStatistics(0, 0, True)
-        moment = info.get("mtime") or info.get("LastModified")
-        mtime_nsec = round(moment.timestamp() * 1e6) * 1000 if isinstance(moment, datetime) else 0
-        marks = [info.get(key) for key in ("size", "generation", "md5Hash", "ETag")]
-        return FileStatistics(
-            info["size"], mtime_nsec, False, tuple(marks) if any(marks[1:]) else (*marks, moment)
-        )
+        info = self._info(name)
+        return None if info is None else _statistics(info)
 
     def children(self, name: str) -> list[str]:
         if not self.stat(name).is_directory:
@@ -60,7 +53,14 @@ class ObjectStore(FileSystem):
         return [posixpath.basename(entry) for entry in listed - {name}]
 
     def open_random_access(self, name: str) -> RandomAccessFile:
-        return _Download(self, name, self._file(name))
+        if (info := self._info(name)) is None:
+            self._raise_missing(name)
+        if (found := _statistics(info)).is_directory:
+            raise os_error(errno.EISDIR)
+        if info.get("contentEncoding") in (None, "", "identity"):
+            return _Download(self, name, found)
+        # Google unpacks such an object as it serves it, ignores ranges, and lists only the packed size.
+        return MemoryFile(bytearray(self._get(name, found)))
 
     def open_writable(self, name: str) -> WritableFile:
         self._check_target(name)
@@ -73,9 +73,8 @@ class ObjectStore(FileSystem):
     def open_appendable(self, name: str) -> WritableFile:
         upload = self.open_writable(name)
         try:
-            if found := self.find(name):
-                for offset in range(0, found.length, CHUNK):
-                    upload.append(memoryview(self._fetch(name, found, offset, CHUNK)))
+            if self.find(name):
+                append_all(self.open_random_access(name), upload)
         except BaseException:
             upload.discard()
             raise
@@ -91,7 +90,7 @@ class ObjectStore(FileSystem):
         self._call("pipe_file", f"{name}/", b"")
 
     def delete_file(self, name: str) -> None:
-        self._file(name)
+        self._check_is_file(name)
         self._call("rm_file", name)
         self.cache.forget(name)
 
@@ -99,15 +98,26 @@ class ObjectStore(FileSystem):
         if self.children(name):
             raise os_error(errno.ENOTEMPTY)
         _refuse_bucket(name)
-        self._call("rm_file", f"{name}/")
+        with suppress(FileNotFoundError):
+            self._call("rm_file", f"{name}/")
+        self._check_gone(name)  # A key such as `name//a` is not among the children.
 
     def delete_recursively(self, name: str) -> None:
-        self.stat(name)
+        """Goes by keys, since one such as `run//a` or `run/./a` is no path that a walk would reach."""
+        found = self.stat(name)
         _refuse_bucket(name)
-        super().delete_recursively(name)
+        if not found.is_directory:
+            self.delete_file(name)
+        for key in self._call("find", name):
+            if key.startswith(f"{name}/"):
+                self._call("rm_file", key)
+                self.cache.forget(key)
+        if self.find(name):  # Some clients leave the markers of directories out of that list.
+            super().delete_recursively(name)
+            self._check_gone(name)
 
     def copy(self, source: str, target: str) -> None:
-        self._file(source)
+        self._check_is_file(source)
         self._check_target(target)
         if source != target:
             self._call("cp_file", source, target)
@@ -124,20 +134,44 @@ class ObjectStore(FileSystem):
                 raise
             raise status from error
 
-    def _file(self, name: str) -> FileStatistics:
-        if (found := self.stat(name)).is_directory:
+    def _info(self, name: str) -> dict[str, Any] | None:
+        try:
+            return self._call("info", name) if name else {"type": "directory"}
+        except FileNotFoundError as error:
+            # Clients keep the error in a reference cycle, and its traceback would keep the caller's file open.
+            error.__traceback__ = None
+            return None
+
+    def _raise_missing(self, name: str) -> NoReturn:
+        self._check_ancestors(name)
+        raise os_error(errno.ENOENT)
+
+    def _check_is_file(self, name: str) -> None:
+        if self.stat(name).is_directory:
             raise os_error(errno.EISDIR)
-        return found
+
+    def _check_gone(self, name: str) -> None:
+        if self.find(name):
+            raise os_error(errno.ENOTEMPTY)
 
     def _fetch(self, name: str, opened: FileStatistics, offset: int, n: int) -> bytes:
         end = min(offset + n, opened.length)
         if offset >= end:
             return b""
+        data = self._get(name, opened, start=offset, end=end)
+        if len(data) != end - offset:
+            raise UnavailableError(
+                f"{end - offset:,} bytes were asked for at offset {offset:,}, and {len(data):,} came; "
+                "the server or a proxy unpacks objects, cuts them short, or ignores ranges"
+            )
+        return data
+
+    def _get(self, name: str, opened: FileStatistics, **byte_range: int) -> bytes:
         # Checked afterwards, so that the bytes of two versions are never given as one file, or cached as one.
         try:
-            data = self._call("cat_file", name, start=offset, end=end)
+            data = self._call("cat_file", name, **byte_range)
         except Exception:
-            with suppress(OSError):
+            with suppress(OSError, PermissionDeniedError):
                 self._check_unchanged(name, opened)
             raise
         self._check_unchanged(name, opened)
@@ -149,7 +183,8 @@ class ObjectStore(FileSystem):
 
     def _check_target(self, name: str) -> None:
         """The store itself would take an object in a directory's place, or beneath another object."""
-        with suppress(PermissionError):  # An account may be allowed to write but not to look.
+        # An account may be allowed to write but not to look.
+        with suppress(PermissionError, PermissionDeniedError):
             if (found := self.find(name)) and found.is_directory:
                 raise os_error(errno.EISDIR)
             if not found and not self._check_ancestors(name):
@@ -163,6 +198,17 @@ class ObjectStore(FileSystem):
                     raise os_error(errno.ENOTDIR)
                 return True
         return False
+
+
+def _statistics(info: dict[str, Any]) -> FileStatistics:
+    if info["type"] == "directory":
+        return FileStatistics(0, 0, True)
+    modified = info.get("mtime") or info.get("LastModified")
+    mtime_nsec = round(modified.timestamp() * 1e6) * 1000 if isinstance(modified, datetime) else 0
+    version = tuple(info.get(key) for key in ("generation", "md5Hash", "ETag"))
+    return FileStatistics(
+        info["size"], mtime_nsec, False, (info["size"], version if any(version) else modified)
+    )
 
 
 def _refuse_bucket(name: str) -> None:
@@ -203,7 +249,7 @@ class _Upload(WritableFile):
         import tempfile  # Slow to import, and local paths never need it.
 
         self._store, self._name, self._atomic = store, name, atomic
-        # With no name, it cannot outlive a killed process.
+        # The file has no name on the disk, so a killed process leaves nothing behind.
         self._spool = tempfile.TemporaryFile()  # noqa: SIM115
         self._size, self._sent = 0, -1
 

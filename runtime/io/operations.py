@@ -17,7 +17,7 @@ from .status import code_of, os_error
 
 
 @contextmanager
-def _at(path: PathLike, operation: str) -> Iterator[tuple[FileSystem, str]]:
+def _measured_at(path: PathLike, operation: str) -> Iterator[tuple[FileSystem, str]]:
     location = locate(path)
     with measured(context(), location.scheme, operation, location.path):
         yield location.filesystem, location.name
@@ -25,22 +25,22 @@ def _at(path: PathLike, operation: str) -> Iterator[tuple[FileSystem, str]]:
 
 def exists(path: PathLike) -> bool:
     """Absence is an answer, not an error. A failure to find out, such as PERMISSION_DENIED, is raised."""
-    with _at(path, "exists") as (filesystem, name):
+    with _measured_at(path, "exists") as (filesystem, name):
         return filesystem.find(name) is not None
 
 
 def is_directory(path: PathLike) -> bool:
-    with _at(path, "is_directory") as (filesystem, name):
+    with _measured_at(path, "is_directory") as (filesystem, name):
         return (found := filesystem.find(name)) is not None and found.is_directory
 
 
 def stat(path: PathLike) -> FileStatistics:
-    with _at(path, "stat") as (filesystem, name):
+    with _measured_at(path, "stat") as (filesystem, name):
         return filesystem.stat(name)
 
 
 def file_size(path: PathLike) -> int:
-    with _at(path, "file_size") as (filesystem, name):
+    with _measured_at(path, "file_size") as (filesystem, name):
         if (found := filesystem.stat(name)).is_directory:
             raise os_error(errno.EISDIR)
         return found.length
@@ -48,43 +48,43 @@ def file_size(path: PathLike) -> int:
 
 def children(path: PathLike) -> list[str]:
     """Bare names, sorted."""
-    with _at(path, "children") as (filesystem, name):
+    with _measured_at(path, "children") as (filesystem, name):
         return sorted(filesystem.children(name))
 
 
 def glob(pattern: PathLike) -> list[str]:
     """Paths that match, sorted. `*`, `?`, `[…]` and `[^…]` never match `/`, and a backslash escapes."""
     prefix, rest = paths.split_prefix(pattern)
-    with _at(pattern, "glob") as (filesystem, name):
+    with _measured_at(pattern, "glob") as (filesystem, name):
         root = "/" if rest.startswith("/") and not name.startswith("/") else ""
         return sorted(prefix + root + found for found in filesystem.glob(name))
 
 
 def create_dir(path: PathLike) -> None:
-    with _at(path, "create_dir") as (filesystem, name):
+    with _measured_at(path, "create_dir") as (filesystem, name):
         filesystem.create_dir(name)
 
 
 def create_dirs(path: PathLike) -> None:
     """With its missing parents. The directory may exist already."""
-    with _at(path, "create_dirs") as (filesystem, name):
+    with _measured_at(path, "create_dirs") as (filesystem, name):
         filesystem.create_dirs(name)
 
 
 def delete_file(path: PathLike) -> None:
-    with _at(path, "delete_file") as (filesystem, name):
+    with _measured_at(path, "delete_file") as (filesystem, name):
         filesystem.delete_file(name)
 
 
 def delete_dir(path: PathLike) -> None:
     """The directory must be empty."""
-    with _at(path, "delete_dir") as (filesystem, name):
+    with _measured_at(path, "delete_dir") as (filesystem, name):
         filesystem.delete_dir(name)
 
 
 def delete_recursively(path: PathLike) -> None:
     """Links are removed, never followed."""
-    with _at(path, "delete_recursively") as (filesystem, name):
+    with _measured_at(path, "delete_recursively") as (filesystem, name):
         filesystem.delete_recursively(name)
 
 
@@ -113,7 +113,7 @@ def copy(source: PathLike, target: PathLike) -> None:
 def sweep_leftovers(directory: PathLike) -> list[str]:
     """Deletes what killed atomic writers left in a directory, and gives the names. Live writers are spared."""
     swept = []
-    with _at(directory, "sweep_leftovers") as (filesystem, name):
+    with _measured_at(directory, "sweep_leftovers") as (filesystem, name):
         for child in sorted(filter(paths.is_leftover, filesystem.children(name))):
             try:
                 if filesystem.delete_leftover(posixpath.join(name, child)):

@@ -21,6 +21,9 @@ class _Raw(RawIOBase):
     def seekable(self) -> bool:
         return True
 
+    def size(self) -> int:
+        return self._reader.size()
+
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
         position = offset + (self._reader.size() if whence == os.SEEK_END else self._position * whence)
         if position < 0:
@@ -29,14 +32,14 @@ class _Raw(RawIOBase):
         return position
 
     def readinto(self, buffer: Any) -> int:
-        view = memoryview(buffer).cast("B")[: self._left()]
+        view = memoryview(buffer).cast("B")[: self._remaining()]
         if view:
             self._reader.read_into(self._position, view)
         self._position += len(view)
         return len(view)
 
     def readall(self) -> bytes:
-        data = self._reader.read(self._position, self._left())
+        data = self._reader.read(self._position, self._remaining())
         self._position += len(data)
         return data
 
@@ -44,7 +47,7 @@ class _Raw(RawIOBase):
         self._reader.close()
         super().close()
 
-    def _left(self) -> int:
+    def _remaining(self) -> int:
         return max(self._reader.size() - self._position, 0)
 
 

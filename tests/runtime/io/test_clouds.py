@@ -1,7 +1,10 @@
 """What is particular to object stores."""
 
 import contextlib
+import gzip
 import http.server
+import json
+import socket
 import sys
 import threading
 
@@ -61,6 +64,21 @@ def test_directories_that_nobody_made_can_be_listed_and_deleted(store, root):
     assert io.children(root) == []
 
 
+@pytest.mark.parametrize("store", ["s3"], indirect=True)  # The emulator of GCS cannot store such keys.
+def test_keys_that_are_no_paths_are_deleted_too(store, root):
+    for key in "run//a", "run/./b", "run/../kept", "run/c//", "run/d", "run/d/e", "run/*", "run2/f", "kept":
+        write_from_elsewhere(store, f"{root}/{key}", b"x")
+    io.delete_recursively(f"{root}/run")
+    assert io.children(root) == ["kept", "run2"]
+    assert read(f"{root}/run2/f") == b"x"
+
+
+def test_a_directory_that_holds_only_such_a_key_is_not_empty(store, root):
+    write_from_elsewhere(store, f"{root}/run//a", b"x")
+    with pytest.raises(tw.errors.FailedPreconditionError, match="not empty"):
+        io.delete_dir(f"{root}/run")
+
+
 def test_buckets_are_neither_made_nor_deleted(store, root):
     for action in io.create_dirs, io.open_writable:
         with pytest.raises(tw.errors.NotFoundError, match="no bucket absent"):
@@ -80,6 +98,15 @@ def test_data_is_loaded_from_a_bucket(root):
 
 
 @contextlib.contextmanager
+def serving(handler):
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
+
+
 def answering(status):
     class Handler(http.server.BaseHTTPRequestHandler):
         def refuse(self):
@@ -89,12 +116,93 @@ def answering(status):
 
         do_GET = do_HEAD = refuse
 
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        try:
-            yield f"http://127.0.0.1:{server.server_port}"
-        finally:
-            server.shutdown()
+    return serving(Handler)
+
+
+TEXT = b"x,label\n" + b"".join(b"%d,%d\n" % (n, n % 2) for n in range(2000))
+PACKED = gzip.compress(TEXT)
+
+
+@contextlib.contextmanager
+def serving_one_object(scheme, size, body, encoding=None, **options):
+    """Lists the object with `size` and `encoding`, and answers every download with `body`, whatever its range."""
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            self.answer(b"", size)
+
+        def do_GET(self):
+            is_download = scheme == "s3" or "alt=media" in self.path
+            listed = {
+                "bucket": "b",
+                "name": "t",
+                "size": size,
+                "generation": "1",
+                "contentEncoding": encoding,
+            }
+            data = body if is_download else json.dumps(listed if "/o/t" in self.path else {}).encode()
+            self.answer(data, len(data))
+
+        def answer(self, data, length):
+            self.send_response(200)
+            self.send_header("Content-Length", str(length))
+            if data == PACKED:
+                self.send_header("Content-Encoding", "gzip")
+            self.end_headers()
+            self.wfile.write(data)
+
+    with (
+        serving(Handler) as url,
+        io.register_filesystem(scheme, CLIENTS[scheme](url, **options), replace=True),
+    ):
+        yield f"{scheme}://b/t"
+
+
+@pytest.mark.parametrize("body", [TEXT, PACKED], ids=["unpacked by the server", "unpacked by the client"])
+@pytest.mark.parametrize("store", ["gs"], indirect=True)
+def test_an_object_that_google_unpacks_is_read_whole(store, body, tmp_path):
+    with serving_one_object("gs", len(PACKED), body, "gzip") as path:
+        assert read(path) == bytes(io.open_memory_region(path).data) == TEXT
+        with io.gfile.GFile(path, "rb") as file:
+            assert (file.size(), file.seek(-7, 2), file.read()) == (len(TEXT), len(TEXT) - 7, b"1999,1\n")
+        io.copy(path, tmp_path / "t")
+        assert len(tw.training.load_data(path).test) == 400
+    assert read(tmp_path / "t") == TEXT
+
+
+@pytest.mark.parametrize("store", ["s3"], indirect=True)
+def test_s3_gives_a_gzip_encoded_object_as_it_is_stored(store, root):
+    CLIENTS["s3"](store[1]).client.pipe_file(f"{root}/t", PACKED, ContentEncoding="gzip")
+    assert read(f"{root}/t") == PACKED
+    assert len(tw.training.load_data(f"{root}/t").test) == 400
+
+
+@pytest.mark.parametrize(
+    ("size", "block_size"),
+    [(len(PACKED), 2**20), (len(TEXT) + 1, 2**20), (len(TEXT), 1000)],
+    ids=["unpacked unannounced", "cut short", "range ignored"],
+)
+def test_an_answer_of_the_wrong_length_is_refused(store, size, block_size):
+    with (
+        serving_one_object(store[0], size, TEXT, cache=io.BlockCache(store[0], block_size)) as path,
+        pytest.raises(tw.errors.UnavailableError, match=f"{len(TEXT):,} came"),
+    ):
+        read(path)
+
+
+@pytest.mark.parametrize("store", ["s3"], indirect=True)
+def test_a_busy_or_absent_server_is_unavailable(store):
+    once = {"config_kwargs": {"retries": {"total_max_attempts": 1}}}
+    with answering(503) as busy, socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        for url in busy, f"http://127.0.0.1:{closed.getsockname()[1]}":
+            filesystem = CLIENTS["s3"](url, **once)
+            filesystem.client.retries = 1
+            with (
+                io.register_filesystem("s3", filesystem, replace=True),
+                pytest.raises(tw.errors.UnavailableError),
+            ):
+                io.exists(f"s3://{BUCKET}/f")
 
 
 @pytest.mark.parametrize(("status", "code"), [(401, "UNAUTHENTICATED"), (403, "PERMISSION_DENIED")])

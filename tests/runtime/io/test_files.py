@@ -14,6 +14,7 @@ import tapewatch.runtime as tw
 from support.object_stores import fresh_folder, read, write
 from tapewatch.runtime import errors, io
 from tapewatch.runtime.io import gfile
+from tapewatch.runtime.io.memory import MemoryFileSystem
 
 
 def test_paths_are_joined_and_split_without_losing_their_scheme(tmp_path):
@@ -305,3 +306,27 @@ def test_a_stream_seeks_as_pythons_do(tmp_path):
         theirs = BytesIO(data)
         for move in (5, 0), (10, 1), (-3, 2), (500, 0), (-400, 1):
             assert (ours.seek(*move), ours.read(7)) == (theirs.seek(*move), theirs.read(7))
+
+
+@pytest.mark.skipif(not os.path.exists("/proc/version"), reason="needs Linux")
+def test_a_file_that_hides_its_size_is_not_read_as_empty():
+    with pytest.raises(errors.FailedPreconditionError, match="size is given as 0"):
+        gfile.GFile("/proc/version").read()
+
+
+def test_a_file_that_ends_before_its_size_is_neither_copied_nor_mapped():
+    class Boastful(io.RandomAccessFile):
+        def size(self):
+            return 10
+
+        def read(self, offset, n):
+            return b"short"[offset : offset + n]
+
+    class Store(MemoryFileSystem):
+        def open_random_access(self, name):
+            return Boastful() if name == "f" else super().open_random_access(name)
+
+    with io.register_filesystem("short", Store()):
+        for attempt in lambda: io.copy("short://f", "short://g"), lambda: io.open_memory_region("short://f"):
+            with pytest.raises(errors.OutOfRangeError, match=r"wanted 10 bytes .* ends after 5"):
+                attempt()
