@@ -3,13 +3,25 @@
 import copy
 import dataclasses
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
+from .errors import InvalidArgumentError
 from .shapes import TensorShape
 
 __all__ = ["flatten", "is_nested", "map_structure", "pack_sequence_as"]
 
 MAX_DEPTH = 100
+MAX_MEMBER_DEPTH = 256
+"""For what a module or a checkpoint holds, where modules may form a chain."""
+
+
+class NestingError(InvalidArgumentError, ValueError):
+    """Raised well before Python's own limit, whose RecursionError would name no cause."""
+
+    @classmethod
+    def at(cls, path: str, limit: int) -> Self:
+        shown = path if len(path) <= 60 else f"{path[:60]}…"
+        return cls(f"{shown} is nested more than {limit} deep; keep it in a flatter structure")
 
 
 def _keys(structure: Any) -> Sequence[Any] | None:
@@ -46,7 +58,7 @@ def _collect(structure: Any, leaves: list[Any], depth: int) -> Hashable:
         leaves.append(structure)
         return None
     if depth >= MAX_DEPTH:
-        raise ValueError(f"a structure holds itself, or is nested more than {MAX_DEPTH} deep")
+        raise NestingError(f"a structure holds itself, or is nested more than {MAX_DEPTH} deep")
     return type(structure), *[(key, _collect(_child(structure, key), leaves, depth + 1)) for key in keys]
 
 

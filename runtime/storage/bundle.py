@@ -12,7 +12,7 @@ from ..errors import OutOfRangeError, UnimplementedError
 from .bundle_messages import decode
 from .integrity import Malformed, checked_shape, crc32c, parsing, read_array
 from .locating import INDEX
-from .table import check_footer, masked, read_table, varint
+from .sorted_table import check_footer, masked, read_table, varint
 
 _Order = Literal["little", "big"]
 
@@ -24,11 +24,11 @@ _TYPE_NAMES = {
     24: "float8_e5m2", 25: "float8_e4m3fn", 26: "float8_e4m3fnuz", 27: "float8_e4m3b11fnuz", 28: "float8_e5m2fnuz",
     29: "int4", 30: "uint4", 31: "int2", 32: "uint2", 33: "float4_e2m1fn",
 }  # fmt: skip
-_NARROW = {name for number, name in _TYPE_NAMES.items() if number >= 24}
+_SMALL_TYPES = {name for number, name in _TYPE_NAMES.items() if number >= 24}
 """Types of a byte or less, each stored in a byte, which NumPy lacks."""
 
 
-class Described(NamedTuple):
+class TensorInfo(NamedTuple):
     type_name: str
     shape: tuple[int, ...]
 
@@ -40,9 +40,7 @@ class Bundle:
         self.path = index_path
         with io.open_random_access(index_path) as file, parsing(index_path):
             size = file.size()
-            check_footer(
-                file.read(max(size - 48, 0), min(size, 48))
-            )  # Before another big file is read whole.
+            check_footer(file.read(max(size - 48, 0), min(size, 48)))  # So that no other file is read whole.
             table = read_table(file.read(0, size))
             if b"" not in table:
                 raise Malformed("it has no header")
@@ -104,16 +102,18 @@ class Bundle:
             )
             stored = self._entries.get(_slice_key(key, extents))
             inside = all(0 <= x.start <= x.stop <= size for x, size in zip(region, shape, strict=True))
-            expected = Described(type_name, tuple(x.stop - x.start for x in region))
+            expected = TensorInfo(type_name, tuple(x.stop - x.start for x in region))
             if stored is None or not inside or _describe(stored) != expected:
                 raise Malformed(f"the slice {extents} of {name!r} is missing, or does not fit it")
             pieces.append((region, stored))
         # Each value takes a byte at least, so this bounds what the index can make us allocate.
         held = sum(map(io.file_size, {self._shard(stored) for _, stored in pieces}))
-        if math.prod(shape) > held:
+        if (count := math.prod(shape)) > held:
             raise OutOfRangeError(
                 f"{name!r} in {self.path} has shape {shape}, but its shards hold {held:,} bytes"
             )
+        if sum(math.prod(_describe(stored).shape) for _, stored in pieces) > count:
+            raise Malformed(f"the slices of {name!r} overlap")
         whole, covered = np.empty(shape, _stored_dtype(type_name)), np.zeros(shape, bool)
         for region, stored in pieces:
             place: Any = (*region, ...)  # With the ellipsis, a scalar too is assigned as an array.
@@ -123,13 +123,15 @@ class Bundle:
         return whole
 
 
-def _describe(entry: Any) -> Described:
+def _describe(entry: Any) -> TensorInfo:
     type_name = _TYPE_NAMES.get(entry.dtype, f"dtype_{entry.dtype}")
-    return Described(type_name, checked_shape([dim.size for dim in entry.shape.dim]))
+    return TensorInfo(type_name, checked_shape([dim.size for dim in entry.shape.dim]))
 
 
 def _stored_dtype(type_name: str) -> np.dtype[Any]:
-    special = "uint8" if type_name in _NARROW else {"string": "object", "bfloat16": "uint16"}.get(type_name)
+    special = (
+        "uint8" if type_name in _SMALL_TYPES else {"string": "object", "bfloat16": "uint16"}.get(type_name)
+    )
     return np.dtype(special or type_name.removeprefix("q"))
 
 
@@ -139,7 +141,7 @@ def _widened(stored: Array, type_name: str) -> Array:
         wide = stored.astype(np.uint32)
         wide <<= 16
         return wide.view(np.float32)
-    if type_name not in _NARROW:
+    if type_name not in _SMALL_TYPES:
         return stored
     try:
         import ml_dtypes
@@ -169,12 +171,18 @@ def _slice_key(name: bytes, extents: Sequence[tuple[int, int]]) -> bytes:
     """In TensorFlow's order-preserving code: 0, the name, the rank, then each axis's start and length."""
     escaped = b"".join({0: b"\x00\xff", 255: b"\xff\x00"}.get(byte, bytes([byte])) for byte in name)
     rank = bytes([1, len(extents)]) if extents else b"\x00"
-    return b"\x00" + escaped + b"\x00\x01" + rank + b"".join(_signed(n) for extent in extents for n in extent)
+    return (
+        b"\x00"
+        + escaped
+        + b"\x00\x01"
+        + rank
+        + b"".join(_ordered_signed(n) for extent in extents for n in extent)
+    )
 
 
-def _signed(number: int) -> bytes:
+def _ordered_signed(number: int) -> bytes:
     """As many leading ones as the code has bytes, then the number. A negative one is the complement."""
     if number < 0:
-        return bytes(255 - byte for byte in _signed(~number))
+        return bytes(255 - byte for byte in _ordered_signed(~number))
     size = number.bit_length() // 7 + 1
     return (((1 << size) - 1) << 7 * size | number).to_bytes(size, "big")

@@ -39,7 +39,7 @@ class LoadStatus:
 
     def assert_consumed(self) -> Self:
         if self._unused:
-            raise AssertionError(f"the checkpoint also holds {_some(self._unused)}")
+            raise AssertionError(f"the checkpoint also holds {_first_few(self._unused)}")
         return self.assert_existing_objects_matched()
 
     def expect_partial(self) -> Self:
@@ -124,7 +124,7 @@ class Checkpoint(Holder):
         }
         io.create_dirs(io.dirname(path))
         size = tensor_file.write(path, CHECKPOINT, tensors, content)
-        _commit([(self.save_counter, np.int64(count))])
+        _assign_all([(self.save_counter, np.int64(count))])
         return size
 
     def _restore(self, file: TensorFile) -> LoadStatus:
@@ -152,7 +152,9 @@ class Checkpoint(Holder):
         variables = contents.with_slots()
         for name in variables.keys() - arrays.keys():  # Slots that had not been made when it was saved.
             arrays[name] = np.zeros(variables[name].shape, variables[name].dtype.dtype)
-        _commit([*((variables[name], array) for name, array in arrays.items()), (self.save_counter, count)])
+        _assign_all(
+            [*((variables[name], array) for name, array in arrays.items()), (self.save_counter, count)]
+        )
         for restore in restorers:
             restore()
         return LoadStatus(True, [name for name in file.entries if name not in wanted])
@@ -183,7 +185,9 @@ def _refuse_differences(
     if differences or extra:
         unbuilt = "" if differences else ". A layer has no variables until it has been called"
         differences += [f"{name} is only in the file" for name in extra]
-        raise FailedPreconditionError(f"{file.path} is from another model: {_some(differences)}{unbuilt}")
+        raise FailedPreconditionError(
+            f"{file.path} is from another model: {_first_few(differences)}{unbuilt}"
+        )
 
 
 def _restorers(file: TensorFile, contents: Contents) -> list[Callable[[], None]]:
@@ -197,8 +201,8 @@ def _restorers(file: TensorFile, contents: Contents) -> list[Callable[[], None]]
             raise type(error)(f"{file.path} cannot be restored: {error}") from None
 
 
-def _commit(values: Sequence[tuple[Variable, Array | np.int64]]) -> None:
-    """All or none. Custom devices come first, as only they need ops, which can fail."""
+def _assign_all(values: Sequence[tuple[Variable, Array | np.int64]]) -> None:
+    """Assigns all or none. Variables on custom devices come first, since only their assignment can fail."""
     ordinary = [(variable, array) for variable, array in values if variable._storage is None]
     for variable, _ in ordinary:
         variable._value()  # Waits for queued writes, which would land on the restored value.
@@ -224,6 +228,6 @@ def _value_of(name: str, variable: Variable) -> Array:
     return first
 
 
-def _some(items: Sequence[str]) -> str:
+def _first_few(items: Sequence[str]) -> str:
     rest = len(items) - _NAMES_SHOWN
     return "; ".join(items[:_NAMES_SHOWN]) + (f"; and {rest} more" if rest > 0 else "")

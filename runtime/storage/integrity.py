@@ -15,7 +15,7 @@ from ..shapes import MAX_RANK
 T = TypeVar("T")
 
 _CHUNK = 1 << 20
-"""Few enough bytes to be still in the CPU's cache when the second of checksum and system call gets to them."""
+"""Each chunk is both checksummed and read or written. At this size it stays in the CPU's cache between the two."""
 
 
 def crc32c(data: bytes | Array, crc: int = 0) -> int:
@@ -63,7 +63,7 @@ def parsing(path: str) -> Iterator[None]:
 
 
 def expect(value: object, kind: type[T]) -> T:
-    """A value from JSON, in which true is no int."""
+    """Checks the exact type of a value from JSON, so that a bool does not pass for an int."""
     if type(value) is not kind:
         raise Malformed(f"expected {kind.__name__}, found {value!r:.60}")
     return value

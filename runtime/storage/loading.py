@@ -62,8 +62,8 @@ class _Loader:
                 return None
             case {"variable": str()}:
                 return self._values.decode(data)
-            case {"function": [_, *_] as places, "concrete": bool(is_concrete)}:
-                return LoadedFunction([self._traces[expect(at, int)] for at in places], is_concrete)
+            case {"function": [_, *_] as indices, "concrete": bool(is_concrete)}:
+                return LoadedFunction([self._traces[expect(at, int)] for at in indices], is_concrete)
             case {"module": dict(members)}:
                 return LoadedModule({name: self._member(x, depth + 1) for name, x in members.items()})
             case {"list": list(items)}:

@@ -23,7 +23,7 @@ _log = logging.getLogger("tapewatch")
 class CheckpointManager:
     """Keeps the `max_to_keep` checkpoints with the highest numbers in a directory, or all for None.
 
-    The directory's listing is the only record, so there is no state file that a kill could leave behind it.
+    The directory's listing is the only record, so a kill cannot leave a state file out of date.
     With `read_only`, nothing in the directory is changed.
     """
 
@@ -50,7 +50,7 @@ class CheckpointManager:
         self._keep, self._name, self._read_only = max_to_keep, checkpoint_name, read_only
         self._step_counter, self._init_fn = step_counter, init_fn
         self._saved_at: int | None = None
-        self._known = set(self._listing())
+        self._known_numbers = set(self._listing())
         """The numbers that were there at the start, or are ours. Any other is a second writer's."""
 
     @property
@@ -77,14 +77,12 @@ class CheckpointManager:
                 number = count = max(count, max(listing, default=0) + 1)
             else:
                 number = operator.index(checkpoint_number)
-            self._check_turn(listing, number)
+            self._check_number(listing, number)
             path = listing[number] = io.join(self.directory, f"{self._name}-{number}{SUFFIX}")
-            self._known.add(
-                number
-            )  # Before the write, which may report a failure after the file has appeared.
+            self._known_numbers.add(number)  # First, as a write can fail after its file has appeared.
             transfer.size = self.checkpoint._write(path, count)
         self._saved_at = step
-        self._tidy(list(listing.values())[: -self._keep] if self._keep else [])
+        self._delete_old(list(listing.values())[: -self._keep] if self._keep else [])
         return path
 
     def restore_or_initialize(self) -> str | None:
@@ -94,7 +92,7 @@ class CheckpointManager:
         error is raised: to start afresh is the user's decision.
         """
         listing = self._listing()
-        self._known = set(listing)
+        self._known_numbers = set(listing)
         damaged: dict[str, errors.OpError] = {}
         for path in reversed(listing.values()):
             try:
@@ -104,9 +102,9 @@ class CheckpointManager:
             except errors.NotFoundError:
                 if path in self.checkpoints:
                     raise
-                return self.restore_or_initialize()  # The directory's writer has moved on.
+                return self.restore_or_initialize()  # A running job deleted it after saving a newer one.
             else:
-                self._pass_over(damaged)
+                self._report_damaged(damaged)
                 self._saved_at = self._step()
                 return path
         for newest in damaged.values():
@@ -123,8 +121,8 @@ class CheckpointManager:
     def _listing(self) -> dict[int, str]:
         return numbered(self.directory).get(self._name, {})
 
-    def _check_turn(self, listing: dict[int, str], number: int) -> None:
-        for foreign in listing.keys() - self._known:
+    def _check_number(self, listing: dict[int, str], number: int) -> None:
+        for foreign in listing.keys() - self._known_numbers:
             raise errors.AbortedError(
                 f"another run has written {listing[foreign]}; give each run a directory of its own"
             )
@@ -136,14 +134,14 @@ class CheckpointManager:
             with suppress(*_DAMAGE):
                 TensorFile(listing[number]).close()  # Refuses to replace one of a newer format.
 
-    def _pass_over(self, damaged: dict[str, errors.OpError]) -> None:
+    def _report_damaged(self, damaged: dict[str, errors.OpError]) -> None:
         for path, error in damaged.items():
             catalogue.CHECKPOINT_PASSED_OVER.on(context().registry).get_cell().increase_by(1)
             _log.warning("Passing over a checkpoint for an older one: %s", error)
             if not self._read_only:  # Else it would count among those kept, and push out a good one.
                 io.rename(path, f"{path}.damaged")
 
-    def _tidy(self, old: list[str]) -> None:
+    def _delete_old(self, old: list[str]) -> None:
         """The new checkpoint is safe, so a failure here is no failure to save."""
         try:
             for path in old:

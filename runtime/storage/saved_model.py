@@ -35,7 +35,7 @@ def save(obj: object, export_dir: io.PathLike, signatures: Any = None) -> None:
         path, saver = io.join(named(export_dir, "the saved function"), SAVED_MODEL_FILE), Saver()
         content, stored = saver.content(obj, signatures), saver.values.stored
         try:
-            rebuild(path, content, stored)  # Better to hear it now than in the process that needs the file.
+            rebuild(path, content, stored)  # Fails now, and not later in the process that loads the file.
         except Malformed as error:
             raise UnimplementedError(f"this function could not be loaded again: {error}") from None
         io.create_dirs(export_dir)

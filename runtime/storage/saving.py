@@ -1,6 +1,7 @@
 """From a function or a module to the content of a saved function's file."""
 
 import inspect
+import reprlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -15,7 +16,7 @@ from .loaded import CALL, DEFAULT_SIGNATURE, LoadedFunction, LoadedModule
 from .values import Encoder
 
 _FUNCTIONS = (Function, ConcreteFunction, LoadedFunction)
-_HOW = "give it an input_signature, call it once, or pass signatures=[tw.TensorSpec(…)]"
+_HOW_TO_TRACE = "give it an input_signature, call it once, or pass signatures=[tw.TensorSpec(…)]"
 
 
 class Saver:
@@ -25,18 +26,20 @@ class Saver:
 
     def content(self, obj: object, signatures: Any) -> dict[str, Any]:
         if not isinstance(obj, Module) and not callable(obj):
-            raise InvalidArgumentError(f"only a function or a tw.Module can be saved, got {obj!r:.60}")
+            raise InvalidArgumentError(
+                f"only a function or a tw.Module can be saved, got {reprlib.repr(obj)}"
+            )
         named = _signatures(obj, signatures)
         Saver()._member(obj, "", ())  # Tracing makes layers' variables, which the walk below must find.
         found = self._member(obj, "", ())
         members = found["module"] if isinstance(obj, Module) else {CALL: found} if found else {}
-        if not named and CALL in members and len(places := members[CALL]["function"]) == 1:
-            named = {DEFAULT_SIGNATURE: list(self._traces)[places[0]]}
+        if not named and CALL in members and len(indices := members[CALL]["function"]) == 1:
+            named = {DEFAULT_SIGNATURE: list(self._traces)[indices[0]]}
         if CALL not in members and DEFAULT_SIGNATURE in named:
             members[CALL] = self._member(named[DEFAULT_SIGNATURE], "", ())
-        served = {name: self._place(trace) for name, trace in named.items()}
+        served = {name: self._index_of(trace) for name, trace in named.items()}
         if not self._traces:
-            raise FailedPreconditionError(f"{obj!r:.80} has no traced tw.function to save; {_HOW}")
+            raise FailedPreconditionError(f"{obj!r:.80} has no traced tw.function to save; {_HOW_TO_TRACE}")
         traces = [self._trace(trace) for trace in self._traces]
         variables = {
             key: {"name": x.name, "trainable": x.trainable}
@@ -45,22 +48,24 @@ class Saver:
         }
         return {"members": members, "signatures": served, "traces": traces, "variables": variables}
 
-    def _place(self, trace: ConcreteFunction) -> int:
+    def _index_of(self, trace: ConcreteFunction) -> int:
         return self._traces.setdefault(trace, len(self._traces))
 
-    def _member(self, value: object, path: str, above: tuple[int, ...]) -> Any:
-        """What a module holds of variables and traced functions, or None."""
+    def _member(self, value: object, path: str, ancestors: tuple[int, ...]) -> Any:
+        """The variables and traced functions in a value, or None. `ancestors` has the ids of what contains it."""
         if isinstance(value, Variable):
             return {"variable": self.values.key_of(value, path[1:])}
         if isinstance(value, _FUNCTIONS):
-            places = [self._place(trace) for trace in _traces_of(value)]
+            indices = [self._index_of(trace) for trace in _traces_of(value)]
             is_concrete = isinstance(value, ConcreteFunction) or getattr(value, "is_concrete", False)
-            return {"function": places, "concrete": is_concrete} if places else None
-        if not isinstance(value, Module | list | tuple | dict) or id(value) in above:
+            return {"function": indices, "concrete": is_concrete} if indices else None
+        if not isinstance(value, Module | list | tuple | dict) or id(value) in ancestors:
             return None
+        if len(ancestors) > nest.MAX_MEMBER_DEPTH:
+            raise nest.NestingError.at(path[1:], nest.MAX_MEMBER_DEPTH)
         items = _attributes(value) if isinstance(value, Module) else value
         found = {
-            key: self._member(item, f"{path}/{key}", (*above, id(value)))
+            key: self._member(item, f"{path}/{key}", (*ancestors, id(value)))
             for key, item in (items.items() if isinstance(items, dict) else enumerate(items))
         }
         kept = {key: member for key, member in found.items() if member is not None}
@@ -121,7 +126,7 @@ def _traces_of(value: Function | ConcreteFunction | LoadedFunction) -> list[Conc
         return value.concrete_functions
     if value.input_signature is not None and not value._cache:
         value.get_concrete_function()
-    # A loaded function takes the first trace that fits, and has no caller's training mode to tell them apart.
+    # A loaded function runs the first trace that fits, so traces for inference go before those for training.
     return [
         trace for _, trace in sorted(value._cache._entries.items(), key=lambda entry: entry[0].in_training)
     ]
@@ -140,7 +145,7 @@ def _signatures(obj: Any, signatures: Any) -> dict[str, ConcreteFunction]:
         if not isinstance(name, str) or not isinstance(value, _FUNCTIONS):
             raise InvalidArgumentError(
                 "a signature has a name in text, and is a tw.function, a concrete function or, for what can be "
-                f"called, a list of TensorSpecs; got {name!r}: {value!r:.80}"
+                f"called, a list of TensorSpecs; got {name!r}: {reprlib.repr(value)}"
             )
         if len(traces := _traces_of(value)) != 1:
             raise InvalidArgumentError(

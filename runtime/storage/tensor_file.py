@@ -1,6 +1,7 @@
 """The file under checkpoints and saved functions: safetensors, with a format, a version and checksums.
 
-The safetensors library cannot stream to a URI, or checksum while it writes, so the layout is produced here.
+The safetensors library opens these files, but is not used here. It takes only a local path, which would bypass
+`tw.io` with its URIs, metrics and faults, or else a whole file's bytes, which doubles the memory of a restore.
 """
 
 import json
@@ -52,12 +53,12 @@ def write(path: str, kind: str, tensors: Mapping[str, Array], content: Any) -> i
 
 
 def _header(kind: str, tensors: Mapping[str, Array], content: Any) -> bytes:
-    pairs = [name for name, array in tensors.items() if array.dtype.kind == "c"]
+    complex_names = [name for name, array in tensors.items() if array.dtype.kind == "c"]
     header: dict[str, Any] = {
         _METADATA: {
             "format": kind,
             "version": str(VERSIONS[kind]),
-            "complex": _json(pairs),
+            "complex": _json(complex_names),
             "content": _json(content),
         }
     }
@@ -146,7 +147,10 @@ class TensorFile:
         self.entries = self._entries(header, len(raw), set(json.loads(metadata["complex"])))
 
     def _refuse_newer(self, raw: bytes, stored: int) -> None:
-        """A later version may checksum otherwise. So it is believed, unless the number alone was damaged."""
+        """A later version may have another checksum, so a mismatch does not show that a higher number is damage.
+
+        It is damage only if the checksum matches once a version that we know is put in its place.
+        """
         known = VERSIONS[self.kind]
         claim = b'"version":"%d"' % self.version
         if self.version > known and not any(
@@ -158,14 +162,14 @@ class TensorFile:
                 f"up to version {known}; upgrade tapewatch"
             )
 
-    def _entries(self, header: dict[str, Any], start: int, pairs: set[str]) -> dict[str, Entry]:
+    def _entries(self, header: dict[str, Any], start: int, complex_names: set[str]) -> dict[str, Entry]:
         found, end = {}, 0
         for name, fields in header.items():
             dtype, shape = _DTYPES[fields["dtype"]], checked_shape(expect(fields["shape"], list))
             offset, end = start + end, end + math.prod(shape) * dtype.itemsize
             if fields["data_offsets"] != [offset - start, end]:
                 raise Malformed(f"the offsets of {name!r} do not fit its shape and its place")
-            if name in pairs:
+            if name in complex_names:
                 if shape[-1:] != (2,) or fields["dtype"] not in ("F32", "F64"):
                     raise Malformed(f"{name!r} does not hold complex numbers")
                 dtype, shape = np.dtype(f"<c{2 * dtype.itemsize}"), shape[:-1]

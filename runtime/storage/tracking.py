@@ -1,6 +1,7 @@
 """Finding what an object holds that a checkpoint can store, and naming it."""
 
 import inspect
+import reprlib
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -8,6 +9,7 @@ from ..core._dispatch import Op
 from ..errors import FailedPreconditionError, InvalidArgumentError
 from ..execution.context import Context
 from ..execution.random_state import RandomState
+from ..nest import MAX_MEMBER_DEPTH, NestingError
 from ..nn import Module
 from ..nn.members import members, unwrapped
 from ..optimizers import Optimizer
@@ -39,18 +41,20 @@ class _Random(State):
         return lambda: self._state.restore(snapshot)
 
 
-class _Rule(State):
-    """Slots that another rule filled would be taken at face value."""
+class _OptimizerKind(State):
+    """An optimizer's update op is saved so that slots are never restored into another kind of optimizer."""
 
     def __init__(self, path: str, optimizer: Optimizer) -> None:
-        self._path, self._rule = path, optimizer._op.name
+        self._path, self._op_name = path, optimizer._op.name
 
     def saved(self) -> Any:
-        return self._rule
+        return self._op_name
 
     def restorer(self, saved: Any) -> Callable[[], None]:
-        if saved != self._rule:
-            raise FailedPreconditionError(f"{self._path!r} was saved with {saved}, and now uses {self._rule}")
+        if saved != self._op_name:
+            raise FailedPreconditionError(
+                f"{self._path!r} was saved with {saved}, and now uses {self._op_name}"
+            )
         return lambda: None
 
 
@@ -63,7 +67,7 @@ class Contents:
         self._optimizers: dict[str, Optimizer] = {}
         self._seen: set[int] = set()
         for name, value in objects.items():
-            self._visit(name, value, in_module=False)
+            self._visit(name, value, in_module=False, depth=0)
 
     def with_slots(self) -> dict[str, Variable]:
         """The variables, and the slots that the optimizers have for them."""
@@ -91,8 +95,8 @@ class Contents:
             for key in _slot_paths(path, optimizer, name)
         }
 
-    def _visit(self, path: str, value: object, in_module: bool) -> None:
-        """A module's other attributes are its settings. Elsewhere, what cannot be saved was meant to be."""
+    def _visit(self, path: str, value: object, in_module: bool, depth: int) -> None:
+        """A value that cannot be saved is skipped in a module, where it is a setting, and refused elsewhere."""
         value = unwrapped(value)
         inner = members(value)
         if inner is None and not isinstance(value, Variable | State | Context | Optimizer):
@@ -102,22 +106,25 @@ class Contents:
         if id(value) in self._seen:
             return
         self._seen.add(id(value))
+        if depth > MAX_MEMBER_DEPTH:
+            raise NestingError.at(path, MAX_MEMBER_DEPTH)
         if isinstance(value, Variable):
             _add(self.variables, path or "root", value)
         elif isinstance(value, State | Context):
             _add(self.states, path, value if isinstance(value, State) else _Random(value._random))
         elif isinstance(value, Optimizer):
             self._optimizers[path] = value
-            _add(self.states, path, _Rule(path, value))
+            _add(self.states, path, _OptimizerKind(path, value))
             rate = value._rate if isinstance(value._rate, Variable) else None
             inner = [("iterations", value.iterations), ("learning_rate", rate)]
+        in_module = in_module or isinstance(value, Module)
         for key, member in inner or ():
-            self._visit(f"{path}/{key}" if path else str(key), member, in_module or isinstance(value, Module))
+            self._visit(f"{path}/{key}" if path else str(key), member, in_module, depth + 1)
 
 
 def cannot_hold(path: str, value: object) -> InvalidArgumentError:
     return InvalidArgumentError(
-        f"a checkpoint cannot hold {path}={value!r:.60}; it takes variables, modules, optimizers and "
+        f"a checkpoint cannot hold {path}={reprlib.repr(value)}; it takes variables, modules, optimizers and "
         "tw.context(), also in lists, tuples, dicts and dataclasses"
     )
 

@@ -6,6 +6,7 @@ None, bools, ints, finite floats and text stand for themselves, a tuple is an ar
 import dataclasses
 import math
 import operator
+import reprlib
 from collections.abc import Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any
@@ -46,7 +47,7 @@ class Encoder:
             self._keys[id(value)], self.stored[key] = key, value
         return self._keys[id(value)]
 
-    def encode(self, value: Any, what: str) -> Any:
+    def encode(self, value: Any, what: str, depth: int = 0) -> Any:
         """`what` says where the value is, for the error if it is not data."""
         if isinstance(value, np.generic):
             value = value.item()
@@ -70,26 +71,32 @@ class Encoder:
             return {"registry": None}
         if type(value) is Fed:
             return {"fed": value.input}
-        return self._encode_container(value, what)
+        if depth > MAX_DEPTH:
+            raise UnimplementedError(
+                f"{what} is nested more than {MAX_DEPTH} deep, too deep for a saved function"
+            )
+        return self._encode_container(value, what, depth + 1)
 
-    def _encode_container(self, value: Any, what: str) -> Any:
+    def _encode_container(self, value: Any, what: str, depth: int) -> Any:
         kind = type(value).__name__
         if isinstance(value, tuple) and hasattr(value, "_fields"):
-            return {"named": [kind, self._fields(dict(zip(value._fields, value, strict=True)), what)]}
+            return {"named": [kind, self._fields(dict(zip(value._fields, value, strict=True)), what, depth)]}
         if isinstance(value, tuple | list):
-            items = [self.encode(item, what) for item in value]
+            items = [self.encode(item, what, depth) for item in value]
             return items if isinstance(value, tuple) else {"list": items}
         if isinstance(value, Mapping):
-            return {"dict": [[self.encode(x, what) for x in item] for item in value.items()]}
+            return {"dict": [[self.encode(x, what, depth) for x in item] for item in value.items()]}
         is_schedule = type(value) in SCHEDULES.values()
         if dataclasses.is_dataclass(value) and (is_schedule or not callable(value)):
             fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-            return {"schedule" if is_schedule else "record": [kind, self._fields(fields, what)]}
+            return {"schedule" if is_schedule else "record": [kind, self._fields(fields, what, depth)]}
         cause = "Python code" if callable(value) else f"of type {kind}"
-        raise UnimplementedError(f"{what} is {cause}, and a saved function holds only data: {value!r:.80}")
+        raise UnimplementedError(
+            f"{what} is {cause}, and a saved function holds only data: {reprlib.repr(value)}"
+        )
 
-    def _fields(self, fields: Mapping[str, Any], what: str) -> dict[str, Any]:
-        return {name: self.encode(value, what) for name, value in fields.items()}
+    def _fields(self, fields: Mapping[str, Any], what: str, depth: int) -> dict[str, Any]:
+        return {name: self.encode(value, what, depth) for name, value in fields.items()}
 
 
 class Decoder:
@@ -132,7 +139,7 @@ class Decoder:
                     return SCHEDULES[kind](**values)
                 key = (tag, expect(kind, str), *values)
                 if key not in self._classes:
-                    self._classes[key] = _stand_in(tag, kind, list(values))
+                    self._classes[key] = _class_with_fields(tag, kind, list(values))
                 return self._classes[key](values.values()) if tag == "named" else self._classes[key](**values)
         raise Malformed(f"there is no kind of value {tag!r:.60}")
 
@@ -143,7 +150,7 @@ def _dims(sizes: Any) -> tuple[int | None, ...] | None:
     return tuple(None if size is None else expect(size, int) for size in expect(sizes, list))
 
 
-def _stand_in(tag: str, name: str, fields: Sequence[str]) -> type:
+def _class_with_fields(tag: str, name: str, fields: Sequence[str]) -> type:
     """A class with the same fields. The standard factories would compile methods from the file's text."""
     if not all(field.isidentifier() and not field.startswith("__") for field in fields):
         raise Malformed(f"{name!r:.60} cannot have the fields {fields!r:.200}")

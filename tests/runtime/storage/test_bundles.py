@@ -220,3 +220,33 @@ def test_a_huge_tensor_that_the_shards_cannot_hold_is_refused(tmp_path):
     prefix = save(tmp_path / "c", {"v": np.ones(2)}, [f"{2**50} 0,2"])
     with pytest.raises(tw.errors.OutOfRangeError, match="its shards hold 16 bytes"):
         tw.train.load_variable(prefix, "v")
+
+
+def leveldb_block(entries):
+    """Of (bytes shared with the last key, rest of the key, value), with the block's trailer."""
+    body = b"".join(varints(shared, len(key), len(value)) + key + value for shared, key, value in entries)
+    body += bytes(4) + (1).to_bytes(4, "little") + b"\0"
+    return body + masked_crc(body)
+
+
+def varints(*numbers):
+    return b"".join(bytes([n & 127 | 128, n >> 7 & 127 | 128, n >> 14]) for n in numbers)
+
+
+def write_index(prefix, entries):
+    data = leveldb_block(entries)
+    index = leveldb_block([(0, b"~", varints(0, len(data) - 5))])
+    footer = varints(0, 0, len(data), len(index) - 5).ljust(40, b"\0") + bytes.fromhex("57fb808b247547db")
+    Path(f"{prefix}.index").write_bytes(data + index + footer)
+
+
+def test_keys_that_would_dwarf_their_index_are_refused(tmp_path):
+    write_index(tmp_path / "c", [(0, b"k" * 20_000, b""), *((20_000 + n, b"k", b"") for n in range(5000))])
+    with pytest.raises(tw.errors.DataLossError, match="times that in keys"):
+        tw.train.load_checkpoint(tmp_path / "c")
+
+
+def test_slices_that_overlap_are_refused(tmp_path):
+    prefix = save(tmp_path / "c", [("v", np.ones(2)), ("v", np.zeros(2))], ["3 0,2", "3 1,2"])
+    with pytest.raises(tw.errors.DataLossError, match="overlap"):
+        tw.train.load_variable(prefix, "v")

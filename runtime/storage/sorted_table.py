@@ -7,8 +7,8 @@ from .integrity import Malformed, crc32c
 
 _MAGIC = bytes.fromhex("57fb808b247547db")
 _FOOTER, _BLOCK_TRAILER = 48, 5
-_MAX_KEY_BYTES = 1 << 28
-"""Keys share prefixes, so a small file can stand for keys of any size."""
+_MAX_KEY_GROWTH = 64
+"""A key borrows a prefix from the one before, so keys can outgrow their block. TensorFlow's stay within 16 times."""
 
 
 def masked(crc: int) -> int:
@@ -34,23 +34,21 @@ def check_footer(tail: bytes) -> None:
 def read_table(data: bytes) -> dict[bytes, bytes]:
     check_footer(data)
     body, footer = data[:-_FOOTER], data[-_FOOTER:]
-    _, _, at = _handle(footer, 0)  # Of the metaindex, which is empty.
-    offset, size, _ = _handle(footer, at)
+    _, _, at = _block_handle(footer, 0)  # Of the metaindex, which is empty.
+    offset, size, _ = _block_handle(footer, at)
     table: dict[bytes, bytes] = {}
-    end = key_bytes = 0
+    end = 0
     for _, handle in _entries(_block(body, offset, size)):
-        start, size, _ = _handle(handle, 0)
+        start, size, _ = _block_handle(handle, 0)
         if start < end:
             raise Malformed("its blocks overlap")
         end = start + size
-        for key, value in _entries(_block(body, start, size)):
-            table[key] = value
-            if (key_bytes := key_bytes + len(key)) > _MAX_KEY_BYTES:
-                raise Malformed(f"its keys take more than {_MAX_KEY_BYTES:,} bytes")
+        table.update(_entries(_block(body, start, size)))
     return table
 
 
-def _handle(data: bytes, at: int) -> tuple[int, int, int]:
+def _block_handle(data: bytes, at: int) -> tuple[int, int, int]:
+    """A block's offset and size, and where the two numbers end."""
     offset, at = varint(data, at)
     size, at = varint(data, at)
     return offset, size, at
@@ -71,13 +69,17 @@ def _entries(block: bytes) -> Iterator[tuple[bytes, bytes]]:
     end = len(block) - 4 * (int.from_bytes(block[-4:], "little") + 1)  # Restart points serve only searches.
     if end < 0:
         raise Malformed("a block is shorter than its list of restart points")
-    key, at = b"", 0
+    key, at, key_bytes = b"", 0, 0
     while at < end:
         shared, at = varint(block, at)
         unshared, at = varint(block, at)
         length, at = varint(block, at)
         if shared > len(key) or at + unshared + length > end:
             raise Malformed("an entry does not fit its block")
+        if (key_bytes := key_bytes + shared + unshared) > _MAX_KEY_GROWTH * len(block):
+            raise Malformed(
+                f"a block of {len(block):,} bytes claims more than {_MAX_KEY_GROWTH} times that in keys"
+            )
         key, at = key[:shared] + block[at : at + unshared], at + unshared
         yield key, block[at : at + length]
         at += length
