@@ -21,7 +21,7 @@ class Dialect(Enum):
     ANY = auto()
     """Valid in either format: neither `_sum` nor `_count`."""
     OPENMETRICS = auto()
-    """Likewise, as it allows `_count` only with `_sum`. Has `_created`."""
+    """Neither of them, since OpenMetrics allows `_count` only with `_sum`. It alone has `_created`."""
     TEXT = auto()
     """Keeps `_count`."""
     RELAYED = auto()

@@ -49,7 +49,7 @@ class Page:
             yield from (family for family in self.process.collect() if family.name not in taken)
 
     def _metrics_wanted(self) -> list[str] | None:
-        """Spares a filtered scrape the cost of the other metrics, and of their callbacks."""
+        """The metrics that a `name[]` filter can match, so that the others are not collected at all."""
         if self.only is None:
             return None
         stems = {*self.only, *(name.rpartition("_")[0] for name in self.only)}

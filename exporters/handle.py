@@ -53,7 +53,7 @@ class Handle(Unpicklable, ABC):
         """Waits, for a bounded time, until it has finished."""
 
     @abstractmethod
-    def _disown(self) -> None:
+    def _detach_after_fork(self) -> None:
         """In a forked child, lets go of what belongs to the parent without disturbing it."""
 
 
@@ -76,11 +76,11 @@ def _close_all() -> None:
     close_together(list(_running))
 
 
-def _disown_all() -> None:
+def _detach_all() -> None:
     while _running:
-        _running.pop()._disown()
+        _running.pop()._detach_after_fork()
 
 
 atexit.register(_close_all)
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_disown_all)
+    os.register_at_fork(after_in_child=_detach_all)

@@ -78,10 +78,6 @@ class Listener(socketserver.ThreadingTCPServer):
         with suppress(OSError):  # Wakes `run` at once on Linux. Elsewhere its poll ends soon enough.
             self.socket.shutdown(socket.SHUT_RDWR)
 
-    def disown(self) -> None:
-        """Closes a forked child's copy of the port, which would otherwise outlive the parent."""
-        self.socket.close()
-
     def request_read(self, request: socket.socket) -> None:
         """Stops the clock while the reply is made: that time is not the client's fault."""
         self._connections[request].deadline = math.inf

@@ -21,8 +21,8 @@ _FIRST_BACKOFF = 0.1
 _LAST_BACKOFF = 15.0
 _MAX_RETRY_AFTER = 300.0
 # Exports may be given no time limit, but a program must still be able to end.
-_LONGEST_UNASKED_WAIT = 30.0
-# An export that ran out of time needs a moment to count its failure, and a caller should find it counted.
+_LONGEST_WAIT_WITHOUT_TIMEOUT = 30.0
+# Callers wait this much past the deadline, so that an export that timed out has counted its failure.
 _GRACE = 0.25
 
 
@@ -35,7 +35,7 @@ class Schedule:
     @property
     def callers_timeout(self) -> float:
         """How long `flush` and `close` wait."""
-        return _LONGEST_UNASKED_WAIT if self.timeout == math.inf else self.timeout
+        return _LONGEST_WAIT_WITHOUT_TIMEOUT if self.timeout == math.inf else self.timeout
 
     @classmethod
     def checked(cls, interval: float | None, timeout: float | None) -> "Schedule":
@@ -82,9 +82,9 @@ class Retries:
             self._quiet_until = time.monotonic() + asked
             if backoff > _LAST_BACKOFF or (failure.unconfirmed and not self._repeat_unconfirmed):
                 return failure
-            # The module's own generator is the job's: drawing from it would change a seeded run.
+            # The job may have seeded the global generator, and drawing from it would change its results.
             wait = max(asked, backoff * random.SystemRandom().uniform(0.8, 1.2))
-            # A retry with no time for its answer would turn data known to be undelivered into data in doubt.
+            # Retry only with time left for the answer. Without one, we could not tell whether the data arrived.
             if not deadline.pause(wait, reserve=time.monotonic() - began + _FIRST_BACKOFF):
                 return failure
             backoff *= 2
@@ -139,9 +139,11 @@ class Pusher(Handle):
     def _wait(self) -> None:
         if self._final is not None and not self._final.wait() and not self._final.done.is_set():
             # No later export will make up for this one, so it is logged even within an outage.
-            self._health.fail(Failure(Reason.TIMEOUT, "the last export did not finish in time"), always_log=True)
+            self._health.fail(
+                Failure(Reason.TIMEOUT, "the last export did not finish in time"), always_log=True
+            )
 
-    def _disown(self) -> None:
+    def _detach_after_fork(self) -> None:
         """The thread did not survive the fork, and no connection is kept between exports."""
 
     def _run(self) -> None:

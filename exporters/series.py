@@ -1,4 +1,4 @@
-"""What both routes make of a registry's values. Deciding it once is what keeps them in agreement."""
+"""How a cell's value becomes numbers. Prometheus and OTLP share these rules, so they always agree."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from decimal import Decimal

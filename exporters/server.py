@@ -4,7 +4,6 @@ import dataclasses
 import errno
 import gzip
 import hmac
-import math
 import os
 import re
 import ssl
@@ -75,7 +74,7 @@ def serve_prometheus(
                 why = "the port is in use by an earlier call in this process. Pass replace=True to take it over."
         raise ExporterError(f"cannot serve metrics on {_authority(host, port)}: {why}") from error
     reasons = (Reason.CONNECTION, Reason.TIMEOUT, Reason.UNAUTHORIZED)
-    # A good scraper and a bad one take turns, which would pass for a new outage at every interval.
+    # If one scraper works and another fails, each failure looks like a new outage, so warnings are limited.
     endpoint.health = Health(page.registry, "prometheus", "Answering a scrape", reasons, warn_every=3600)
     return PrometheusServer(listener, "https" if tls else "http", host, endpoint)
 
@@ -101,8 +100,8 @@ class PrometheusServer(Handle):
     def _wait(self) -> None:
         self._thread.join(2)
 
-    def _disown(self) -> None:
-        self._listener.disown()
+    def _detach_after_fork(self) -> None:
+        self._listener.socket.close()  # The child's copy would keep the port busy after the parent has ended.
 
 
 class _PageRequest(NamedTuple):
@@ -192,9 +191,9 @@ class _Handler(BoundedHandler):
 
     def _scrapers_timeout(self) -> float:
         try:
-            return float(self.headers.get("X-Prometheus-Scrape-Timeout-Seconds", "inf"))
+            return float(self.headers.get("X-Prometheus-Scrape-Timeout-Seconds", ""))
         except ValueError:
-            return math.inf
+            return callbacks.ASSUMED_TIMEOUT
 
 
 def _token(token: str | None) -> str | None:

@@ -44,7 +44,7 @@ def write_textfile(
 
     health = Health(page.registry, "textfile", f"Writing metrics to {path}", [Reason.FILE])
     # The first write tries the path. It is counted neither as an export nor for its callbacks.
-    with callbacks.time_limit(schedule.timeout, counts_failures=False):
+    with callbacks.time_limit(counts_failures=False):
         failure = write(None)
     if failure:
         raise ExporterError(f"cannot write metrics to {path}: {failure.detail}")

@@ -17,7 +17,9 @@ from .incidents import CALLBACK_ERRORS
 from .values import Value
 
 # Below the shorter wait, a busy machine would make healthy functions late.
-SHORTEST_WAIT, LONGEST_WAIT = 0.25, 1.0
+SHORTEST_WAIT, LONGEST_WAIT = 0.25, 2.0
+ASSUMED_TIMEOUT = 2.0
+"""For an export whose reader does not say how long it will wait."""
 # A stuck call cannot be ended, so it keeps its thread. The second limit leaves threads for the other metrics.
 MAX_THREADS, MAX_THREADS_PER_METRIC = 64, 8
 _WAITS = 10
@@ -36,7 +38,9 @@ _limit: ContextVar[TimeLimit | None] = ContextVar("callback_time_limit", default
 
 
 @contextmanager
-def time_limit(export_timeout: float = 10, *, counts_failures: bool = True) -> Iterator[TimeLimit]:
+def time_limit(
+    export_timeout: float = ASSUMED_TIMEOUT, *, counts_failures: bool = True
+) -> Iterator[TimeLimit]:
     """Gives the callbacks of each collection in the block half of an export's time, within the bounds above."""
     seconds = min(max(SHORTEST_WAIT, export_timeout / 2), LONGEST_WAIT)
     token = _limit.set(limit := TimeLimit(seconds, counts_failures))

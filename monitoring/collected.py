@@ -16,7 +16,7 @@ class CollectMetricsOptions:
 
 
 class _ValueAs(Generic[T]):
-    """One of TensorFlow's typed fields. Its default in a point of another type would pass for a reading."""
+    """One of TensorFlow's typed fields. On a point of another type it raises, as a zero would look like a value."""
 
     def __init__(self, value_type: ValueType) -> None:
         self._value_type = value_type
@@ -33,7 +33,7 @@ class _ValueAs(Generic[T]):
 
 @dataclass(slots=True)
 class Point:
-    """One cell's value. A gauge starts and ends at the collection; the others start when last at zero."""
+    """One cell's value. A gauge starts and ends at the collection; the others start when they were last zero."""
 
     labels: Mapping[str, str]
     value: Value

@@ -28,11 +28,11 @@ class Row(NamedTuple):
 
 
 class Stream:
-    """The points that one receiver is due. Until a row is settled, later deltas include it."""
+    """The points to send to one receiver. A delta covers all since the last row that was marked as sent."""
 
     def __init__(self, registry: Source, delta: bool) -> None:
         self._registry, self._delta = registry, delta
-        self._settled: dict[_Key, Point] = {}
+        self._sent: dict[_Key, Point] = {}
 
     def rows(self) -> list[Row]:
         collected = self._registry.collect_metrics()
@@ -45,20 +45,20 @@ class Stream:
                     rows.extend(_gauge_rows(descriptor, point))
                     continue
                 key = (name, *point.labels.values())
-                before = self._settled.get(key)
+                before = self._sent.get(key)
                 # Another start time means that the series was removed or declared anew, and began from zero.
                 if before is not None and before.start_timestamp_nanos == point.start_timestamp_nanos:
                     still_there[key] = before
                     if before.value == point.value:
                         continue
                 rows.append(Row(descriptor, _growth(point, still_there.get(key)), (key, point)))
-        self._settled = still_there
+        self._sent = still_there
         return rows
 
-    def settle(self, rows: Iterable[Row]) -> None:
-        """Marks rows as not to be sent again."""
+    def mark_sent(self, rows: Iterable[Row]) -> None:
+        """The next deltas start from these rows."""
         if self._delta:
-            self._settled.update(row.reading for row in rows if row.reading is not None)
+            self._sent.update(row.reading for row in rows if row.reading is not None)
 
     def scope_metrics(self, rows: Iterable[Row]) -> otel.ScopeMetrics:
         metrics = [

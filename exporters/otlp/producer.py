@@ -32,5 +32,5 @@ class OtlpProducer(Unpicklable, MetricProducer):
             return []
         with self._lock, callbacks.time_limit(timeout_millis / 1000):
             rows = self._stream.rows()
-            self._stream.settle(rows)
+            self._stream.mark_sent(rows)
         return [self._stream.scope_metrics(rows)] if rows else []

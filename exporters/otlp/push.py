@@ -66,7 +66,9 @@ def push_otlp(
     if delta:  # As when a notebook cell runs again. Totals that come twice do no harm.
         pusher._delta_route = registry, receiver, attributes
         if any(other._delta_route == pusher._delta_route for other in running(Pusher)):
-            log.warning("%s has begun twice, so each delta will count twice. close() the first pusher.", activity)
+            log.warning(
+                "%s has begun twice, so each delta will count twice. close() the first pusher.", activity
+            )
     return pusher._start(export, Health(registry, "otlp", activity, [*client.REASONS, Reason.PARTIAL]))
 
 
@@ -76,12 +78,14 @@ def _transport(receiver: settings.Receiver) -> Transport:
     try:
         from .over_grpc import GrpcTransport
     except ImportError as error:
-        raise ExporterError("OTLP over gRPC needs the grpc extra: pip install 'tapewatch[grpc]'") from error
+        raise ExporterError(
+            'OTLP over gRPC needs the extra tapewatch[grpc]. In a clone: pip install ".[grpc]"'
+        ) from error
     return GrpcTransport(receiver)
 
 
 class _Export:
-    """Sends one collection, in as many requests as it takes, and settles what must not be sent again."""
+    """Sends one collection, in as many requests as it takes, and notes what must not be sent again."""
 
     def __init__(
         self, registry: Source, delta: bool, resource: Resource, transport: Transport, limit: int
@@ -100,12 +104,10 @@ class _Export:
             else:
                 failure = self._retries.deliver(partial(self._send, request, len(rows)), deadline)
             if failure is None or failure.unconfirmed or failure.rejected_points:
-                self._stream.settle(rows)
+                self._stream.mark_sent(rows)
             if failure is not None:
                 failures.append(failure)
-                if (
-                    failure.retryable
-                ):  # The trouble is the receiver's, so the other requests would meet it too.
+                if failure.retryable:  # The receiver is in trouble, so the other requests would fail too.
                     break
         if not failures:
             return None

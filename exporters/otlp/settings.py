@@ -93,7 +93,7 @@ def _timeout() -> float | None:
 
 
 def _http_url(endpoint: str | None) -> SplitResult:
-    origin, text = _given("the OTLP endpoint", endpoint, "ENDPOINT", "http://localhost:4318")
+    origin, text = _origin_and_value("the OTLP endpoint", endpoint, "ENDPOINT", "http://localhost:4318")
     url = arguments.http_url(origin, text, "http://127.0.0.1:4318")
     if origin == "OTEL_EXPORTER_OTLP_METRICS_ENDPOINT":  # The specification says to use this one as it is.
         return url
@@ -101,7 +101,7 @@ def _http_url(endpoint: str | None) -> SplitResult:
 
 
 def _grpc_url(endpoint: str | None) -> SplitResult:
-    origin, text = _given("the OTLP endpoint", endpoint, "ENDPOINT", "http://localhost:4317")
+    origin, text = _origin_and_value("the OTLP endpoint", endpoint, "ENDPOINT", "http://localhost:4317")
     if isinstance(text, str) and text and "://" not in text:
         insecure = (_setting("INSECURE") or "").lower() == "true"
         text = f"{'http' if insecure else 'https'}://{text}"
@@ -114,7 +114,7 @@ def _grpc_url(endpoint: str | None) -> SplitResult:
 
 
 def _choice(name: str, argument: str | None, suffix: str, choices: tuple[str, ...]) -> str:
-    origin, text = _given(name, argument, suffix, choices[0])
+    origin, text = _origin_and_value(name, argument, suffix, choices[0])
     if isinstance(text, str) and text.lower() in choices:
         return text.lower()
     problem = f"{origin} must be one of {', '.join(choices)}, got {text!r}"
@@ -124,7 +124,7 @@ def _choice(name: str, argument: str | None, suffix: str, choices: tuple[str, ..
     return choices[0]
 
 
-def _given(name: str, argument: str | None, suffix: str, default: str) -> tuple[str, str]:
+def _origin_and_value(name: str, argument: str | None, suffix: str, default: str) -> tuple[str, str]:
     """Where a setting comes from, for an error message, and its value."""
     return (_variable(suffix), _setting(suffix) or default) if argument is None else (name, argument)
 

@@ -151,6 +151,16 @@ def test_mutual_tls_works_and_a_stranger_is_not_trusted(
             assert pusher.flush()
 
 
+def test_a_second_pusher_of_the_same_deltas_is_warned_of(http, registry, caplog):
+    def push(temporality):
+        return exporters.push_otlp(http.url, temporality=temporality, registry=registry)
+
+    with push("cumulative"), push("cumulative"), push("delta"):
+        assert not caplog.messages
+        push("delta").close()
+    assert "each delta will count twice" in caplog.text
+
+
 def test_a_password_in_the_url_is_sent_but_not_logged(http, registry, caplog):
     http.behaviour = answer(401)
     exporters.push_otlp(http.url.replace("//", "//ada:s3cret@") + "?key=s3cret", registry=registry).close()

@@ -19,6 +19,9 @@ from support.programs import eventually
 from support.prometheus import Prometheus, Pushgateway, fetch
 from tapewatch import exporters, monitoring
 
+# The random names are awkward on purpose.
+pytestmark = pytest.mark.filterwarnings("ignore:.* reaches Prometheus with")
+
 UNITS = {"": "", "s": "seconds", "By": "bytes", "m/s": "meters_per_second", "{job}": "", "%": "percent"}
 WORDS = ["a", "Load", "x-y", "v1.2", "b__c", "total", "seconds", "info", "count", "sum", "created"]
 LABELS = ["op", "dev.name", "two words", "A-1"]

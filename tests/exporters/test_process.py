@@ -15,7 +15,7 @@ def test_importing_loads_no_sdk_starts_no_thread_and_opens_no_socket(run_script)
             sys.addaudithook(lambda event, _: sockets.append(event) if event.startswith("socket.") else None)
             sockets = []
             import tapewatch.exporters
-            assert not {"opentelemetry", "grpc", "numpy"} & set(sys.modules)
+            assert not {"opentelemetry", "grpc", "numpy", "urllib3"} & set(sys.modules)
             assert (threading.active_count(), sockets) == (1, [])
         '''], check=True)
     """)

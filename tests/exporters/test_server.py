@@ -210,6 +210,22 @@ def test_a_port_is_busy_until_its_server_is_closed(server, registry):
         assert again.url == server.url
 
 
+def test_a_call_that_is_run_again_can_take_over_its_own_port_but_no_other(server, registry, jobs):
+    with pytest.raises(ExporterError, match="Pass replace=True"):
+        exporters.serve_prometheus(server.port, registry=registry)
+    with pytest.raises(ExporterError, match="token must be"):
+        exporters.serve_prometheus(server.port, registry=registry, token="", replace=True)
+    assert not server.closed
+    with exporters.serve_prometheus(server.port, registry=registry, replace=True) as again:
+        assert (server.closed, again.url) == (True, server.url)
+        assert "app_jobs_total" in fetch(again.url)
+    with (
+        socket.create_server(("127.0.0.1", 0)) as other,
+        pytest.raises(ExporterError, match="Choose another"),
+    ):
+        exporters.serve_prometheus(other.getsockname()[1], registry=registry, replace=True)
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

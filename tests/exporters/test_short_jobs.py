@@ -8,11 +8,23 @@ import threading
 import pytest
 
 from support.otlp import answer, trickle
+from support.programs import Program, require
 from support.prometheus import Pushgateway, fetch, promtool_check_metrics
 from tapewatch import exporters, monitoring
 from tapewatch.exporters import ExporterError
 
 FAILURES = "/tapewatch/export/failures"
+
+
+class NodeExporter(Program):
+    """Serves the text files in its folder, and nothing of the machine."""
+
+    def command(self):
+        flags = "--collector.disable-defaults --collector.textfile --collector.textfile.directory=."
+        return [require("prometheus-node-exporter"), "--web.listen-address=127.0.0.1:0", *flags.split()]
+
+    def wait_until_ready(self):
+        self.url = f"http://127.0.0.1:{self.port_from_log()}/metrics"
 
 
 @pytest.fixture
@@ -39,6 +51,19 @@ def test_a_gateway_is_not_left_to_invent_a_sum(gateway, registry):
     page = fetch(f"{gateway.url}/metrics")
     assert 'app_drift_sum{instance="",job="tapewatch"} NaN\n' in page
     assert 'app_drift_count{instance="",job="tapewatch"} 1\n' in page
+
+
+def test_the_node_exporter_is_not_left_to_invent_a_sum(tmp_path, registry):
+    drift = monitoring.Sampler(
+        "/app/drift", monitoring.ExplicitBuckets([0]), "Drift.", "way", registry=registry
+    )
+    drift.get_cell("down").add(-3)
+    drift.get_cell("up").add(2)
+    exporters.write_textfile(tmp_path / "job.prom", registry=registry).close()
+    with NodeExporter(tmp_path) as node:
+        page = fetch(node.url)
+    assert 'app_drift_sum{way="down"} NaN\napp_drift_count{way="down"} 1\n' in page
+    assert 'app_drift_sum{way="up"} 2\n' in page
 
 
 def test_a_push_that_the_gateway_refuses_is_a_failure(gateway, registry, watched):

@@ -110,6 +110,7 @@ def test_an_oversized_request_is_refused(registry, connect, head, status):
 
 def test_scrapes_that_wait_together_share_one_fresh_collection(registry, monkeypatch):
     monkeypatch.setattr(callbacks, "LONGEST_WAIT", 60)
+    monkeypatch.setattr(callbacks, "ASSUMED_TIMEOUT", 120)
     entered, release, calls = threading.Event(), threading.Event(), []
 
     def slow():

@@ -98,6 +98,14 @@ def test_a_stuck_function_is_not_called_again_until_it_returns(registry, watched
     eventually(lambda: levels(registry, "/app/level") == {"a": 1}, lambda: "still skipped", 60)
 
 
+@pytest.mark.parametrize(("header", "wait"), [("0.1", 0.25), ("0.8", 0.4), ("soon", 1), ("nan", 0.25)])
+def test_a_scrape_gives_callbacks_half_of_the_scrapers_timeout(registry, stuck, caplog, header, wait):
+    gauge(registry, "/app/level", a=stuck)
+    with exporters.serve_prometheus(0, registry=registry) as server:
+        fetch(server.url, {"X-Prometheus-Scrape-Timeout-Seconds": header})
+    assert f"within {wait} s" in caplog.text
+
+
 def test_a_new_function_takes_over_from_a_stuck_one(registry, stuck):
     metric = gauge(registry, "/app/level", a=stuck)
     assert levels(registry, "/app/level") == {}
