@@ -1,22 +1,31 @@
 """The figures of a run that change as time passes. They are brought up to date by each collection."""
 
+import functools
 import os
 import threading
 import time
 import weakref
 from collections.abc import Callable
+from typing import Any
 
 from . import catalogue, restarts
+from .builtin import Builtin
+from .metrics import Metric
 from .phases import PAUSES, PHASES, WORK, PhaseClock
 from .progress import Progress
 from .registry import CollectionRegistry
 
-_GAUGES = (
+_GAUGES: tuple[Builtin[Any], ...] = (
     catalogue.TRAIN_PHASE_START, catalogue.TRAIN_GOODPUT, catalogue.TRAIN_CURRENT_STEP,
     catalogue.TRAIN_PLANNED_STEPS, catalogue.TRAIN_PROGRESS, catalogue.TRAIN_TIME_LEFT,
     catalogue.TRAIN_STEP_FLOPS, catalogue.TRAIN_PEAK_FLOPS, catalogue.TRAIN_FLOP_UTILIZATION,
 )  # fmt: skip
-DERIVED = (*_GAUGES, catalogue.TRAIN_PHASE, catalogue.TRAIN_PHASE_TIME, catalogue.TRAIN_KEPT_TIME)
+DERIVED: tuple[Builtin[Any], ...] = (
+    *_GAUGES,
+    catalogue.TRAIN_PHASE,
+    catalogue.TRAIN_PHASE_TIME,
+    catalogue.TRAIN_KEPT_TIME,
+)
 """The metrics that are written here alone."""
 
 
@@ -25,7 +34,9 @@ class Timeline:
 
     def __init__(self, model: str, registry: CollectionRegistry) -> None:
         self._model, self._registry = model, registry
-        self._gauges = [gauge.on(registry) for gauge in _GAUGES]
+        # Converting a moment anew would give a slightly different time, which a reader could take for progress.
+        self._unix_time = functools.lru_cache(maxsize=4)(_unix_time)
+        self._gauges: list[Metric[Any]] = [gauge.on(registry) for gauge in _GAUGES]
         self._phase = catalogue.TRAIN_PHASE.on(registry)
         self._phase_time = catalogue.TRAIN_PHASE_TIME.on(registry)
         self._kept_time = catalogue.TRAIN_KEPT_TIME.on(registry)
@@ -103,11 +114,10 @@ class Timeline:
         for name in PHASES:
             self._phase.get_cell(self._model, name).set(int(name == phase))
         if self.idle_phase is not None:
-            now = time.perf_counter()
-            paused_until = now if phase in PAUSES else self.clock.pause_ended
+            paused_until = time.perf_counter() if phase in PAUSES else self.clock.pause_ended
             if paused_until is not None:  # The wait for the next step begins when a pause ends.
                 cell = self._last_progress.get_cell(self._model)
-                cell.set(max(cell.value(), time.time() - (now - paused_until)))
+                cell.set(max(cell.value(), self._unix_time(paused_until)))
 
     def _write_progress(self, progress: Progress, phase: str | None, since: float) -> None:
         run_time, kept_time = sum(self.clock.reported.values()), self._kept
@@ -116,7 +126,7 @@ class Timeline:
         is_running = self.idle_phase is not None
         time_left = progress.time_left()
         values = (
-            None if phase is None else time.time() - (time.perf_counter() - since),
+            None if phase is None else self._unix_time(since),
             kept_time / run_time if run_time else None,
             progress.step,
             progress.planned,
@@ -138,6 +148,10 @@ class Timeline:
 
 
 _timelines: weakref.WeakValueDictionary[tuple[int, str], Timeline] = weakref.WeakValueDictionary()
+
+
+def _unix_time(moment: float) -> float:
+    return time.time() - (time.perf_counter() - moment)
 
 
 def _stop_in_child() -> None:

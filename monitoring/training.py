@@ -4,7 +4,7 @@ import math
 import operator
 import time
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any, Self, SupportsFloat, SupportsIndex, TypeVar
@@ -25,6 +25,7 @@ SCRIPT_MONITORS: "weakref.WeakSet[TrainingMonitor]" = weakref.WeakSet()
 While there is one, an automatic watcher records nothing, so that no step counts twice.
 """
 
+_call: Callable[..., object] = operator.call
 _MAX_STEP = 2**63 - 1
 
 
@@ -59,7 +60,7 @@ class TrainingMonitor:
         self._progress = Progress()
         self._timeline = Timeline.of(model, self._registry)
         self._clock = self._timeline.clock
-        self._step_updates = (
+        self._step_updates: tuple[Callable[[Any], None], ...] = (
             catalogue.TRAIN_EXAMPLES.on(registry).get_cell(model).increase_by,
             catalogue.TRAIN_TOKENS.on(registry).get_cell(model).increase_by,
             catalogue.TRAIN_STEPS.on(registry).get_cell(model).increase_by,
@@ -136,7 +137,7 @@ class TrainingMonitor:
         progress, timeline = self._progress, self._timeline
         mark = (progress.latest[0] + 1, time.perf_counter(), self._clock.paused_time())
         # No bytecode runs between these updates, so Ctrl-C cannot part them. Only the first can fail.
-        any(map(operator.call, self._step_updates, (examples, tokens or 0, 1, duration, mark)))
+        any(map(_call, self._step_updates, (examples, tokens or 0, 1, duration, mark)))
         if books_it:
             self._clock.move(float(duration), timeline.idle_phase, "step")
         if timeline.idle_phase != "other" or timeline.progress is not progress:

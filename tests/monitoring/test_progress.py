@@ -335,3 +335,10 @@ def test_a_restarted_process_knows_what_was_lost(run_python, tmp_path, resumed_a
     # The job was down for 20 seconds, and the new process took 5 to start.
     goodput = (10 + steps - repeats) / (15 + 25 + steps)
     assert attempt(1035, resumed_at, 20, restarts) == [repeats, steps - repeats, 25 + steps, goodput]
+
+
+def test_after_a_pause_the_time_of_the_last_progress_stands_still(registry, read):
+    with TrainingMonitor(registry=registry) as monitor:
+        with monitor.phase("evaluation"):
+            pass
+        assert len({(read("last_progress_timestamp"), read("phase_start_timestamp")) for _ in range(50)}) == 1
