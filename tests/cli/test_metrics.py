@@ -15,6 +15,8 @@ def test_the_whole_catalogue_passes_promtool_under_the_names_that_are_listed(reg
             cell.increase_by(1)
         elif isinstance(metric, monitoring.Sampler):
             cell.add(0.01)
+        elif isinstance(metric, monitoring.StringGauge):
+            cell.set("x")
         else:
             cell.set((lambda: 1) if isinstance(metric, monitoring.CallbackGauge) else 1)
     with exporters.serve_prometheus(port=0, registry=registry) as server:
