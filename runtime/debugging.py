@@ -18,6 +18,15 @@ from .shapes import TensorSpec
 
 __all__ = ["NumericsError", "NumericsWatch", "Origin", "check_numerics"]
 
+# Ops that are finite for only some inputs, and that people therefore guard with `where`.
+_PARTIAL_FUNCTIONS = frozenset(
+    {"Acos", "Asin", "Exp", "Expm1", "Log", "Log1p", "Pow", "RealDiv", "Reciprocal", "Rsqrt", "Sqrt"}
+)
+_WHERE_HINT = (
+    "\nA tw.where around this op does not keep NaN out of the gradient. Guard the op's input too, "
+    "as in tw.math.log(tw.where(x > 0, x, 1.0))."
+)
+
 
 @dataclass(frozen=True)
 class Origin:
@@ -39,7 +48,9 @@ class Origin:
     def __str__(self) -> str:
         inputs, outputs = (", ".join(map(str, specs)) for specs in (self.inputs, self.outputs))
         where = f"the backward pass of {self.site.forward_op}" if self.site.forward_op else "the forward pass"
-        return f"{self.op}({inputs}) gave {self.found} in {outputs} at step {self.step}, in {where}, from {self.site}"
+        hint = _WHERE_HINT if (self.site.forward_op or self.op) in _PARTIAL_FUNCTIONS else ""
+        found = f"{self.op}({inputs}) gave {self.found} in {outputs} at step {self.step}"
+        return f"{found}, in {where}, from {self.site}{hint}"
 
 
 class NumericsError(InvalidArgumentError, FloatingPointError):

@@ -124,6 +124,14 @@ class ConversionError(InvalidArgumentError, TypeError, ValueError):
     """A value cannot become a tensor. TensorFlow raises TypeError or ValueError here, so this is both."""
 
 
+class ArgumentValueError(InvalidArgumentError, ValueError):
+    """An invalid argument for which TensorFlow raises ValueError."""
+
+
+class PreconditionValueError(FailedPreconditionError, ValueError):
+    """A failed precondition for which TensorFlow raises ValueError."""
+
+
 class OperatorNotAllowedInGraphError(FailedPreconditionError, TypeError):
     """Python asked for the value of a tensor that is being traced."""
 

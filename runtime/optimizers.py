@@ -1,5 +1,7 @@
 """Optimizers, with Keras's arguments, defaults and formulas."""
 
+import functools
+import logging
 import math
 from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
@@ -11,12 +13,15 @@ from . import schedules as schedules
 from .core._dispatch import Op
 from .core._tensor import Operand
 from .core.conversion import TensorLike, convert_to_tensor
+from .core.locks import BUILDING
 from .errors import FailedPreconditionError, InvalidArgumentError
 from .execution.context import context, device, executing_eagerly
 from .ops import state
 from .variables import Variable
 
 __all__ = ["SGD", "Adam", "AdamW", "Optimizer", "schedules"]
+
+_log = logging.getLogger("tapewatch")
 
 Schedule: TypeAlias = Callable[[int], float]
 """Gives the learning rate for a step, counted from 0."""
@@ -36,6 +41,9 @@ class Optimizer:
         self._op, self._slot_names = op, slots
         self._settings = {"weight_decay": _within("weight_decay", weight_decay or 0.0, math.inf), **settings}
         self._groups: dict[int, tuple[Variable, ...]] = {}
+        self._unused_copies: dict[int, None] = {}
+        """In a copy of an optimizer, the keys of the groups that it has not updated yet, in order."""
+        self._warned = False
         self.iterations = Variable(np.int64(0), trainable=False, name="iterations")
         self._rate = learning_rate if callable(learning_rate) else _rate_variable(learning_rate)
 
@@ -70,13 +78,42 @@ class Optimizer:
                     "for a variable"
                 )
             if id(variable) not in self._groups:
-                zeros = np.zeros(variable.shape, variable.dtype.dtype)
-                beside = any(each.name == variable.device for each in context().devices)
-                with device(variable.device if beside else None):
-                    slots = [
-                        Variable(zeros, False, name=f"{variable.name}/{slot}") for slot in self._slot_names
-                    ]
-                self._groups[id(variable)] = (variable, *slots)
+                BUILDING.run(functools.partial(self._add_group, variable))
+
+    def _add_group(self, variable: Variable) -> None:
+        if id(variable) in self._groups:  # Another thread was first.
+            return
+        slots = self._take_copied_slots(variable)
+        if slots is None:
+            zeros = np.zeros(variable.shape, variable.dtype.dtype)
+            beside = any(each.name == variable.device for each in context().devices)
+            with device(variable.device if beside else None):
+                slots = [Variable(zeros, False, name=f"{variable.name}/{slot}") for slot in self._slot_names]
+        self._groups[id(variable)] = (variable, *slots)
+
+    def _take_copied_slots(self, variable: Variable) -> list[Variable] | None:
+        """An optimizer that was copied apart from its model holds copies of the variables, which nobody trains.
+
+        The slots of such a copy go to the original, or to another copy of it.
+        """
+        for key in self._unused_copies:
+            copied, *slots = self._groups[key]
+            if copied._lineage == variable._lineage:
+                del self._unused_copies[key], self._groups[key]
+                return slots
+        if self._unused_copies and self._slot_names and not self._warned:
+            self._warned = True
+            _log.warning(
+                "A copied optimizer has state for other variables, but none for %r, whose slots start from zero. "
+                "Copy the model with its optimizer, or use tw.train.Checkpoint.",
+                variable.name,
+            )
+        return None
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._groups = {id(group[0]): group for group in self._groups.values()}
+        self._unused_copies, self._warned = dict.fromkeys(self._groups), False
 
     def apply_gradients(self, grads_and_vars: Iterable[tuple[TensorLike, Variable]]) -> None:
         """Takes one step. A variable whose gradient is None is left as it is."""
@@ -85,6 +122,8 @@ class Optimizer:
             if gradient is not None:
                 if id(variable) not in self._groups:
                     self.build([variable])
+                if self._unused_copies:
+                    self._unused_copies.pop(id(variable), None)
                 gradients.append(convert_to_tensor(gradient, dtype_hint=variable.dtype))
                 groups.append(self._groups[id(variable)])
         if not groups:

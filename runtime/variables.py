@@ -1,6 +1,7 @@
 """Variables."""
 
 import functools
+import os
 from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any, Self, cast
@@ -70,6 +71,11 @@ class Variable(Operand):
         """Only reached for a variable that has none."""
         raise UnimplementedError(f"variable {self.name!r} is on {self.device}, where only ops can reach it")
 
+    @functools.cached_property
+    def _lineage(self) -> bytes:
+        """Shared by a variable and its copies, in other processes too."""
+        return os.urandom(16)
+
     @property
     def device(self) -> str:
         return self._memory.device
@@ -125,7 +131,8 @@ class Variable(Operand):
     __ipow__ = _refused("**", "assign(variable ** x)")
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Variable, (np.array(self), self.trainable), {"name": self.name, "_frozen": self._frozen}
+        state = {"name": self.name, "_frozen": self._frozen, "_lineage": self._lineage}
+        return Variable, (np.array(self), self.trainable), state
 
     def __repr__(self) -> str:
         with init_scope():

@@ -88,6 +88,4 @@ def new_op():
 
     yield register
     for name in names:
-        del registry._ops[name]
-        registry._kernels.pop((name, "CPU"), None)
-        registry._gradients._rules.pop(name, None)
+        registry._remove(name)

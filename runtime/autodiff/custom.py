@@ -12,7 +12,7 @@ from ..core._dispatch import Interceptor, Link, Op, Scope, proceed
 from ..core._tensor import Operand, Tensor
 from ..core.conversion import convert_to_tensor
 from ..core.registry import define
-from ..errors import InvalidArgumentError
+from ..errors import ArgumentValueError
 from ..variables import Variable
 
 # Passes on its first `count` inputs, the function's results. The rest are what the gradient is by.
@@ -89,7 +89,7 @@ def _backward(
     if len(gradients) == len(is_tensor):
         gradients = [g for g, wanted in zip(gradients, is_tensor, strict=True) if wanted]
     if len(gradients) != sum(is_tensor) or len(by_variables) != len(variables):
-        raise InvalidArgumentError(
+        raise ArgumentValueError(
             f"the gradient function of {name} gave {len(gradients)} gradient(s) for {sum(is_tensor)} tensor "
             f"argument(s), and {len(by_variables)} for {len(variables)} variable(s)"
         )

@@ -1,5 +1,7 @@
 """Forward-mode differentiation."""
 
+import functools
+import operator
 import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -37,6 +39,19 @@ class _MissingRule:
 Tangent = Tensor | _MissingRule | None
 
 
+class _Tangents(dict[weakref.ref[Mark], Tangent]):
+    """Each tensor's tangent, for as long as the tensor lives.
+
+    A WeakKeyDictionary would drop its entries in a Python callback, and a KeyboardInterrupt in one of those is lost.
+    """
+
+    def of(self, mark: Mark) -> Tangent:
+        return self.get(weakref.ref(mark))
+
+    def set(self, mark: Mark, tangent: Tangent) -> None:
+        self[weakref.ref(mark, functools.partial(operator.delitem, weakref.proxy(self)))] = tangent
+
+
 class ForwardAccumulator(Interceptor):
     """Computes, as the ops of its block run, how their outputs change when `primals` move along `tangents`.
 
@@ -46,7 +61,7 @@ class ForwardAccumulator(Interceptor):
     _already_entered = "this accumulator is already recording"
 
     def __init__(self, primals: Any, tangents: Any) -> None:
-        self._tangents: weakref.WeakKeyDictionary[Mark, Tangent] = weakref.WeakKeyDictionary()
+        self._tangents = _Tangents()
         flat_primals = operands(primals, "primals")
         flat_tangents = [tangents] if isinstance(primals, Operand) else nest.flatten(tangents)
         if len(flat_primals) != len(flat_tangents):
@@ -60,9 +75,9 @@ class ForwardAccumulator(Interceptor):
                     f"a primal of shape {primal.shape} cannot take a tangent of shape {tangent.shape}"
                 )
             if primal.dtype in dt.DIFFERENTIABLE:
-                earlier = _known(self._tangents.get(primal._mark()))
-                self._tangents[primal._mark()] = (
-                    tangent if earlier is None else add_derivatives(earlier, tangent)
+                earlier = _known(self._tangents.of(primal._mark()))
+                self._tangents.set(
+                    primal._mark(), tangent if earlier is None else add_derivatives(earlier, tangent)
                 )
 
     def jvp(self, primals: Any, unconnected_gradients: str = "none") -> Any:
@@ -70,7 +85,7 @@ class ForwardAccumulator(Interceptor):
         wants_zeros = asks_for_zeros(unconnected_gradients)
         results = []
         for operand in operands(primals, "jvp"):
-            tangent = self._tangents.get(operand._mark())
+            tangent = self._tangents.of(operand._mark())
             if isinstance(tangent, _MissingRule):
                 count_gradient_error(current_scope(), tangent.op_type, errors.NotFoundError())
                 raise errors.NotFoundError(tangent.message)
@@ -83,7 +98,7 @@ class ForwardAccumulator(Interceptor):
         result = proceed(scope, below, op, inputs, attrs)
         sources = (op.variable(attrs),) if op.reads_variable else inputs
         outputs = result if op.multiple else (result,)
-        tangents = [self._tangents.get(source._mark()) for source in sources]
+        tangents = [self._tangents.of(source._mark()) for source in sources]
         if not op.differentiable or all(t is None for t in tangents):
             return result
         if not any(y.dtype in dt.DIFFERENTIABLE for y in outputs):
@@ -100,7 +115,7 @@ class ForwardAccumulator(Interceptor):
             raise
         for y, tangent in zip(outputs, pushed, strict=True):
             if tangent is not None and y.dtype in dt.DIFFERENTIABLE:
-                self._tangents[y._mark()] = tangent
+                self._tangents.set(y._mark(), tangent)
         return result
 
 

@@ -138,18 +138,21 @@ class GradientTape(InterceptorBlock):
         unconnected_gradients: str = "none",
         parallel_iterations: int | None = None,
         experimental_use_pfor: bool = True,
-    ) -> Tensor | None:
-        """The Jacobian of each example, where `target[i]` depends on `source[i]` alone."""
-        wants_zeros = asks_for_zeros(unconnected_gradients)
+    ) -> Tensor:
+        """The Jacobian of each example, where `target[i]` depends on `source[i]` alone.
+
+        As in TensorFlow, an unconnected target gives zeros, whatever `unconnected_gradients` says.
+        """
+        asks_for_zeros(unconnected_gradients)
         shape, source_shape = _known_shape(target), _known_shape(source)
-        if not shape or shape[:1] != source_shape[:1]:
-            raise errors.InvalidArgumentError(
-                f"target {shape} and source {source_shape} must share their first size"
+        if min(len(shape), len(source_shape)) < 2 or shape[0] != source_shape[0]:
+            raise errors.ArgumentValueError(
+                f"target {shape} and source {source_shape} must share their first size, and have rank 2 or more"
             )
         (rows,) = self._columns(target, [source], shape, 1)
         full = (*shape, *source_shape[1:])
         if not rows:
-            return zeros(full, source.dtype) if wants_zeros or rows is not None else None
+            return zeros(full, source.dtype)
         return reshape(transpose(convert_to_tensor(rows), (1, 0, *range(2, len(source_shape) + 1))), full)
 
     def _columns(
@@ -234,7 +237,7 @@ def operands(structure: Any, what: str) -> list[Operand]:
 
 def _known_shape(operand: Operand) -> tuple[int, ...]:
     if not isinstance(operand, Operand) or not operand.shape.is_fully_defined():
-        raise errors.InvalidArgumentError(f"a Jacobian needs one tensor of known shape, got {operand!r}")
+        raise errors.ArgumentValueError(f"a Jacobian needs one tensor of known shape, got {operand!r}")
     return tuple(operand.shape)
 
 

@@ -50,7 +50,7 @@ cdef class Scope:
     cdef readonly tuple cancellation, blocks
     cdef readonly Link link
     cdef readonly Cursor cursor
-    cdef readonly bint pinned
+    cdef readonly bint pinned, training
     cdef dict entries
     cdef Memory memory
 

@@ -64,6 +64,8 @@ class Scope:
     device: Device
     pinned: bool
     """Whether the program asked for the device. If not, an op may follow its inputs elsewhere."""
+    training: bool
+    """The `training` of the enclosing layer's call, for a layer that is called without one."""
     executor: Executor | None
     cancellation: tuple[CancellationManager, ...]
     tracer: Tracer | None

@@ -50,7 +50,7 @@ cdef class Scope:
     cdef Scope copy(self):
         cdef Scope scope = Scope.__new__(Scope)
         scope.context, scope.device, scope.pinned = self.context, self.device, self.pinned
-        scope.executor, scope.cancellation = self.executor, self.cancellation
+        scope.executor, scope.cancellation, scope.training = self.executor, self.cancellation, self.training
         scope.link, scope.tracer, scope.cursor, scope.blocks = self.link, self.tracer, self.cursor, self.blocks
         scope.entries, scope.memory = self.entries, self.memory
         return scope
@@ -74,6 +74,7 @@ cdef class Scope:
         scope.link = changes.pop("link", self.link)
         scope.tracer = changes.pop("tracer", self.tracer)
         scope.cursor = changes.pop("cursor", self.cursor)
+        scope.training = changes.pop("training", self.training)
         scope.blocks = changes.pop("blocks", self.blocks)
         if "device" in changes:
             scope.set_device(changes.pop("device"))

@@ -61,19 +61,40 @@ def convert_together(*values: TensorLike) -> list[Tensor]:
 def constant(
     value: TensorLike, dtype: dt.DTypeLike = None, shape: Any = None, name: str | None = None
 ) -> Tensor:
-    """A tensor with a copy of `value`. With `shape`, a scalar is repeated and anything else reshaped."""
-    if isinstance(value, Operand) and dtype is not None:
-        value = convert_to_tensor(value, dtype)
+    """A tensor with a copy of `value`. With `shape`, a scalar is repeated and anything else reshaped.
+
+    Gradients pass through to the tensors and variables in `value`; `stop_gradient` cuts them off.
+    """
+    if isinstance(value, Operand) or (dtype is None and holds_tensors(value)):
+        return _tensor_with_shape(convert_to_tensor(value, dtype), shape)
+    if holds_tensors(value):
+        return _tensor_with_shape(HOOKS.stack([constant(item, dtype) for item in value]), shape)
     array = to_array(value, None if dtype is None else dt.as_dtype(dtype))
     if shape is not None:
         array = _with_shape(array, static_ints(shape))
     return from_array(array)
 
 
-def _with_shape(array: Array, sizes: Any) -> Array:
+def _tensor_with_shape(tensor: Tensor, shape: Any) -> Tensor:
+    if shape is None:
+        here = is_symbolic(tensor) or tensor.device == current_scope().device.name
+        return tensor if here else HOOKS.identity(tensor)
+    sizes, count = static_ints(shape), tensor.shape.num_elements()
+    if count is not None:
+        _check_shape(count, sizes)
+    return (
+        HOOKS.broadcast_to(HOOKS.reshape(tensor, ()), sizes) if count == 1 else HOOKS.reshape(tensor, sizes)
+    )
+
+
+def _check_shape(count: int, sizes: Any) -> None:
     whole = isinstance(sizes, tuple) and all(type(size) is int and size >= 0 for size in sizes)
-    if not whole or len(sizes) > MAX_RANK or array.size not in (1, math.prod(sizes)):
-        raise ConversionError(f"cannot give {array.size} values the shape {sizes}")
+    if not whole or len(sizes) > MAX_RANK or count not in (1, math.prod(sizes)):
+        raise ConversionError(f"cannot give {count} values the shape {sizes}")
+
+
+def _with_shape(array: Array, sizes: Any) -> Array:
+    _check_shape(array.size, sizes)
     try:
         return np.full(sizes, array.reshape(())) if array.size == 1 else array.reshape(sizes)
     except (MemoryError, ValueError) as error:  # The latter for a size beyond the address space.

@@ -46,6 +46,7 @@ class Hooks:
 
     # From ops/operators.py too: the ops that conversion, the tape and the op families need.
     read_variable: Op
+    identity: Unary
     stack: Unary
     reshape: Binary
     broadcast_to: Binary

@@ -19,6 +19,7 @@ from .opdef import Array, Kernel, OpDef, Rule
 RuleT = TypeVar("RuleT", bound=Rule)
 
 _ops: dict[str, Op] = {}
+_built_in: set[str] = set()
 _kernels: dict[tuple[str, str], Kernel] = {}
 
 
@@ -36,7 +37,7 @@ class GradientRegistry:
     def default() -> "GradientRegistry":
         return _gradients
 
-    def register(self, op_type: str, rule: Rule) -> None:
+    def register(self, op_type: str, rule: Rule, *, replace: bool = False) -> None:
         """`rule(op, *output_gradients)` gives a gradient, or None, for each of `op.inputs`."""
         find_op(op_type)
         if not callable(rule):
@@ -45,7 +46,13 @@ class GradientRegistry:
                 "For an op without one, use register_not_differentiable."
             )
         if op_type in self._rules:
-            raise AlreadyExistsError(f"Gradient already exists for op: {op_type}.")
+            # A tape saves only what the built-in rule reads, so another rule needs a registry of its own.
+            fixed = self is _gradients and op_type in _built_in
+            if fixed or not replace:
+                remedy = (
+                    "Give the tape its own GradientRegistry." if fixed else "Pass replace=True to replace it."
+                )
+                raise AlreadyExistsError(f"Gradient already exists for op: {op_type}. {remedy}")
         self._rules[op_type] = rule
 
     def register_not_differentiable(self, op_type: str) -> None:
@@ -62,40 +69,50 @@ class GradientRegistry:
 _gradients = GradientRegistry()
 
 
-def RegisterGradient(op_type: str) -> Callable[[RuleT], RuleT]:
+def RegisterGradient(op_type: str, *, replace: bool = False) -> Callable[[RuleT], RuleT]:
     """A decorator that gives an op its rule in the default registry."""
 
     def register(rule: RuleT) -> RuleT:
-        _gradients.register(op_type, rule)
+        _gradients.register(op_type, rule, replace=replace)
         return rule
 
     return register
 
 
-def register_op(definition: OpDef) -> Op:
+def register_op(definition: OpDef, *, replace: bool = False) -> Op:
     """Adds an op, which is from then on measured, differentiated and traced like a built-in one.
 
-    The kernel's results are copied, and checked against `infer`.
+    The kernel's results are copied, and checked against `infer`. `replace` drops an earlier op of yours of the same
+    name, with its kernels and its rule, so that a notebook's cell can run again.
     """
     _check_declaration(definition)
+    if replace and definition.name in _ops:
+        _remove(definition.name)
     op = _add(definition)
     if definition.kernel is not None:
         register_kernel(definition.name, definition.kernel)
     return op
 
 
-def register_kernel(op_type: str, kernel: Kernel, device_type: str = "CPU") -> None:
+def register_kernel(op_type: str, kernel: Kernel, device_type: str = "CPU", *, replace: bool = False) -> None:
+    """Gives an op the kernel that runs on devices of that type. `replace` drops an earlier one of yours."""
     definition = find_op(op_type).definition
     if not callable(kernel):
         raise InvalidArgumentError(f"the kernel of {op_type} must be a function, got {kernel!r}")
     if (op_type, device_type) in _kernels:
-        raise AlreadyExistsError(f"{op_type} already has a {device_type} kernel")
+        if _is_fixed(op_type, device_type):
+            raise AlreadyExistsError(f"{op_type} already has a {device_type} kernel, which is built in")
+        if not replace:
+            raise AlreadyExistsError(
+                f"{op_type} already has a {device_type} kernel; pass replace=True to replace it"
+            )
     _kernels[op_type, device_type] = _verified(definition, kernel)
 
 
 def define(name: str, **fields: Any) -> Op:
     """Declares a built-in op from OpDef's fields, with typed `attrs`. Only the op suite checks its results."""
     op = _add(OpDef._typed(name, **fields))
+    _built_in.add(name)
     if op.definition.kernel is not None:
         set_kernel(op, op.definition.kernel)
     return op
@@ -123,14 +140,27 @@ def find_op(op_type: str) -> Op:
 
 
 def find_kernel(op_type: str, device_type: str) -> Kernel:
-    """The kernel or, for an op that has none yet, a stand-in that looks again when it runs."""
+    """A built-in kernel, or else a stand-in that looks when it runs, since users may add or replace theirs later."""
 
     def late(*arrays: Array, **attrs: Any) -> Any:
         if (op_type, device_type) not in _kernels:
             raise NotFoundError(f"no {device_type} kernel is registered")
         return _kernels[op_type, device_type](*arrays, **attrs)
 
-    return _kernels.get((op_type, device_type), late)
+    return _kernels.get((op_type, device_type), late) if _is_fixed(op_type, device_type) else late
+
+
+def _is_fixed(op_type: str, device_type: str) -> bool:
+    return op_type in _built_in and device_type == "CPU"
+
+
+def _remove(op_type: str) -> None:
+    if op_type in _built_in:
+        raise AlreadyExistsError(f"an op named {op_type} is already registered, and is built in")
+    del _ops[op_type]
+    _gradients._rules.pop(op_type, None)
+    for key in [key for key in _kernels if key[0] == op_type]:
+        del _kernels[key]
 
 
 def did_you_mean(name: str, known: Any) -> str:
@@ -163,7 +193,8 @@ def _add(definition: OpDef) -> Op:
     if any(input_name.startswith("*") for input_name in list(definition.inputs)[:-1]):
         raise InvalidArgumentError(f"{name}: only the last input can be variadic")
     if name in _ops:
-        raise AlreadyExistsError(f"an op named {name} is already registered")
+        remedy = ", and is built in" if name in _built_in else "; pass replace=True to replace it"
+        raise AlreadyExistsError(f"an op named {name} is already registered{remedy}")
     op = _ops[name] = Op(definition)
     catalogue.LABEL_VALUES["op"].add(name)
     if definition.vjp is not None:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from ._dispatch import Scope
 
 _RUNTIME = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_JOBS = os.path.join(os.path.dirname(_RUNTIME[:-1]), "jobs", "")  # `tapewatch run` wraps layers and tapes.
 _TRAINING = f"{_RUNTIME}training{os.sep}"  # The trainer is a user of the runtime like any other.
 
 
@@ -43,4 +44,4 @@ def current_site(scope: Scope) -> Site:
 
 
 def _is_ours(code: CodeType) -> bool:
-    return code.co_filename.startswith(_RUNTIME) and not code.co_filename.startswith(_TRAINING)
+    return code.co_filename.startswith((_RUNTIME, _JOBS)) and not code.co_filename.startswith(_TRAINING)

@@ -1,7 +1,6 @@
 """A graph that can be called, and the measuring of calls."""
 
 import functools
-import threading
 import time
 import weakref
 from collections.abc import Callable, Sequence
@@ -11,6 +10,7 @@ from ...monitoring import CollectionRegistry, catalogue
 from ..core._dispatch import Scope, current_scope
 from ..core._tensor import Tensor
 from ..core.conversion import from_array
+from ..core.locks import FirstUseLock
 from ..errors import code_of
 from ..execution.cancellation import check_cancellation
 from ..execution.fault_set import poisoned
@@ -31,7 +31,7 @@ class Program:
         self._has_gradients = any(node.op is GRADIENT_SITE for each in graph.walk() for node in each.nodes)
         self._disabled = disabled_passes
         self._optimized: Graph | None = None
-        self._lock = threading.RLock()
+        self._lock = FirstUseLock()
         if disabled_passes is not True and "placement" not in (disabled_passes or ()) and graph.colocated():
             place(graph)  # Tapes and outer traces run this graph, and constraints hold for them too.
 
@@ -43,13 +43,14 @@ class Program:
         return graph
 
     def optimized(self) -> Graph:
-        if self._optimized is None:
-            with self._lock:
-                if self._optimized is None:
-                    graph = self.as_traced()  # If a pass fails, only this copy is lost.
-                    optimize(graph, self._disabled)
-                    execution.prepare(graph)
-                    self._optimized = graph
+        return self._lock.run(self._optimize_once) if self._optimized is None else self._optimized
+
+    def _optimize_once(self) -> Graph:
+        if self._optimized is None:  # Another thread may have been first.
+            graph = self.as_traced()  # If a pass fails, only this copy is lost.
+            optimize(graph, self._disabled)
+            execution.prepare(graph)
+            self._optimized = graph
         return self._optimized
 
     def graph_for(self, scope: Scope) -> Graph:
@@ -98,7 +99,7 @@ class Callee:
             start = time.perf_counter()
             try:
                 if scope.cancellation or scope.context._faults.active:
-                    return pack(self._run_exposed(scope, graph, inputs))
+                    return pack(self._run_with_faults(scope, graph, inputs))
                 return pack(execution.run(graph, inputs))
             finally:
                 meters.duration.add(time.perf_counter() - start)
@@ -106,7 +107,7 @@ class Callee:
             meters.errors(code_of(error).name).increase_by(1)
             raise
 
-    def _run_exposed(self, scope: Scope, graph: Graph, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
+    def _run_with_faults(self, scope: Scope, graph: Graph, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
         """NaN goes into the arguments, so that the function's own guards meet it; failing those, into the results."""
         check_cancellation(scope, self.name)
         injections = scope.context._faults.choose("function", [self.name])

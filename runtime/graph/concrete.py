@@ -2,7 +2,8 @@
 
 import functools
 import inspect
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from .. import nest
@@ -37,17 +38,33 @@ class ConcreteFunction(Callee):
     def _resolve(
         self, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> tuple[Program, Sequence[Tensor], Pack]:
-        given = self._arguments.signature.bind_partial(*args, **kwargs).arguments
+        signature = self._arguments.signature
+        try:
+            return self._with(self._inputs(signature.bind_partial(*args, **kwargs).arguments))
+        except TypeError:
+            # As in TensorFlow, the positions may also count only the arguments that hold tensors.
+            names = [
+                name
+                for name, x in self._arguments.arguments.items()
+                if _holds_specs(x) and name not in kwargs
+            ]
+            if len(args) > len(names) or list(signature.parameters)[: len(args)] == names[: len(args)]:
+                raise
+            with suppress(ConversionError):
+                return self._with(self._inputs({**dict(zip(names, args, strict=False)), **kwargs}))
+            raise
+
+    def _inputs(self, given: Mapping[str, Any]) -> list[Tensor]:
         inputs: list[Tensor] = []
         for name, expected in self._arguments.arguments.items():
             if name in given:
                 conform(expected, given[name], name, inputs)
-            elif any(isinstance(x, TensorSpec) for x in nest.flatten(expected)):
+            elif _holds_specs(expected):
                 default = self._arguments.signature.parameters[name].default
                 if default is inspect.Parameter.empty:
                     raise ConversionError(f"{self.name} needs the argument {name}")
                 conform(expected, default, name, inputs)
-        return self._with(inputs)
+        return inputs
 
     def _with(self, inputs: Sequence[Tensor]) -> tuple[Program, Sequence[Tensor], Pack]:
         return self._program, [*inputs, *self._traced.captures], self._traced.pack
@@ -55,3 +72,7 @@ class ConcreteFunction(Callee):
     def __repr__(self) -> str:
         inputs = ", ".join(f"{name}={value!r}" for name, value in self._arguments.arguments.items())
         return f"<ConcreteFunction {self.name}({inputs}) -> {self.structured_outputs!r}>"
+
+
+def _holds_specs(argument: Any) -> bool:
+    return any(isinstance(x, TensorSpec) for x in nest.flatten(argument))

@@ -11,6 +11,7 @@ from ..core._dispatch import Op, current_scope
 from ..core._tensor import Tensor
 from ..core.conversion import TensorLike, convert_to_tensor, is_symbolic
 from ..errors import InvalidArgumentError, UnimplementedError
+from ..ops.shaping import stop_gradient
 from ..shapes import TensorSpec
 from .execution import EXPANSIONS, is_recording, run
 from .graph import Graph
@@ -74,15 +75,20 @@ def while_loop(
     loop_vars: Sequence[Any],
     shape_invariants: Any = None,
     parallel_iterations: int = 10,
-    *,
+    back_prop: bool = True,
+    swap_memory: bool = False,
     maximum_iterations: TensorLike = None,
     name: str | None = None,
 ) -> Any:
     """Replaces `loop_vars` by `body(*loop_vars)` while `cond(*loop_vars)`, and returns them.
 
     Each keeps its dtype. A size that the body changes is unknown in the trace, so `shape_invariants` is not needed.
-    Iterations run one at a time, whatever `parallel_iterations` allows.
+    Iterations run one at a time, whatever `parallel_iterations` allows, and `swap_memory` has no effect.
+    With `back_prop=False` no gradient passes the results.
     """
+    if not back_prop:
+        results = while_loop(cond, body, loop_vars, maximum_iterations=maximum_iterations, name=name)
+        return nest.map_structure(stop_gradient, results)
     if not isinstance(loop_vars, list | tuple):
         raise InvalidArgumentError(
             f"while_loop: loop_vars must be a list or tuple, got {type(loop_vars).__name__}"

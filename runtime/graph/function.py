@@ -7,14 +7,16 @@ import re
 import time
 import weakref
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any, Self, overload
 
 from ...monitoring import catalogue
 from .. import nest
+from ..core import scopes
 from ..core._dispatch import current_scope
 from ..core._tensor import Tensor
-from ..errors import ConversionError, FailedPreconditionError, InvalidArgumentError
-from ..nn.module import IN_TRAINING, Layer
+from ..errors import ConversionError, FailedPreconditionError, InvalidArgumentError, PreconditionValueError
+from ..nn.module import Layer
 from ..shapes import TensorSpec, compatible
 from .callee import Callee, Pack, Program
 from .concrete import ConcreteFunction
@@ -24,6 +26,17 @@ from .trace_cache import TraceCache
 from .tracer import trace
 
 DEFAULT_MAX_TRACES = 128
+
+
+@dataclass
+class _Tracing(scopes.Block):
+    """Notes in the scope which trace this thread is making."""
+
+    cache: TraceCache[ConcreteFunction]
+    key: Key
+
+    def _changes(self) -> dict[str, Any]:
+        return {}
 
 
 class Function(Callee):
@@ -96,9 +109,9 @@ class Function(Callee):
         return bound
 
     def __copy__(self) -> Self:
-        twin = object.__new__(type(self))
-        vars(twin).update(vars(self))
-        return twin
+        duplicate = object.__new__(type(self))
+        vars(duplicate).update(vars(self))
+        return duplicate
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Function":
         """Traces hold the original's variables, so a copy starts with none."""
@@ -127,7 +140,7 @@ class Function(Callee):
             for at, (spec, leaf) in enumerate(zip(self.input_signature or (), leaves, strict=False)):
                 if leaf and type(spec) is TensorSpec and compatible(spec.dims, leaf[0]):
                     leaves[at] = spec.dims, leaf[1]
-            key = Key(self._plain_layout, tuple(leaves), (), IN_TRAINING.get())
+            key = Key(self._plain_layout, tuple(leaves), (), current_scope().training)
             if (concrete := self._cache.get(key)) is not None:
                 return concrete._with(args)
         call, inputs = self._call(args, kwargs)
@@ -139,7 +152,7 @@ class Function(Callee):
 
     def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Call, list[Tensor]]:
         """The call as it is traced, and its tensors."""
-        if self._is_layer and IN_TRAINING.get():
+        if self._is_layer and current_scope().training:
             kwargs = {"training": True, **kwargs}
         try:
             bound = self._signature.bind(*args, **kwargs)
@@ -165,29 +178,31 @@ class Function(Callee):
             raise ConversionError(f"input_signature is longer than the parameters of {self.name}") from None
 
     def _concrete(self, call: Call, inputs: Sequence[Tensor]) -> ConcreteFunction:
-        cache = self._cache
-        with cache.lock:
-            if (concrete := cache.get(call.key)) is not None:
-                return concrete
-            if call.key in cache.in_progress:
-                raise FailedPreconditionError(
-                    f"{self.name} calls itself with the same kind of arguments, so its trace would never end; "
-                    "use tw.while_loop"
-                )
-            registry = current_scope().context.registry
-            catalogue.FUNCTION_TRACES.on(registry).get_cell(self.name, cache.reason_for(call)).increase_by(1)
-            cache.in_progress.add(call.key)
-            start = time.perf_counter()
-            try:
-                concrete = self._trace(call, inputs)
-            finally:
-                cache.in_progress.discard(call.key)
-                catalogue.FUNCTION_TRACE_DURATION.on(registry).get_cell(self.name).add(
-                    time.perf_counter() - start
-                )
-            if not concrete._traced.captures:  # Those are tensors of an enclosing trace, and end with it.
-                cache.put(call.key, concrete)
+        return self._cache.get(call.key) or self._cache.lock.run(lambda: self._trace_once(call, inputs))
+
+    def _trace_once(self, call: Call, inputs: Sequence[Tensor]) -> ConcreteFunction:
+        cache, scope = self._cache, current_scope()
+        if (concrete := cache.get(call.key)) is not None:  # Another thread was first.
             return concrete
+        tracing = _Tracing(cache, call.key)
+        if tracing in [block for block, _ in scope.blocks]:
+            raise FailedPreconditionError(
+                f"{self.name} calls itself with the same kind of arguments, so its trace would never end; "
+                "use tw.while_loop"
+            )
+        registry = scope.context.registry
+        catalogue.FUNCTION_TRACES.on(registry).get_cell(self.name, cache.reason_for(call)).increase_by(1)
+        start = time.perf_counter()
+        try:
+            with tracing:
+                concrete = self._trace(call, inputs)
+        finally:
+            catalogue.FUNCTION_TRACE_DURATION.on(registry).get_cell(self.name).add(
+                time.perf_counter() - start
+            )
+        if not concrete._traced.captures:  # Those are tensors of an enclosing trace, and end with it.
+            cache.put(call.key, concrete)
+        return concrete
 
     def _trace(self, call: Call, inputs: Sequence[Tensor]) -> ConcreteFunction:
         def body(*tensors: Tensor) -> Any:
@@ -206,7 +221,7 @@ class Function(Callee):
             # The first trace built something. The second shows what later calls would do.
             traced = trace(self.name, body, specs, names, inputs)
             if traced.variables_made:
-                raise FailedPreconditionError(
+                raise PreconditionValueError(
                     f"{self.name} makes a new variable at every call, which a graph cannot do; "
                     "make it outside, or only on the first call"
                 )

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from .. import nest
+from ..core._dispatch import current_scope
 from ..core._tensor import Operand, Tensor
 from ..core.conversion import convert_to_tensor
 from ..errors import ConversionError
-from ..nn.module import IN_TRAINING
 from ..shapes import TensorSpec
 from ..variables import Variable
 
@@ -82,7 +82,10 @@ class Call:
         leaves, layout = nest.flatten_with_layout(self._values)
         self.leaves = [convert_to_tensor(x) if _is_array(x) else x for x in leaves]
         self.key = Key(
-            layout, tuple(map(_leaf_key, self.leaves)), tuple(_key_orders(self._values)), IN_TRAINING.get()
+            layout,
+            tuple(map(_leaf_key, self.leaves)),
+            tuple(_key_orders(self._values)),
+            current_scope().training,
         )
 
     @property

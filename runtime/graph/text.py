@@ -4,18 +4,25 @@ import itertools
 import reprlib
 import textwrap
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol, runtime_checkable
 
 from ..core._tensor import Tensor
 from ..ops.operators import value_text
 from ..variables import Variable
 from .node import PLACEHOLDER, Fed, Node, Output
 
-if TYPE_CHECKING:
-    from .graph import Graph
+
+@runtime_checkable
+class GraphLike(Protocol):
+    """What is shown of a graph. `Graph` itself imports this module."""
+
+    name: str
+    nodes: list[Node]
+    inputs: list[Output]
+    outputs: list[Output]
 
 
-def to_text(graph: "Graph") -> str:
+def to_text(graph: GraphLike) -> str:
     parameters = ", ".join(f"{_reference(x)}: {x.spec}" for x in graph.inputs)
     lines = []
     for node in graph.nodes:
@@ -28,12 +35,12 @@ def to_text(graph: "Graph") -> str:
     return f"{graph.name}({parameters}):\n" + textwrap.indent("\n".join(lines), "    ")
 
 
-def to_dot(graph: "Graph") -> str:
+def to_dot(graph: GraphLike) -> str:
     lines = ["node [shape=box]", *_dot_lines(graph, itertools.count())]
     return f"digraph {_quoted(graph.name)} {{\n" + "".join(f"  {line}\n" for line in lines) + "}\n"
 
 
-def _dot_lines(graph: "Graph", numbers: Iterator[int]) -> Iterator[str]:
+def _dot_lines(graph: GraphLike, numbers: Iterator[int]) -> Iterator[str]:
     ids = {node: f"n{next(numbers)}" for node in graph.nodes}
     for node, here in ids.items():
         label = _quoted(node.name, node.type + _placement(node), *_attributes(node))
@@ -59,8 +66,8 @@ def _reference(output: Output) -> str:
     return output.name if len(output.node.specs) > 1 else output.node.name
 
 
-def _bodies(node: Node) -> list[Any]:
-    return [value for value in node.attrs.values() if hasattr(value, "nodes")]
+def _bodies(node: Node) -> list[GraphLike]:
+    return [value for value in node.attrs.values() if isinstance(value, GraphLike)]
 
 
 def _placement(node: Node) -> str:
@@ -74,7 +81,7 @@ def _attributes(node: Node) -> list[str]:
     return [
         f"{name}={_attribute(node, value)}"
         for name, value in node.attrs.items()
-        if value is not defaults[name] and not hasattr(value, "nodes") and node.op is not PLACEHOLDER
+        if value is not defaults[name] and not isinstance(value, GraphLike) and node.op is not PLACEHOLDER
     ]
 
 

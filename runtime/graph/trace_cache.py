@@ -1,10 +1,10 @@
 """A function's traces, and the account of why each was made."""
 
 import logging
-import threading
 from collections import OrderedDict, deque
 from typing import Generic, TypeVar
 
+from ..core.locks import FirstUseLock
 from .signatures import Call, Key, differences
 
 T = TypeVar("T")
@@ -24,8 +24,7 @@ class TraceCache(Generic[T]):
     """Drops the trace that has gone unused for longest."""
 
     def __init__(self, name: str, capacity: int) -> None:
-        self.lock = threading.RLock()
-        self.in_progress: set[Key] = set()
+        self.lock = FirstUseLock()
         self.traces_made = 0
         self._name, self._capacity = name, capacity
         self._entries: OrderedDict[Key, T] = OrderedDict()

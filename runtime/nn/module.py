@@ -4,16 +4,16 @@ import functools
 import inspect
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from contextvars import ContextVar
 from typing import Any
 
+from ..core import scopes
+from ..core._dispatch import current_scope
 from ..core._tensor import Tensor
 from ..core.conversion import TensorLike, convert_to_tensor
+from ..core.locks import BUILDING
+from ..shapes import TensorSpec
 from ..variables import Variable
 from .members import Holder, parts_of
-
-IN_TRAINING: ContextVar[bool] = ContextVar("tapewatch_in_training", default=False)
-"""The `training` of the enclosing call, for a layer that is called without one."""
 
 
 class Module(Holder):
@@ -48,10 +48,8 @@ class Layer(Module):
     def __call__(self, inputs: TensorLike, *args: Any, training: bool | None = None, **kwargs: Any) -> Tensor:
         x = convert_to_tensor(inputs)
         if not self.built:
-            with self._freezing_additions():
-                self.build(x._spec)
-            self.built = True
-        outer, position = IN_TRAINING.get(), self._training_position
+            BUILDING.run(lambda: self._build_once(x._spec))
+        outer, position = current_scope().training, self._training_position
         if position is not None and 0 < position <= len(args) and not training:
             training = args[position - 1]
         else:
@@ -60,11 +58,14 @@ class Layer(Module):
                 kwargs["training"] = training
         if training is outer:
             return self.call(x, *args, **kwargs)
-        token = IN_TRAINING.set(bool(training))
-        try:
+        with scopes.changed(training=bool(training)):
             return self.call(x, *args, **kwargs)
-        finally:
-            IN_TRAINING.reset(token)
+
+    def _build_once(self, spec: TensorSpec) -> None:
+        if not self.built:  # Another thread may have been first.
+            with self._freezing_additions():
+                self.build(spec)
+            self.built = True
 
     def __setattr__(self, name: str, value: object) -> None:
         if self._trainable or name in ("trainable", "_trainable"):

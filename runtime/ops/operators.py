@@ -108,5 +108,6 @@ HOOKS.static_shape = shaping.static_shape
 HOOKS.sum_to_shape = shaping.SUM_TO_SHAPE
 HOOKS.zeros = creation.zeros
 HOOKS.read_variable = state.READ
+HOOKS.identity = shaping.identity
 HOOKS.reshape = shaping.reshape
 HOOKS.broadcast_to = shaping.broadcast_to

@@ -37,7 +37,10 @@ class _Random(State):
 
     def restorer(self, saved: Any) -> Callable[[], None]:
         snapshot = saved["seed"], dict(saved["streams"])
-        RandomState().restore(snapshot)
+        trial = RandomState()
+        trial.restore(snapshot)
+        for op_seed in (None, *snapshot[1]):
+            trial.stream(op_seed)  # Raises if the state is malformed.
         return lambda: self._state.restore(snapshot)
 
 

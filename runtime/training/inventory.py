@@ -23,7 +23,7 @@ class Inventory:
         self.model: Module = model
         self.weights: list[Variable] = []
         self.layer_state: list[Variable] = []
-        self._parts: list[object] = []  # Held, so that no other object gets an id that the outline has.
+        self._parts: list[object] = []  # Kept alive, so that no other object gets an id that the outline has.
         self._outline: list[tuple[int, bool]] = []
 
     def logits(self, x: Tensor, training: bool) -> Tensor:

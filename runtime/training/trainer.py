@@ -1,6 +1,7 @@
 """The training loop."""
 
 import logging
+import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, closing, nullcontext
 from itertools import starmap
@@ -11,6 +12,8 @@ import numpy as np
 from ...monitoring import TrainingMonitor
 from .. import distribute
 from ..autodiff import GradientTape
+from ..core import scopes
+from ..core._dispatch import current_scope
 from ..core._tensor import Tensor
 from ..core.conversion import TensorLike, convert_to_tensor
 from ..data.dataset import Dataset, Examples
@@ -45,12 +48,23 @@ class _Outcome(NamedTuple):
     applied: Tensor
 
 
+class _Start(NamedTuple):
+    """The counts as a step begins."""
+
+    steps: int
+    failed_steps: int
+    updates: int
+    recorded: int
+    phase: str | None
+    time: float
+
+
 class Trainer:
     """Trains a model that gives logits, on cross-entropy, and records the run under `/tapewatch/train/`.
 
     A step that fails changes no weight, optimizer slot or layer state. One whose loss or gradient is not finite
     fails with a NumericsError that names the op where it began. `fit` then raises or, with `on_error="skip"`,
-    goes on to the next batch.
+    goes on to the next batch. A step that is interrupted is either whole and counted, or undone.
 
     Under `mpiexec` the ranks train one model, unless `distributed` is False. Each makes the same calls with the
     same data, and takes its shard of every batch. A step that fails on one rank fails on all.
@@ -208,15 +222,49 @@ class Trainer:
         with replicas.own_numbers(number) if replicas else nullcontext():
             # A peer may fail after this rank has updated its weights, which it must then take back.
             before = StateSnapshot(self._variables() if replicas else self._inventory.layer_state)
+            start = _Start(
+                self.steps, self.failed_steps, self._updates(), self.monitor._progress.latest[0],
+                self.monitor.current_phase, time.perf_counter(),
+            )  # fmt: skip
             try:
-                with self.monitor.step(examples), self._together():
-                    loss = self._checked_step(batch, before, number)
-            except BaseException as error:
-                before.restore_variables()
-                self.failed_steps += isinstance(error, Exception)
+                try:
+                    with scopes.using(current_scope()), self.monitor.step(examples), self._together():
+                        loss = self._checked_step(batch, before, number)
+                    self.steps += 1
+                except OpError:
+                    before.restore_variables()
+                    self.failed_steps += 1
+                    raise
+            except OpError:
                 raise
-        self.steps += 1
+            except BaseException as error:
+                self._settle(error, before, start, examples)
+                raise
         return loss
+
+    def _settle(self, error: BaseException, before: StateSnapshot, start: _Start, examples: int) -> None:
+        """Makes a step whole or undoes it, after an exception that can come at any point, as Ctrl-C's does."""
+        monitor = self.monitor
+        recorded = monitor._progress.latest[0] != start.recorded
+        if monitor.current_phase != start.phase and start.phase is not None:
+            monitor.enter_phase(start.phase)
+        if recorded or (not self._replicas and self._updates() != start.updates):
+            self.steps = start.steps + 1
+            if not recorded:
+                monitor.record_step(time.perf_counter() - start.time, examples)
+        elif isinstance(error, Exception):
+            before.restore_variables()
+            self.failed_steps = start.failed_steps + 1
+        else:
+            before.restore()
+
+    def _updates(self) -> int:
+        """The optimizer's count of steps, once the ops that are queued have run."""
+        for executor in (self._executor, current_scope().executor):
+            if executor is not None:
+                executor._drain()
+        iterations = self.optimizer.iterations
+        return int(iterations._array if iterations._storage is None else iterations._storage.arrays()[0])
 
     def _checked_step(self, batch: Batch, before: StateSnapshot, number: int) -> float:
         rate = float(self.optimizer.learning_rate)

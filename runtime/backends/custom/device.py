@@ -106,8 +106,8 @@ class CustomDevice(scopes.Block):
         return self._backend
 
 
-def register(device: CustomDevice) -> None:
-    """Adds a device to the current context."""
+def register(device: CustomDevice, *, replace: bool = False) -> None:
+    """Adds a device to the current context. `replace` first unregisters a custom device of the same name."""
     if not isinstance(device, CustomDevice):
         raise FailedPreconditionError(
             f"a device must be an instance of a subclass of CustomDevice, got {device!r}"
@@ -123,8 +123,12 @@ def register(device: CustomDevice) -> None:
             raise InvalidArgumentError(
                 f"a device's name needs every part, as in /job:localhost/replica:0/task:0/device:CUSTOM:0, got '{spec}'"
             )
-        if spec.device_type == "CPU" or any(each.label == short_name(device.name) for each in here.devices):
-            raise AlreadyExistsError(f"the name {short_name(device.name)} is taken")
+        taken = [each._backend for each in here.devices if each.label == short_name(device.name)]
+        if replace and taken and isinstance(taken[0], CustomBackend):
+            unregister(taken[0].custom)
+        elif taken or spec.device_type == "CPU":
+            remedy = "" if spec.device_type == "CPU" else "; pass replace=True to replace that device"
+            raise AlreadyExistsError(f"the name {short_name(device.name)} is taken{remedy}")
     except Exception:
         device.close()
         raise
