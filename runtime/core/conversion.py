@@ -77,8 +77,7 @@ def constant(
 
 def _tensor_with_shape(tensor: Tensor, shape: Any) -> Tensor:
     if shape is None:
-        here = is_symbolic(tensor) or tensor.device == current_scope().device.name
-        return tensor if here else HOOKS.identity(tensor)
+        return HOOKS.identity(tensor)  # A tensor of its own, on the scope's device.
     sizes, count = static_ints(shape), tensor.shape.num_elements()
     if count is not None:
         _check_shape(count, sizes)

@@ -45,14 +45,10 @@ class GradientRegistry:
                 f"the gradient of {op_type} must be a function, got {rule!r}. "
                 "For an op without one, use register_not_differentiable."
             )
-        if op_type in self._rules:
-            # A tape saves only what the built-in rule reads, so another rule needs a registry of its own.
-            fixed = self is _gradients and op_type in _built_in
-            if fixed or not replace:
-                remedy = (
-                    "Give the tape its own GradientRegistry." if fixed else "Pass replace=True to replace it."
-                )
-                raise AlreadyExistsError(f"Gradient already exists for op: {op_type}. {remedy}")
+        # A tape saves only what the built-in rule reads, so another rule needs a registry of its own.
+        if op_type in self._rules and (not replace or (self is _gradients and op_type in _built_in)):
+            remedy = "" if op_type in _built_in else " Pass replace=True to replace it."
+            raise AlreadyExistsError(f"Gradient already exists for op: {op_type}.{remedy}")
         self._rules[op_type] = rule
 
     def register_not_differentiable(self, op_type: str) -> None:

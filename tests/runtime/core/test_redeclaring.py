@@ -36,7 +36,7 @@ def test_what_is_built_in_cannot_be_replaced():
         tw.register_op(tw.OpDef(name="Exp", inputs={"x": "T"}, infer=lambda x: x), replace=True)
     with pytest.raises(AlreadyExistsError, match="built in"):
         tw.register_kernel("Exp", lambda x: x, replace=True)
-    with pytest.raises(AlreadyExistsError, match="its own GradientRegistry"):
+    with pytest.raises(AlreadyExistsError, match="already exists"):
         tw.RegisterGradient("Exp", replace=True)(lambda op, g: g)
 
 
