@@ -4,6 +4,7 @@ import tapewatch.runtime as tw
 """
 
 from . import (
+    _moved,
     autodiff,
     debugging,
     devices,
@@ -60,3 +61,5 @@ from .storage import saved_model, train
 from .variables import Variable
 
 newaxis = None
+
+_moved.keep_former_names()

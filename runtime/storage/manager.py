@@ -50,7 +50,7 @@ class CheckpointManager:
         self._keep, self._name, self._read_only = max_to_keep, checkpoint_name, read_only
         self._step_counter, self._init_fn = step_counter, init_fn
         self._saved_at: int | None = None
-        self._known_numbers = set(self._listing())
+        self._known = set(self._listing())
         """The numbers that were there at the start, or are ours. Any other is a second writer's."""
 
     @property
@@ -79,7 +79,7 @@ class CheckpointManager:
                 number = operator.index(checkpoint_number)
             self._check_number(listing, number)
             path = listing[number] = io.join(self.directory, f"{self._name}-{number}{SUFFIX}")
-            self._known_numbers.add(number)  # First, as a write can fail after its file has appeared.
+            self._known.add(number)  # First, as a write can fail after its file has appeared.
             transfer.size = self.checkpoint._write(path, count)
         self._saved_at = step
         self._delete_old(list(listing.values())[: -self._keep] if self._keep else [])
@@ -92,7 +92,7 @@ class CheckpointManager:
         error is raised: to start afresh is the user's decision.
         """
         listing = self._listing()
-        self._known_numbers = set(listing)
+        self._known = set(listing)
         damaged: dict[str, errors.OpError] = {}
         for path in reversed(listing.values()):
             try:
@@ -122,7 +122,7 @@ class CheckpointManager:
         return numbered(self.directory).get(self._name, {})
 
     def _check_number(self, listing: dict[int, str], number: int) -> None:
-        for foreign in listing.keys() - self._known_numbers:
+        for foreign in listing.keys() - self._known:
             raise errors.AbortedError(
                 f"another run has written {listing[foreign]}; give each run a directory of its own"
             )

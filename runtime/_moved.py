@@ -1,0 +1,32 @@
+"""A pickle names the module of each class and function in it, so modules of version 0.1.0 keep their names."""
+
+import importlib
+import sys
+
+# For each former package, its modules by the package that now has them.
+_MOVED = {
+    "eager": {
+        "core": "_tape _tensor conversion device_spec opdef registry sites",
+        "execution": "cancellation context executor fault_set",
+    },
+    "devices": {"backends.custom": "calls parallel", "execution": "copies"},
+    "ops": {
+        "ops.elementwise": "arithmetic selection trigonometry",
+        "ops.nn": "activations convolution dropout embedding losses normalization pooling",
+    },
+    "training": {"data": "dataset loading"},
+}
+_RENAMED = {
+    "eager": "core",
+    "devices.custom": "backends.custom.device",
+    "ops.parts": "ops.elementwise.components",
+}
+
+
+def keep_former_names() -> None:
+    names = dict(_RENAMED)
+    for former, packages in _MOVED.items():
+        for package, modules in packages.items():
+            names |= {f"{former}.{module}": f"{package}.{module}" for module in modules.split()}
+    for old, new in names.items():
+        sys.modules[f"{__package__}.{old}"] = importlib.import_module(f"{__package__}.{new}")
