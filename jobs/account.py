@@ -25,10 +25,7 @@ def account(
         rows.append(("restarts", str(restarts)))
     rows.append(("peak memory", f"{peak_memory / 1e6:,.0f} MB in the largest process"))
     for steps, loss, step_time in readings:
-        parts = [
-            *([] if loss is None else [f"loss {loss:.4g}"]),
-            *([] if step_time is None else [f"{step_time * 1e3:,.2f} ms a step"]),
-        ]
-        rows.append((f"step {steps:,}", ", ".join(parts)))
+        shown_loss = "" if loss is None else f"loss {loss:.4g}, "
+        rows.append((f"step {steps:,}", f"{shown_loss}{step_time * 1e3:,.2f} ms a step"))
     for name, value in rows:
-        yield f"  {name:<12} {value}".rstrip()
+        yield f"  {name:<12} {value}"

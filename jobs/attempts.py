@@ -2,6 +2,7 @@
 
 import math
 import signal
+import time
 from collections import Counter, deque
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -12,6 +13,7 @@ from ..monitoring.processes.receiver import Process
 from .outcome import EXIT_CODE, OOM_KILL, Outcome, State, signal_name, stopped_by
 
 _READINGS_KEPT = 5
+_EARLY_STATUSES_KEPT, _EARLY_STATUS_LIFE = 256, 10.0
 _ENDED_KEPT = 4096
 """A parent tells a process's status within a second or so, and by then far fewer than this have ended."""
 
@@ -21,7 +23,7 @@ class Reading(NamedTuple):
 
     steps: int
     loss: float | None
-    step_time: float | None
+    step_time: float
     """The mean since the reading before."""
 
 
@@ -55,6 +57,8 @@ class Attempts:
         """Each rank's latest main process. One without a rank leads only once it has taken a step."""
         self._restarts = Counter[int | None]()
         self._any_sigkill = False
+        self._early_statuses: deque[tuple[int, int, float]] = deque(maxlen=_EARLY_STATUSES_KEPT)
+        """A parent's news of a child can be read before anything that the child itself sent."""
 
     @property
     def restarts(self) -> int:
@@ -66,7 +70,7 @@ class Attempts:
         attempt.exception, attempt.peer_lost = snapshot.exception, snapshot.peer_lost
         if snapshot.ending:
             attempt.ended_at = min(attempt.ended_at, now)
-        if catalogue.TRAIN_STEPS.name in snapshot.rows or catalogue.TRAIN_LOSS.name in snapshot.rows:
+        if snapshot.rows.keys() & {catalogue.TRAIN_STEP_DURATION.name, catalogue.TRAIN_LOSS.name}:
             _read_training(attempt)
         if not process.worker and not attempt.replaced and (process.rank is not None or attempt.readings):
             self._lead(attempt)
@@ -88,6 +92,8 @@ class Attempts:
         if (attempt := self._by_pid.get(pid)) is not None:
             attempt.status = status
             self._count_restart(attempt)
+        else:
+            self._early_statuses.append((pid, status, time.monotonic()))
 
     def readings(self, rank: int | None) -> list[Reading]:
         """This rank's or, if it has none, those of the lowest rank that has."""
@@ -135,11 +141,19 @@ class Attempts:
             if attempt is not None and attempt.status is None and attempt.process.parent == process.parent:
                 attempt.status = 0  # It became another program, by exec.
             attempt = self._by_pid[process.pid] = Attempt(process)
+            for pid, status, told_at in self._early_statuses:
+                if pid == process.pid and time.monotonic() - told_at < _EARLY_STATUS_LIFE:
+                    attempt.status = status
         return attempt
 
     def _lead(self, attempt: Attempt) -> None:
         earlier = self._leads.get(attempt.process.rank)
-        if earlier is attempt or (earlier is not None and earlier.ended_at == math.inf):
+        if earlier is not None and earlier.ended_at == math.inf:
+            # Of two that are alive, the one that trains is the rank, and the other only wraps it.
+            if earlier.readings or not attempt.readings:
+                return
+            earlier = None
+        elif earlier is attempt:
             return
         self._leads = {rank: lead for rank, lead in self._leads.items() if lead is not attempt}
         self._leads[attempt.process.rank] = attempt
@@ -162,17 +176,15 @@ def _order_of_blame(attempt: Attempt) -> tuple[bool, bool, float, bool]:
 def _read_training(attempt: Attempt) -> None:
     """Of several models, the one that has taken most steps stands for the process."""
     cells = attempt.process.cells
-    counts = cells.get(catalogue.TRAIN_STEPS.name)
-    if not counts:
+    models = cells.get(catalogue.TRAIN_STEP_DURATION.name)
+    if not models:
         return
-    model, (steps, _) = max(counts.items(), key=lambda item: item[1][0])
+    # The count of steps is a cell of its own, which may have been read a step later than their time.
+    model, (durations, _) = max(models.items(), key=lambda item: item[1][0].num)
     loss, _ = cells.get(catalogue.TRAIN_LOSS.name, {}).get(model, (None, 0))
-    durations, _ = cells.get(catalogue.TRAIN_STEP_DURATION.name, {}).get(model, (None, 0))
-    last = attempt.readings[-1] if attempt.readings else Reading(0, None, None)
-    if steps > last.steps:
-        seconds = durations.sum if durations else 0.0
-        step_time = (seconds - attempt.step_seconds) / (steps - last.steps)
-        attempt.readings.append(Reading(steps, loss, step_time if step_time > 0 else None))
-        attempt.step_seconds = seconds
+    steps = durations.num - (attempt.readings[-1].steps if attempt.readings else 0)
+    if steps > 0:
+        attempt.readings.append(Reading(durations.num, loss, (durations.sum - attempt.step_seconds) / steps))
+        attempt.step_seconds = durations.sum
     elif attempt.readings:
-        attempt.readings[-1] = last._replace(loss=loss)
+        attempt.readings[-1] = attempt.readings[-1]._replace(loss=loss)

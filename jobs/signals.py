@@ -19,6 +19,8 @@ STOPPING = PASSED_ON[:4]
 _SPREAD = 0.05
 """Schedulers and `timeout` signal a job's processes one after another, within about this many seconds."""
 
+_AT_ONCE = 10
+
 _WITNESS = """
 import posix, _signal as signal
 while posix.read(0, 1):
@@ -71,11 +73,14 @@ class Signals:
 
     def pass_on(self, job: int) -> list[int]:
         """Takes the signals that have come, and sees that the job, which must not have been reaped, has each."""
-        received = self.take()
-        if received:
+        received: list[int] = []
+        witnessed = b""
+        # The witness may have seen one that came meanwhile, so that one is settled in the same call.
+        while len(received) < _AT_ONCE and (more := self.take()):
+            received += more
             time.sleep(_SPREAD)
-            witnessed = self._witnessed()
-            received += self.take()
+            witnessed += self._witnessed()
+        if received:
             with suppress(ProcessLookupError, PermissionError):
                 in_our_group = os.getpgid(job) == os.getpgrp()
                 for number in received:
@@ -95,7 +100,7 @@ class Signals:
     def _witnessed(self) -> bytes:
         with suppress(OSError):
             os.write(self._ask, b"?")
-            if _readable(self._answers, 5):
+            if _readable(self._answers, 10):
                 return os.read(self._answers, 4096)
         return b""  # Without a witness, a signal had better come twice than never.
 

@@ -2,6 +2,8 @@
 
 import functools
 import logging
+import os
+import sys
 from contextlib import suppress
 from importlib import import_module
 from typing import Any
@@ -20,6 +22,7 @@ _ADAPTERS = {
 }
 """The module whose import shows that a framework is in use, and the adapter that then watches it."""
 
+_LAUNCHERS = {"torchrun", "torch.distributed.run", "torch.distributed.launch", "accelerate", "deepspeed"}
 _TORCH_GROUPS = "torch.distributed.distributed_c10d"
 _rank_in_torch: int | None = None
 
@@ -47,7 +50,15 @@ def _install(adapter: str, framework: Any) -> None:
 
 
 def _rank() -> int | None:
+    """srun and Kubernetes's operators give a launcher the number of its host as a rank, which it is not."""
+    if _is_launcher():
+        return None
     return ranks.rank() if _rank_in_torch is None else _rank_in_torch
+
+
+def _is_launcher() -> bool:
+    program = next((word for word in sys.orig_argv[1:] if not word.startswith("-")), "")
+    return os.path.basename(program) in _LAUNCHERS
 
 
 def _learn_rank_from_torch(groups: Any) -> None:

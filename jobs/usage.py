@@ -66,11 +66,8 @@ class Usage:
     def show_heartbeats(self, reporting: Mapping[int, Process]) -> None:
         oldest: dict[Group, float] = {}
         for process in reporting.values():
-            if (
-                not process.ending
-            ):  # The interpreter stops the sender's thread, and may then take long to finish.
-                group = Group.of(process)
-                oldest[group] = min(process.heard_at, oldest.get(group, process.heard_at))
+            group = Group.of(process)
+            oldest[group] = min(process.heard_at, oldest.get(group, process.heard_at))
         self._replace(catalogue.PROCESS_HEARTBEAT.name, oldest)
 
     def _replace(self, name: str, values: Mapping[Group, float]) -> None:

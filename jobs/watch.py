@@ -53,7 +53,8 @@ class Watch(Receiver):
         wanted = None if names is None else set(names)
         with self.lock:
             self.sample(_FRESH)
-            self._usage.show_heartbeats(self.processes)
+            with suppress(Refused):
+                self._usage.show_heartbeats(self.processes)
             own, job = self.registry.collect_metrics(names=wanted), self.merge.collect(wanted)
         for name, points in own.point_set_map.items():
             if name not in job.point_set_map:

@@ -89,7 +89,9 @@ class Receiver:
     def drain(self) -> None:
         """Takes in what has arrived, without waiting for more."""
         with self.lock:
-            for key, _ in self._selector.select(0):
+            ready = [key for key, _ in self._selector.select(0)]
+            # A process's end is read before the start of the one that takes its place.
+            for key in sorted(ready, key=lambda key: key.fileobj is self._listener):
                 if key.fileobj is self._listener:
                     self._accept()
                 elif isinstance(key.fileobj, socket.socket):
@@ -174,9 +176,9 @@ class Receiver:
             with suppress(OSError):
                 connection.send(protocol.RESEND)
         else:
-            self._apply(state.process, snapshot)
+            self.apply(state.process, snapshot)
 
-    def _apply(self, process: Process, snapshot: Snapshot) -> None:
+    def apply(self, process: Process, snapshot: Snapshot) -> None:
         process.thread, process.ending = snapshot.thread, process.ending or snapshot.ending
         self._place(process, snapshot)
         problems: dict[str, str] = {}
@@ -206,7 +208,7 @@ class Receiver:
         parents_rank = parent.rank if parent else None
         rank = snapshot.rank
         if rank is None:
-            rank = parents_rank if process.rank is None else process.rank
+            rank = parents_rank if snapshot.worker and process.rank is None else process.rank
         process.worker = snapshot.worker or (rank is not None and rank == parents_rank)
         if rank == process.rank:
             return

@@ -96,19 +96,34 @@ class Sender:
             self._files[number] = _identity(number)
         faulthandler.register(protocol.STACK_SIGNAL, self._stacks)
         self._unsent += protocol.encode(Hello(protocol.VERSION, self.pid, os.getppid()))
+        # The program may take the GIL for good before the thread has run, and should be known by its rank.
+        first = Snapshot(0, self._first_rank, self._helper, 0.0, [], {}, [], "", False, False)
+        self._unsent += protocol.encode(first)
         self._deliver(0)
 
     def _run(self) -> None:
         self._thread = _thread.get_native_id()
-        requests = select.poll()
-        requests.register(self._requests, select.POLLIN)
         while not self._closed:
             began = time.thread_time()
             self._send(0)
-            pause = min(max(INTERVAL, (time.thread_time() - began) / _SHARE_OF_A_CORE), _LONGEST_INTERVAL)
-            if requests.poll(pause * 1000) and self._owns_its_files():
-                with suppress(OSError):
+            pause = (time.thread_time() - began) / _SHARE_OF_A_CORE
+            due = time.monotonic() + min(max(INTERVAL, pause), _LONGEST_INTERVAL)
+            while not self._closed and (left := due - time.monotonic()) > 0:
+                self._wait(left)
+
+    def _wait(self, seconds: float) -> None:
+        events = select.poll()
+        events.register(self._requests, select.POLLIN)
+        if self._unsent:
+            events.register(self._connection, select.POLLOUT)
+        for number, _ in events.poll(seconds * 1000):
+            if number == self._requests and self._owns_its_files():
+                try:
                     self._answer()
+                except OSError:  # Perhaps no descriptor is left, and then the request stays readable.
+                    time.sleep(min(seconds, 0.1))
+            else:
+                self._send(0, snapshot=False)
 
     def _answer(self) -> None:
         with _Borrowed(self._requests) as requests, requests.accept()[0] as asker:
@@ -122,14 +137,14 @@ class Sender:
         """A program may close every descriptor. Their numbers then go to files of its own."""
         return not self._closed and all(_identity(number) == was for number, was in self._files.items())
 
-    def _send(self, patience: float, ending: bool = False) -> None:
-        if not self._lock.acquire(timeout=patience):
+    def _send(self, patience: float, *, ending: bool = False, snapshot: bool = True) -> None:
+        if not self._lock.acquire(timeout=_PATIENCE):
             return
         try:
             if not self._owns_its_files():
                 self.close()
             # While the receiver lags, changes gather in the cells, which takes no memory.
-            elif self._deliver(0) or patience:
+            elif (self._deliver(0) and snapshot) or patience:
                 self._queue_snapshots(ending)
                 self._deliver(patience)
         except OSError:  # The receiver has gone, and the program goes on without it.
