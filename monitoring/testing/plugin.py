@@ -14,6 +14,7 @@ def metrics(request: pytest.FixtureRequest) -> Generator[Metrics, None, None]:
     """What happens to tapewatch's metrics during this test: `metrics.delta(name, **labels)` and assertions."""
     view = request.node.stash[_WATCHED] = Metrics()
     yield view
+    view._close()
     del request.node.stash[_WATCHED]  # Items live as long as the session, and a snapshot can be large.
 
 
@@ -26,5 +27,6 @@ def pytest_runtest_makereport(
     view = item.stash.get(_WATCHED, None)
     explained = call.excinfo is not None and call.excinfo.errisinstance(MetricsMismatch)
     if view is not None and report.when == "call" and report.failed and not explained:
+        view._has_warned = True  # Under -W error, a warning here would end the session.
         report.sections.append(("Metrics during the test", view.changes()))
     return report

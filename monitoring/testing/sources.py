@@ -5,6 +5,8 @@ from typing import Any
 from ..catalogue import MONITORING_CALLBACK_ERRORS
 from ..descriptor import MetricDescriptor
 from ..registry import CollectionRegistry
+from ..source import Source as Collectable
+from ..source import own_registry
 from ..values import Histogram, Percentiles
 from .otel_source import OtelSource
 from .prometheus_source import PrometheusRegistrySource, ScrapeSource
@@ -14,7 +16,7 @@ from .snapshot import Family, Reading, Snapshot, Source
 
 def open_source(source: Any) -> Source:
     """Other libraries' objects are known by their methods, which spares importing those libraries."""
-    if source is None or isinstance(source, CollectionRegistry):
+    if source is None or isinstance(source, Collectable):
         return RegistrySource(source or CollectionRegistry.default())
     if isinstance(source, str):
         return ScrapeSource(source)
@@ -29,14 +31,16 @@ def open_source(source: Any) -> Source:
 
 
 class RegistrySource:
-    def __init__(self, registry: CollectionRegistry) -> None:
-        self.registry = registry
+    """A registry, or a merge of one with those of other processes."""
+
+    def __init__(self, source: Collectable) -> None:
+        self._source, self.registry = source, own_registry(source)
 
     def read(self, name: str | None = None) -> Snapshot:
         # Reading one metric alone keeps an assertion from running unrelated callbacks.
-        names = [name] if name is not None and name in self.registry.descriptors() else None
+        names = [name] if name is not None and name in self._source.descriptors() else None
         failures = self._callback_failures()
-        collected = self.registry.collect_metrics(names=names)
+        collected = self._source.collect_metrics(names=names)
         failed = {
             metric for metric, count in self._callback_failures().items() if count != failures.get(metric)
         }

@@ -1,9 +1,12 @@
 """Reads metrics as they have changed since watching began."""
 
+import sys
+import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any, Self, TypeAlias
 
 from ..metrics import Metric
+from .children import Children, Starts
 from .samples import Samples
 from .selection import Selection, UnknownNameError, select
 from .snapshot import Family, Labels, Snapshot, size
@@ -26,6 +29,9 @@ class MetricsView:
         self._baseline = self._source.read()
         self._final: Snapshot | None = None
         self._latest: tuple[Selection, Any] | None = None
+        self._children: Children | None = None
+        """Those that this view has taken in itself, and so must let go of."""
+        self._note_starts()
 
     def __enter__(self) -> Self:
         self.reset()
@@ -37,10 +43,34 @@ class MetricsView:
         except ConnectionError:
             if error_type is None:  # Otherwise the block's own error says more.
                 raise
+        finally:
+            self._final_doubt = self._doubt()
+            self._starts = None
+            self._close()
+
+    def include_children(self) -> Self:
+        """Adds what is recorded in the processes that start from now on, and in theirs.
+
+        It lasts until the end of the test or, outside the fixture, of this object's `with` block.
+        """
+        if not isinstance(self._source, RegistrySource):
+            raise TypeError("only a view of a CollectionRegistry can include child processes")
+        if self._starts is None:
+            raise RuntimeError("this view's `with` block has ended, so it can include nothing more")
+        if self._starts.children is None or not self._starts.children.is_open:
+            self._origin = self._starts.children = self._children = Children(self._source.registry)
+            self._source = open_source(self._children)
+            # A merge has start times of its own, which must not pass for a reset of the counters.
+            for name, family in self._source.read().items():
+                before = self._baseline[name].series if name in self._baseline else {}
+                for labels in before.keys() & family.series.keys():
+                    before[labels] = before[labels]._replace(start=family.series[labels].start)
+        return self
 
     def reset(self) -> None:
         """Watches from now on, as after a warm-up. The metrics themselves are left alone."""
         self._baseline, self._final = self._source.read(), None
+        self._note_starts()
 
     def delta(self, name: Name, labels: LabelMap = None, /, **more: object) -> Any:
         """How much a counter or numeric gauge has changed, or how many samples a sampler has taken."""
@@ -71,7 +101,26 @@ class MetricsView:
         return samples
 
     def _read(self, name: str | None = None) -> Snapshot:
-        return self._source.read(name) if self._final is None else self._final
+        snapshot = self._source.read(name) if self._final is None else self._final
+        if not self._has_warned and (doubt := self._doubt() or self._final_doubt):
+            self._has_warned = True
+            warnings.warn(doubt, RuntimeWarning, stacklevel=_frames_of_ours())
+        return snapshot
+
+    def _note_starts(self) -> None:
+        self._starts: Starts | None = None
+        self._has_warned, self._final_doubt = False, ""
+        if isinstance(self._source, RegistrySource):
+            self._starts = Starts(self._source.registry)
+            if isinstance(self._origin, Children):
+                self._starts.children = self._origin
+
+    def _doubt(self) -> str:
+        return "" if self._starts is None else self._starts.doubt()
+
+    def _close(self) -> None:
+        if self._children is not None:
+            self._children.stop()
 
     def _name(self, metric: Name) -> str:
         __tracebackhide__ = True
@@ -108,6 +157,14 @@ class MetricsView:
         for name, family in snapshot.items():
             for labels, change in family.changes_since(self._baseline.get(name)):
                 yield family, labels, change
+
+
+def _frames_of_ours() -> int:
+    """The `stacklevel` that points a warning at the test's own line."""
+    frame, level = sys._getframe(1), 1
+    while frame.f_back is not None and frame.f_globals.get("__package__") == __package__:
+        frame, level = frame.f_back, level + 1
+    return level
 
 
 def name_of(metric: Name) -> str:
