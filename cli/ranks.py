@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 import typer
 
 from ..jobs.outcome import EXIT_CODE
+from ..monitoring import ranks
 from .interrupts import Interrupts
 from .terminal import fail, say
 
@@ -32,6 +33,11 @@ class Rank:
         except errors.OpError as error:
             fail(error)
         self.is_first, self._local = self.number == 0, distribute.local_rank()
+        self.label = self.number if self.size > 1 else None
+        """What tells this process's metrics from its peers'."""
+        # Under torchrun each process trains alone, but they still cannot share a port or a file.
+        if self.size == 1 and (ranks.world_size() or 1) > 1:
+            self.label, self._local = ranks.rank(), ranks.local_rank() or 0
 
     def say(self, text: str) -> None:
         """For what is true of the whole job, and so needs saying once."""
@@ -49,22 +55,22 @@ class Rank:
 
     def file(self, path: Path) -> Path:
         """`run.prom` becomes `run.rank1.prom`."""
-        if self.size == 1 or not path.name:
+        if self.label is None or not path.name:
             return path
-        return path.with_name(f"{path.stem}.rank{self.number}{path.suffix}")
+        return path.with_name(f"{path.stem}.rank{self.label}{path.suffix}")
 
     def fault(self, text: str) -> tuple["Fault", bool]:
         """A fault whose text may hold `rank=N`, and whether it is for this rank."""
         from ..runtime import errors, faults
 
         items = [(item, *map(str.strip, item.partition("=")[::2])) for item in text.split(",")]
-        ranks = [value for _, key, value in items if key == "rank"]
-        if len(ranks) > 1 or not all(rank.isdecimal() and int(rank) < self.size for rank in ranks):
+        named = [value for _, key, value in items if key == "rank"]
+        if len(named) > 1 or not all(rank.isdecimal() and int(rank) < self.size for rank in named):
             raise errors.InvalidArgumentError(
                 f"in the fault {text!r}, rank must be one number from 0 to {self.size - 1}"
             )
         fault = faults.parse(",".join(item for item, key, _ in items if key != "rank"))
-        return fault, not ranks or int(ranks[0]) == self.number
+        return fault, not named or int(named[0]) == self.number
 
     def announce(self, url: str, file_sd: Path | None, run_name: str | None) -> None:
         """Tells the user, and Prometheus if asked, where each rank serves."""

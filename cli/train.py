@@ -33,7 +33,7 @@ def train(**given: Any) -> None:
     options = Options(**given)
     show_warnings()
     rank = Rank()
-    attributes = {"rank": rank.number} if rank.size > 1 else {}
+    attributes = {} if rank.label is None else {"rank": rank.label}
     own_file = options.metrics_file and rank.file(options.metrics_file)
     exports = replace(options, port=rank.port(options.port), metrics_file=own_file)
     pushers: list[Pusher] = []
@@ -90,7 +90,9 @@ class _Run:
         faults = [rank.fault(text) for text in options.inject or ()]
         self.faults = [fault for fault, is_ours in faults if is_ours]
         sites = {fault.site for fault, _ in faults}
-        self.data = tw.training.load_data(options.data, options.label, options.ignore or ())
+        self.data = tw.training.load_data(
+            options.data, options.label, options.ignore or (), drop_missing_labels=options.drop_missing_labels
+        )
         tw.random.set_seed(options.seed)
         self.trainer = tw.training.Trainer(
             (tw.training.cnn if options.model is Model.CNN else tw.training.mlp)(self.data),

@@ -36,6 +36,8 @@ class _TrainingOptions:
         "By default, the UCI handwritten digits.")] = None
     label: Annotated[str | None, Option(metavar="COLUMN", help="The table's column that holds the classes.")] = None
     ignore: Annotated[list[str] | None, Option(metavar="COLUMN", help="A column to leave out. Repeatable.")] = None
+    drop_missing_labels: Annotated[bool, Option(
+        "--drop-missing-labels", help="Leave out a table's rows that have no label.")] = False
     model: Annotated[Model, Option(help="Hidden layers of 256 and 128, or convolutions of 16 and 32.")] = Model.MLP
     epochs: Annotated[int | None, Option(
         min=1, metavar="N", help="Passes over the data. By default 10, or enough for 500 steps.")] = None

@@ -12,6 +12,7 @@ import pytest
 
 from support import command, mpi
 from support.prometheus import Prometheus, fetch
+from support.supervised import Page
 from tapewatch.cli.drill.declaration import SHORT
 from tapewatch.grafana.alerts import rule_file
 
@@ -83,7 +84,10 @@ def test_a_rank_serves_on_the_base_port_plus_its_own_and_a_refusal_there_ends_th
 def test_a_rank_that_fails_ends_the_job_and_a_restart_resumes(tmp_path):
     arguments = "--epochs", 2, "--checkpoint-dir", "saved"
     fault = "site=op,match=ResourceApplyAdam,rank=1,error=INTERNAL,after=15"
-    failed = json.loads(trained(tmp_path, *arguments, "--inject", fault, status=1).stdout)
+    failed = json.loads(
+        trained(tmp_path, *arguments, "--inject", fault, "--metrics-file=m.prom", status=1).stdout
+    )
+    assert Page((tmp_path / "m.rank0.prom").read_text()).ending == ("failed", 1, "InternalError", 1)
     assert failed["error"].startswith("rank 1: ResourceApplyAdam: injected fault")
     resumed = json.loads(trained(tmp_path, *arguments).stdout)
     assert (resumed["resumed_at"], resumed["steps"]) == (15, 9)
@@ -105,7 +109,10 @@ def test_a_rank_that_is_killed_ends_the_job_and_a_restart_resumes(tmp_path):
 def test_a_signal_stops_both_ranks_at_one_step(tmp_path, whom, number):
     with mpi.started(tmp_path, *TRAIN, *FOREVER, "--metrics-file", "run.prom") as job:
         url = job.wait_for(r"Rank 1 serves (\S+)\n")[1]
-        job.wait_until(lambda: re.search(r"\ntapewatch_train_steps_total\S* [1-9]", fetch(url)))
+        steps = (
+            f"{url}?name[]=tapewatch_train_steps_total"  # A rank would wait for a scraper of all to return.
+        )
+        job.wait_until(lambda: re.search(r"\ntapewatch_train_steps_total\S* [1-9]", fetch(steps)))
         os.kill(job.process.pid if whom == "launcher" else pid_of(job, 1), number)
         status = job.wait()
     result = json.loads(re.search(r"^\{.*", job.stdout, re.MULTILINE)[0])

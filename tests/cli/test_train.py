@@ -13,6 +13,7 @@ import pytest
 from support.command import COMMAND, run, train, training
 from support.otlp import GrpcReceiver, HttpReceiver
 from support.prometheus import Prometheus, Pushgateway, fetch, promtool_check_metrics
+from support.supervised import Page
 from tapewatch.monitoring.testing import Metrics
 
 STEPS = "/tapewatch/train/steps"
@@ -61,14 +62,18 @@ def test_a_signal_prints_the_summary_so_far_and_sends_the_last_interval(number):
     with HttpReceiver() as receiver, training("--epochs", 10**6, "--otlp-endpoint", receiver.url) as process:
         scraped = Metrics(process.url)
         scraped.wait_for(lambda: scraped.total(STEPS) > 20, timeout=60)
+        fetch(process.url, {"User-Agent": "once"})  # Its interval is unknown, so the run waits long for it.
         process.send_signal(number)
-        out, err = process.communicate(timeout=60)
-        result = json.loads(out)
+        result = json.loads(process.stdout.readline())
+        assert Page(fetch(process.url, {"User-Agent": "once"})).ending[1:3] == (128 + number, number.name)
+        _, err = process.communicate(timeout=120)
         assert (process.returncode, result["interrupted"]) == (128 + number, True)
         assert f"Interrupted after {result['steps']:,} steps" in err
         assert "Traceback" not in err
         assert result["test_accuracy"] > 0.5
         assert receiver.total("tapewatch.train.steps") == result["steps"]
+        state = "interrupted" if number == signal.SIGINT else "killed"
+        assert receiver.total("tapewatch.run.state", state=state) == 1
 
 
 def test_every_route_gets_the_final_counts_and_the_runs_name(tmp_path):
@@ -80,6 +85,7 @@ def test_every_route_gets_the_final_counts_and_the_runs_name(tmp_path):
         assert receiver.resources()[-1]["tapewatch.run.name"] == 'first "try"'
         assert Metrics(f"{gateway.url}/metrics").total(STEPS) == 12
     assert 'tapewatch_train_steps_total{model="default"} 12.0' in file.read_text()
+    assert Page(file.read_text()).ending == ("succeeded", 0, None, None)
     assert r'tapewatch_run_name="first \"try\""' in file.read_text()
 
 
@@ -268,3 +274,17 @@ def test_a_run_under_nohup_outlives_its_terminal():
         process.send_signal(signal.SIGHUP)
         output, _ = process.communicate(timeout=120)
     assert (process.returncode, json.loads(output)["steps"]) == (0, 504)
+
+
+def test_rows_without_a_label_are_left_out_on_request(tmp_path):
+    rows = [f"{number},{'' if number % 10 == 0 else 'ab'[number % 2]}" for number in range(100)]
+    (table := tmp_path / "table.csv").write_text("\n".join(["x,kind", *rows]))
+    arguments = "--data", table, "--label", "kind", "--epochs", 1, "--batch-size", 1
+    assert "--drop-missing-labels" in run("train", "--port", 0, *arguments).stderr
+    assert train(*arguments, "--drop-missing-labels")["steps"] == 72
+
+
+def test_a_process_that_torchrun_started_has_a_file_and_a_rank_of_its_own(tmp_path):
+    environment = {**os.environ, "RANK": "3", "LOCAL_RANK": "1", "WORLD_SIZE": "4"}
+    train("--epochs", 1, "--metrics-file", tmp_path / "run.prom", env=environment)
+    assert Page((tmp_path / "run.rank3.prom").read_text()).by("target_info", "rank") == {"3": 1}
