@@ -5,7 +5,7 @@ import fcntl
 import logging
 import os
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from typing import Any
 
 import numpy as np
@@ -72,6 +72,8 @@ class Checkpoints:
         self.restored: str | None = None
         """The checkpoint that the run went on from."""
         self._held: ExitStack | None = None
+        self._saving: Callable[[], AbstractContextManager[None]] = nullcontext
+        """A Trainer's way to time each save, for the length of its `fit`."""
         self._first_rate: tuple[Optimizer, object] | None = None
 
     def open(self, model: Module, optimizer: Optimizer, data: Dataset, batch_size: int, seed: int) -> int:
@@ -100,13 +102,17 @@ class Checkpoints:
                 if not self.read_only:
                     _check_number(self.restored, self._progress.batches)
                 self._held = held.pop_all()
-            self._interval = self.every or data.train.batch_count(batch_size)
+            self._interval = self._steps_between_saves(data, batch_size)
             self._saved = self._progress.batches
             self._failing: errors.Code | None = None
         return self._progress.batches
 
+    def _steps_between_saves(self, data: Dataset, batch_size: int) -> int:
+        return self.every or data.train.batch_count(batch_size)
+
     def close(self) -> None:
         """Gives up the claim on the directory."""
+        self._saving = nullcontext
         if self._held is not None:
             self._held.close()
             self._held = None
@@ -136,7 +142,8 @@ class Checkpoints:
         if batches == self._saved or self.read_only:
             return
         try:
-            self._manager.save(batches)
+            with self._saving():
+                self._manager.save(batches)
         except errors.OpError as error:
             kept = f"the last one is of step {self._saved}" if self._saved else "there is none yet"
             raise type(error)(

@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, closing, nullcontext
+from functools import partial
 from itertools import starmap
 from typing import Literal, NamedTuple
 
@@ -34,6 +35,7 @@ from .replicas import Batch, Replicas, weight_of
 from .resuming import Checkpoints
 
 _log = logging.getLogger("tapewatch")
+_NO_PHASE = nullcontext()
 
 
 class Evaluation(NamedTuple):
@@ -110,22 +112,27 @@ class Trainer:
         With `checkpoints` the run goes on from the newest, and `epochs` includes those that are done. A save that
         fails on the way is logged, and the one at the end raises. Only rank 0 reads and writes them.
         """
-        if self._replicas and not self._replicas.is_first:
+        monitor, peer_saves_every = self.monitor, None
+        if checkpoints and self._replicas and not self._replicas.is_first:
+            peer_saves_every = (
+                None if checkpoints.read_only else checkpoints._steps_between_saves(data, batch_size)
+            )
             checkpoints = None
         try:
-            with closing(checkpoints) if checkpoints else nullcontext():
+            with closing(checkpoints) if checkpoints else nullcontext(), monitor:
                 done = self._begin(checkpoints, data, epochs, batch_size, seed)
-                with self.monitor:
-                    for batch in self._batches(data.train, epochs, batch_size, seed, done):
-                        loss = self._step_or_skip(batch, checkpoints)
-                        if on_step is not None:
-                            on_step(loss)
-                        if checkpoints:
-                            checkpoints.advance()
-                    if self._replicas and self._inventory.layer_state:  # Each rank has seen other examples.
-                        self._replicas.equalize(self._inventory.layer_state)
+                monitor.set_step(done)
+                monitor.set_planned_steps(max(epochs, 0) * data.train.batch_count(batch_size))
+                for batch in self._batches(data.train, epochs, batch_size, seed, done, peer_saves_every):
+                    loss = self._step_or_skip(batch, checkpoints)
+                    if on_step is not None:
+                        on_step(loss)
                     if checkpoints:
-                        checkpoints.save()
+                        checkpoints.advance()
+                if self._replicas and self._inventory.layer_state:  # Each rank has seen other examples.
+                    self._replicas.equalize(self._inventory.layer_state)
+                if checkpoints:
+                    checkpoints.save()
         finally:
             self._stopping = False
 
@@ -142,12 +149,14 @@ class Trainer:
 
     def evaluate(self, examples: Examples, batch_size: int = 256, split: str = "test") -> Evaluation:
         loss = correct = 0.0
-        for x, y in examples.batches(batch_size):
-            logits = self._inventory.logits(x, training=False)
-            losses = sparse_softmax_cross_entropy_with_logits(y, logits)
-            loss += sum(losses._value().tolist())
-            correct += _correct(logits, y)
+        with self.monitor.phase("evaluation"):
+            for x, y in examples.batches(batch_size):
+                logits = self._inventory.logits(x, training=False)
+                losses = sparse_softmax_cross_entropy_with_logits(y, logits)
+                loss += sum(losses._value().tolist())
+                correct += _correct(logits, y)
         self.monitor.record_accuracy(correct / len(examples), split)
+        self.monitor.record_scalar(f"{split}_loss", loss / len(examples))
         return Evaluation(loss / len(examples), correct / len(examples))
 
     def _build(self, x: Tensor) -> None:
@@ -168,7 +177,9 @@ class Trainer:
             if self._inventory.is_stale(self.optimizer):
                 self._build(next(data.train.batches(batch_size))[0])
             if checkpoints:
-                done = checkpoints.open(self.model, self.optimizer, data, batch_size, seed)
+                checkpoints._saving = partial(self.monitor.phase, "checkpoint")
+                with self.monitor.phase("checkpoint"):
+                    done = checkpoints.open(self.model, self.optimizer, data, batch_size, seed)
         if self._replicas:
             plan = (
                 f"{epochs} epochs of {len(data.train)} examples in batches of {batch_size}, with seed {seed}"
@@ -179,7 +190,13 @@ class Trainer:
         return done or 0
 
     def _batches(
-        self, examples: Examples, epochs: int, batch_size: int, seed: int, done: int
+        self,
+        examples: Examples,
+        epochs: int,
+        batch_size: int,
+        seed: int,
+        done: int,
+        peer_saves_every: int | None,
     ) -> Iterator[Batch]:
         replicas = self._replicas
         first, skip = divmod(done, examples.batch_count(batch_size))
@@ -189,9 +206,13 @@ class Trainer:
                 replicas.shards(examples, *order) if replicas else starmap(Batch, examples.batches(*order))
             )
             for batch in self.monitor.batches(source):
-                if replicas.any_stops(self._stopping) if replicas else self._stopping:
-                    return
+                # This is where the other ranks wait while rank 0 saves, which is no stall of theirs.
+                waits_for_save = peer_saves_every and done and done % peer_saves_every == 0
+                with self.monitor.phase("checkpoint") if waits_for_save else _NO_PHASE:
+                    if replicas.any_stops(self._stopping) if replicas else self._stopping:
+                        return
                 yield batch
+                done += 1
             self.monitor.record_epoch()
             skip = 0
 
@@ -207,6 +228,9 @@ class Trainer:
                 raise
             if self.failed_steps == 1 and (not self._replicas or self._replicas.is_first):
                 _log.warning("Skipping a failed step, and any later ones: %s", error)
+            self.monitor.set_step(
+                self.monitor._progress.step + 1
+            )  # Its batch is behind the run all the same.
             return None
 
     def _step(self, batch: Batch) -> float:
@@ -246,12 +270,11 @@ class Trainer:
         """Makes a step whole or undoes it, after an exception that can come at any point, as Ctrl-C's does."""
         monitor = self.monitor
         recorded = monitor._progress.latest[0] != start.recorded
-        if monitor.current_phase != start.phase and start.phase is not None:
-            monitor.enter_phase(start.phase)
+        monitor._timeline.leave(start.phase)
         if recorded or (not self._replicas and self._updates() != start.updates):
             self.steps = start.steps + 1
             if not recorded:
-                monitor.record_step(time.perf_counter() - start.time, examples)
+                monitor._count_step(time.perf_counter() - start.time, examples, tokens=0)
         elif isinstance(error, Exception):
             before.restore_variables()
             self.failed_steps = start.failed_steps + 1
@@ -295,12 +318,21 @@ class Trainer:
                 self._executor.clear_error()
 
     def _train_step(self, x: Tensor, y: Tensor, weight: Tensor | None = None) -> _Outcome:
+        # When traced, this runs only to build the graph. Under an async executor, it only queues the ops.
+        executor = current_scope().executor
+        is_timed = not self._traced and (executor is None or not executor.is_async())
+        enter_phase = self.monitor.enter_phase
+        enter_phase("compile" if self._traced else "forward" if is_timed else "step")
         with GradientTape() as tape:
             logits = self._inventory.logits(x, training=True)
             loss = reduce_mean(sparse_softmax_cross_entropy_with_logits(y, logits))
+        if is_timed:
+            enter_phase("backward")
         gradients = tape.gradient(loss, self._inventory.weights)
         if weight is not None:
             loss, *gradients = distribute.average_gradients([loss, *gradients], weight)
+        if is_timed:
+            enter_phase("optimizer")
         norm = global_norm(gradients)
         finite = is_finite(loss + norm)
         # The update is the last op, so whatever else fails, the weights have not been touched.
@@ -309,6 +341,7 @@ class Trainer:
             lambda: self.optimizer.apply_gradients(zip(gradients, self._inventory.weights, strict=True)),
             lambda: None,
         )
+        enter_phase("step")
         return _Outcome(logits, loss, norm, finite)
 
     def _variables(self) -> list[Variable]:

@@ -162,3 +162,17 @@ def test_a_resumed_job_ends_as_if_it_had_never_stopped_and_only_rank_0_writes(re
 
 def test_random_numbers_differ_by_rank_and_by_step(results):
     assert len({draw for found in results["resuming"] for draw in found[3]}) == 2 * 12
+
+
+def on_each_rank_waiting_for_saves(rank):
+    trained, phases = trainer(0), []
+    any_stops = trained._replicas.any_stops
+    trained._replicas.any_stops = lambda stops: (
+        phases.append(trained.monitor.current_phase) or any_stops(stops)
+    )
+    fitted(trained, checkpoints=tw.training.Checkpoints("timed", every=3))
+    return [done for done, phase in enumerate(phases) if phase == "checkpoint"]
+
+
+def test_a_rank_that_waits_for_a_peers_checkpoint_is_in_that_phase(results):
+    assert list(results["waiting_for_saves"]) == [[], [3, 6]]
