@@ -1,4 +1,4 @@
-"""How the ranks come to one view of a failure or a decision. These are no ops, so no fault can hit them."""
+"""How the ranks agree on a failure or a decision. These calls are not ops, so injected faults never hit them."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -31,17 +31,17 @@ def together(prefer: Callable[[OpError], float] = lambda error: 0) -> Iterator[N
     try:
         yield
         context().executor.wait()
-        with meters("barrier").meeting("the end of a together() block"):
+        with meters("barrier").collective("the end of a together() block"):
             pass
     except Exception as error:
         with suppress(Exception):
             context().executor.wait()  # A queued collective comes before the report.
-        if job.lost is not None or getattr(error, "_known_to_all", False):
+        if job.broken_reason is not None or getattr(error, "_raised_on_all_ranks", False):
             raise
         if job.failures is None:
             job.report(Failure.of(error, job.rank))
         agreed = _agreed(job, error, prefer)
-        vars(agreed)["_known_to_all"] = True  # For a block around this one.
+        vars(agreed)["_raised_on_all_ranks"] = True  # For a block around this one.
         if agreed is error:
             raise
         raise agreed from None
@@ -63,7 +63,7 @@ def any_rank(purpose: str, vote: bool) -> bool:
     """Whether any rank votes for something, such as to stop."""
     if not world().has_peers:
         return vote
-    with meters("barrier").meeting(purpose, number=vote) as votes:
+    with meters("barrier").collective(purpose, number=vote) as votes:
         return any(votes)
 
 
@@ -71,5 +71,5 @@ def from_each_rank(purpose: str, value: T) -> list[T]:
     """Every rank's small, picklable value."""
     if not world().has_peers:
         return [value]
-    with meters("barrier").meeting(purpose):
+    with meters("barrier").collective(purpose):
         return world().gather(value)

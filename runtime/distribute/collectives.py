@@ -33,7 +33,7 @@ def _collective(name: str, attrs: dict[str, attr.Attr], **fields: Any) -> Op:
     return define(name, attrs=attrs, stateful=True, communicates=True, **fields)
 
 
-def _listed(arrays: Iterable[Array]) -> str:
+def _described(arrays: Iterable[Array]) -> str:
     return " ".join([f"{array.dtype.kind}{8 * array.itemsize}{list(array.shape)}" for array in arrays])
 
 
@@ -47,12 +47,12 @@ def _reduced_spec(x: TensorSpec, reduction: str, registry: CollectionRegistry) -
 
 def _reduce(x: Array, reduction: str, registry: CollectionRegistry) -> Array:
     job, result = world(), np.array(x, order="C")
-    with meters("all_reduce", registry).meeting(
-        f"all_reduce({_listed([x])}, {reduction})", x.nbytes
+    with meters("all_reduce", registry).collective(
+        f"all_reduce({_described([x])}, {reduction})", x.nbytes
     ) as ranks:
         if job.has_peers:
             operation = getattr(job.mpi, _REDUCTIONS[reduction])
-            with job.in_traffic():
+            with job.communicating():
                 job.comm.Allreduce(job.mpi.IN_PLACE, result.reshape(-1), operation)
                 if reduction in ("min", "max") and x.dtype.kind == "f":
                     # MPI compares with `<`, by which NaN would win on some ranks and lose on others.
@@ -93,10 +93,10 @@ def _broadcast_specs(*values: TensorSpec, root: int, registry: CollectionRegistr
 def _broadcast(*values: Array, root: int, registry: CollectionRegistry) -> list[Array]:
     job = world()
     results = [np.array(value, order="C") for value in values]
-    purpose = f"broadcast({_listed(values)}, root={root})"
-    with meters("broadcast", registry).meeting(purpose, sum(x.nbytes for x in values)):
+    purpose = f"broadcast({_described(values)}, root={root})"
+    with meters("broadcast", registry).collective(purpose, sum(x.nbytes for x in values)):
         if job.has_peers:
-            with job.in_traffic():
+            with job.communicating():
                 for result in results:
                     job.comm.Bcast(result.reshape(-1).view(np.uint8), root)
     return results
@@ -139,11 +139,11 @@ def _average(
     weight: Array, *values: Array, bucket_bytes: int, absent: tuple[int, ...], registry: CollectionRegistry
 ) -> list[Array]:
     job, results = world(), list(values)
-    purpose = f"average_gradients({_listed(values)}, None at {list(absent)}, bucket_bytes={bucket_bytes})"
-    with meters("all_reduce", registry).meeting(
+    purpose = f"average_gradients({_described(values)}, None at {list(absent)}, bucket_bytes={bucket_bytes})"
+    with meters("all_reduce", registry).collective(
         purpose, sum(x.nbytes for x in values), float(weight)
     ) as weights:
-        if job.is_muted:
+        if job.is_isolated:
             return results
         if not (min(weights) >= 0 and 0 < sum(weights) < math.inf):
             raise InvalidArgumentError(
@@ -153,7 +153,7 @@ def _average(
             return results
         keep_freed_memory()
         share = float(weight) / sum(weights)
-        with job.in_traffic():
+        with job.communicating():
             for bucket in _buckets(values, bucket_bytes):
                 # The mean over an empty shard is NaN, which a product with 0 would keep.
                 make = np.empty if share else np.zeros
@@ -179,7 +179,7 @@ AVERAGE = _collective(
 
 
 def _wait_for_all(registry: CollectionRegistry) -> tuple[()]:
-    with meters("barrier", registry).meeting("barrier()"):
+    with meters("barrier", registry).collective("barrier()"):
         return ()
 
 

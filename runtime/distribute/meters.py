@@ -19,17 +19,17 @@ class Meters:
         self._wait = catalogue.COLLECTIVE_WAIT.on(registry).get_cell(collective)
 
     @contextmanager
-    def meeting(self, purpose: str, size: int = 0, number: float = 0) -> Iterator[Sequence[float]]:
+    def collective(self, purpose: str, size: int = 0, number: float = 0) -> Iterator[Sequence[float]]:
         """A collective of `size` bytes. The block begins when all ranks are there, with each one's number."""
         job = world()
-        if job.is_muted:
+        if job.is_isolated:
             yield [number]
             return
         with job.lock:
             start = time.perf_counter()
             try:
                 try:
-                    numbers = job.roll_call(purpose, number)
+                    numbers = job.handshake(purpose, number)
                 finally:
                     self._wait.add(time.perf_counter() - start)
                 yield numbers

@@ -40,11 +40,11 @@ class Replicas:
 
     def alone(self) -> AbstractContextManager[None]:
         """For a replay, which only some ranks may run, and which ends at another op on each."""
-        return world().muted()
+        return world().isolated()
 
     @property
     def are_lost(self) -> bool:
-        return world().lost is not None
+        return world().broken_reason is not None
 
     def any_stops(self, is_stopping: bool) -> bool:
         return any_rank("the start of a training step", is_stopping)
