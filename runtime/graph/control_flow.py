@@ -97,6 +97,7 @@ def while_loop(
     if not limit.dtype.is_integer or limit._dims not in ((), None):
         raise InvalidArgumentError(f"while_loop: maximum_iterations must be one integer, got {limit._spec}")
 
+    start = [convert_to_tensor(x) for x in nest.flatten(loop_vars)]
     before = ", ".join(_names(loop_vars))
 
     def test(*values: Tensor) -> Tensor:
@@ -111,7 +112,6 @@ def while_loop(
             )
         return results
 
-    start = [convert_to_tensor(x) for x in nest.flatten(loop_vars)]
     if current_scope().tracer is None:
         return nest.rebuild(loop_vars, iter(_loop(test, advance, start, limit)))
     step, specs = _trace_until_stable(advance, [x._spec for x in start])

@@ -5,6 +5,7 @@ import functools
 from collections.abc import Iterable
 from typing import Any
 
+from ..nest import MAX_MEMBER_DEPTH, NestingError
 from ..variables import Variable
 
 _PLAIN = frozenset({bool, int, float, str, type(None)})
@@ -40,18 +41,20 @@ def members(value: Any) -> Iterable[tuple[Any, Any]] | None:
 def parts_of(root: Holder) -> dict[str, Holder | Variable]:
     """Each module and variable under `root` once, in the order of assignment, by path. `root` itself has ""."""
     found: dict[str, Holder | Variable] = {}
-    _collect(root, "", found, set())
+    _collect(root, "", found, set(), 0)
     return found
 
 
-def _collect(value: Any, path: str, found: dict[str, Any], seen: set[int]) -> None:
+def _collect(value: Any, path: str, found: dict[str, Any], seen: set[int], depth: int) -> None:
     value = unwrapped(value)
     if id(value) in seen:
         return
     seen.add(id(value))
+    if depth > MAX_MEMBER_DEPTH:
+        raise NestingError.at(path[1:], MAX_MEMBER_DEPTH)
     if isinstance(value, Holder | Variable):
         # Two keys may read alike, as 1 and "1" do, and neither part may be lost.
         found[path[1:] if path[1:] not in found else f"{path[1:]}#{len(found)}"] = value
     for key, member in members(value) or ():
         if type(member) not in _PLAIN:
-            _collect(member, f"{path}/{key}", found, seen)
+            _collect(member, f"{path}/{key}", found, seen, depth + 1)

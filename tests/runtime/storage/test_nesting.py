@@ -25,12 +25,15 @@ WRAPS = {"lists": lambda inner: [inner], "dicts": lambda inner: {"key": inner}, 
 WALKS = {
     "checkpoint": lambda deep: tw.train.Checkpoint(state=deep),
     "checkpoint of a module": lambda deep: tw.train.Checkpoint(model=holding(deep)),
+    "variables": lambda deep: holding(deep).variables,
     "saved function": lambda deep: tw.saved_model.save(holding(deep), "memory://deep"),
 }
 USES = {
     "flatten": tw.nest.flatten,
     "map_structure": lambda deep: tw.nest.map_structure(id, deep),
     "argument": tw.function(lambda deep: 1),
+    "signature": lambda deep: tw.function(id, [deep]),
+    "loop": lambda deep: tw.while_loop(lambda _: False, lambda x: [x], [deep]),
     "result": lambda deep: tw.function(lambda: deep)(),
 }
 
