@@ -79,6 +79,10 @@ class NumericsWatch(FiniteCheck):
         """The first op to give such a value, even if it only passed on what it was given."""
         self._raises, self._registry = raise_error, registry
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy has what was found so far, and is off until it is entered."""
+        return NumericsWatch.__new__, (type(self),), vars(self)
+
     def _begin(self) -> Self:
         if not executing_eagerly():
             raise InvalidArgumentError(

@@ -131,9 +131,19 @@ class Variable(Operand):
     __ipow__ = _refused("**", "assign(variable ** x)")
 
     def __reduce__(self) -> tuple[Any, ...]:
-        state = {"name": self.name, "_frozen": self._frozen, "_lineage": self._lineage}
-        return Variable, (np.array(self), self.trainable), state
+        value = np.array(self) if self._storage is None else self._kept()
+        state = {name: x for name, x in vars(self).items() if name not in ("_array", "_storage", "_memory")}
+        return _copied, (type(self), value, self.trainable, self.device), {**state, "_lineage": self._lineage}
 
     def __repr__(self) -> str:
         with init_scope():
             return f"Variable({value_text(self)}, shape={self.shape}, dtype={self.dtype.name}, name={self.name!r})"
+
+
+def _copied(kind: type[Variable], value: TensorLike, trainable: bool, device_name: str) -> Variable:
+    """On the original's device if this context has it, unless `tw.device` asks for another. Pickles name this."""
+    scope, variable = current_scope(), kind.__new__(kind)
+    stays = not scope.pinned and any(each.name == device_name for each in scope.context.devices)
+    with device(device_name) if stays else nullcontext():
+        Variable.__init__(variable, value, trainable)
+    return variable

@@ -14,6 +14,7 @@ from ..core._dispatch import Interceptor, Link, Op, Scope, current_scope, procee
 from ..core._tape import Record
 from ..core._tensor import Mark, Operand, Tensor
 from ..core.conversion import convert_to_tensor
+from ..core.copying import Uncopyable
 from ..core.registry import GradientRegistry
 from ..ops.creation import ones_like, zeros_like
 from ..ops.shaping import BROADCAST_TO, SUM_TO_SHAPE
@@ -52,11 +53,13 @@ class _Tangents(dict[weakref.ref[Mark], Tangent]):
         self[weakref.ref(mark, functools.partial(operator.delitem, weakref.proxy(self)))] = tangent
 
 
-class ForwardAccumulator(Interceptor):
+class ForwardAccumulator(Uncopyable, Interceptor):
     """Computes, as the ops of its block run, how their outputs change when `primals` move along `tangents`.
 
     The work is seen by the tapes and accumulators that were entered before it. For one thread at a time.
     """
+
+    _instead_of_copying = "take its results, and keep those"
 
     _already_entered = "this accumulator is already recording"
 

@@ -15,6 +15,7 @@ from ..core._dispatch import Cursor, InterceptorBlock, Scope, current_scope
 from ..core._tape import Recorder
 from ..core._tensor import Mark, Operand, Tensor
 from ..core.conversion import convert_to_tensor, from_array, is_symbolic
+from ..core.copying import Uncopyable
 from ..core.hooks import HOOKS
 from ..core.registry import GradientRegistry
 from ..ops.creation import ones_like, zeros, zeros_like
@@ -33,11 +34,13 @@ def asks_for_zeros(choice: str) -> bool:
     return choice != "none" and UnconnectedGradients(choice) is UnconnectedGradients.ZERO
 
 
-class GradientTape(InterceptorBlock):
+class GradientTape(Uncopyable, InterceptorBlock):
     """Records the ops in its block that depend on a watched tensor or a trainable variable.
 
     A tape that is not `persistent` gives one gradient, and frees what it saved while doing so.
     """
+
+    _instead_of_copying = "take its gradients, and keep those"
 
     _already_entered = "this tape is already recording"
 

@@ -42,6 +42,9 @@ cdef class Record:
     def __init__(self, Op op not None, tuple inputs not None, tuple outputs not None, dict attrs not None):
         self.fill(op, inputs, outputs, attrs, True)
 
+    def __reduce__(self):
+        raise TypeError("this Record cannot be copied or pickled; keep its inputs, outputs or attrs")
+
     cdef fill(self, Op op, tuple inputs, tuple outputs, dict attrs, bint keep_all):
         self.op = op
         self.attrs = attrs

@@ -242,6 +242,13 @@ cdef class Tensor(Operand):
     def __repr__(self):
         return hooks.represent(self)
 
+    def __copy__(self):
+        """A tensor never changes. As its own copy it keeps its device, and gradients still reach it."""
+        return self
+
+    def __deepcopy__(self, memo):
+        return self
+
     def __reduce__(self):
         return hooks.constant, (self.__array__(),)
 

@@ -14,7 +14,16 @@ from typing import Any
 from ..dtypes import DType
 from ._tensor import Operand, Tensor
 
-REQUIRED: Any = type("Required", (), {"__repr__": lambda self: "REQUIRED"})()
+
+class _Required:
+    def __repr__(self) -> str:
+        return "REQUIRED"
+
+    def __reduce__(self) -> str:
+        return "REQUIRED"  # So that a copied OpDef still has this very object.
+
+
+REQUIRED: Any = _Required()
 """In `OpDef.attrs`, an attribute without a default."""
 
 MAX_OUTPUTS = 1 << 16

@@ -4,7 +4,7 @@ import difflib
 import re
 from collections.abc import Callable, Mapping, Set
 from types import MappingProxyType
-from typing import Any, TypeVar
+from typing import Any, SupportsIndex, TypeVar
 
 import numpy as np
 
@@ -60,6 +60,10 @@ class GradientRegistry:
         if self._fallback is None:
             raise NotFoundError(f"No gradient defined for op: {op_type}.")
         return self._fallback.lookup(op_type)
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        """The default is its own copy, so that a registry which falls back on it still sees later rules."""
+        return (GradientRegistry.default, ()) if self is _gradients else super().__reduce_ex__(protocol)
 
 
 _gradients = GradientRegistry()

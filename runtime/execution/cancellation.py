@@ -7,6 +7,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
+from ...monitoring.copying import Unpicklable
 from ..core import scopes
 from ..core._dispatch import Scope, current_scope
 from ..errors import CancelledError
@@ -15,7 +16,7 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 
-class CancellationManager(scopes.Block):
+class CancellationManager(Unpicklable, scopes.Block):
     """Once cancelled, ops submitted in its `with` block that have not started fail with CANCELLED.
 
     Cancellation is for good, and spreads from a parent to its children. A running kernel is left to finish.

@@ -3,6 +3,7 @@
 from typing import Any
 
 from ...monitoring import CollectionRegistry, catalogue
+from ...monitoring.copying import Unpicklable
 from ..core import scopes
 from ..core._dispatch import current_scope
 from ..core.device_spec import DeviceSpec, short_name
@@ -19,7 +20,7 @@ MAX_CPUS = 1024
 DEVICE_POLICIES = ("silent", "warn", "explicit", "silent_for_int32")
 
 
-class Context(scopes.Block):
+class Context(Unpicklable, scopes.Block):
     """Owns devices with their dispatch caches, faults, random state and named functions.
 
     `with Context(registry=…):` runs a block in it, measured into that registry. `cpus` is the number of logical

@@ -130,6 +130,15 @@ class Executor(scopes.Block):
         with self._changed:
             self._error = None
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Waits for the queue, so that the copy has the error that it may end in."""
+        self._drain()
+        return {name: value for name, value in vars(self).items() if name not in ("_queue", "_changed")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        Executor.__init__(self)
+        vars(self).update(state)
+
     def _changes(self) -> dict[str, Any]:
         return {"executor": self}
 

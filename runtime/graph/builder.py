@@ -9,6 +9,7 @@ from .. import dtypes as dt
 from ..autodiff.custom import custom_gradient
 from ..core._tensor import Tensor
 from ..core.conversion import TensorLike, constant, is_symbolic, static
+from ..core.copying import Uncopyable
 from ..core.device_spec import short_name
 from ..core.registry import find_op
 from ..errors import ConversionError, FailedPreconditionError, InvalidArgumentError, UnimplementedError
@@ -26,8 +27,10 @@ Value = Tensor | Output | Node
 """A tensor of the graph, a node's output, or a node for its first output."""
 
 
-class GraphFunction(Callee):
+class GraphFunction(Uncopyable, Callee):
     """A graph with a name. It takes one tensor for each input, and gives a list of tensors."""
+
+    _instead_of_copying = "make another from its graph"
 
     def __init__(self, graph: Graph, disable_passes: bool | Iterable[str] = False) -> None:
         graph.check()
@@ -113,8 +116,10 @@ def _fingerprint(graph: Graph) -> Any:
     return str(graph), [{name: value_of(x) for name, x in node.attrs.items()} for node in graph.nodes]
 
 
-class GraphBuilder:
+class GraphBuilder(Uncopyable):
     """Adds nodes to `graph`: one at a time with `op`, or by calling ordinary ops inside `as_default()`."""
+
+    _instead_of_copying = "use its graph's copy()"
 
     def __init__(self, name: str = "graph") -> None:
         self.graph = Graph(name)
@@ -173,8 +178,10 @@ class GraphBuilder:
         return output
 
 
-class OpBuilder:
+class OpBuilder(Uncopyable):
     """Describes one node. Each method returns the builder, and `finish` adds the node to the graph."""
+
+    _instead_of_copying = "start another with the builder's op()"
 
     def __init__(self, owner: GraphBuilder, op_type: str, name: str | None) -> None:
         self._owner, self._op, self._name = owner, find_op(op_type), name and checked_name(name)

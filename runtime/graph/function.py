@@ -4,9 +4,11 @@ import copy
 import functools
 import inspect
 import re
+import reprlib
 import time
 import weakref
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Self, overload
 
@@ -57,7 +59,9 @@ class Function(Callee):
             isinstance(input_signature, list | tuple)
             and all(isinstance(x, TensorSpec) for x in nest.flatten(input_signature))
         ):
-            raise ConversionError(f"input_signature must be a list of TensorSpecs, got {input_signature!r}")
+            raise ConversionError(
+                f"input_signature must be a list of TensorSpecs, got {reprlib.repr(input_signature)}"
+            )
         functools.update_wrapper(self, python_function, updated=())
         self.name = _qualified_name(python_function)
         self.input_signature = input_signature
@@ -117,6 +121,19 @@ class Function(Callee):
         """Traces hold the original's variables, so a copy starts with none."""
         function = copy.deepcopy(self.python_function, memo)
         return Function(function, self.input_signature, self._max_traces, self._disabled)
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """Traces are left out. A decorated function or method has taken the plain one's name, so it goes by that."""
+        import pkgutil
+
+        function, name = self.python_function, getattr(self, "__qualname__", "")
+        instance = function.__self__ if inspect.ismethod(function) else None
+        if instance is not None and isinstance(getattr(type(instance), function.__name__, None), Function):
+            return getattr, (instance, function.__name__)
+        with suppress(AttributeError, ImportError, ValueError):
+            if pkgutil.resolve_name(f"{self.__module__}:{name}") is self:
+                return name
+        return Function, (function, self.input_signature, self._max_traces, self._disabled)
 
     def experimental_get_tracing_count(self) -> int:
         return self._cache.traces_made

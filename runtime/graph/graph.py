@@ -1,6 +1,6 @@
 """A graph: nodes in the order in which they run."""
 
-import copy
+import dataclasses
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -8,6 +8,7 @@ from typing import Any
 
 from ..core._dispatch import Op, current_scope
 from ..core._tensor import Tensor
+from ..core.copying import Uncopyable
 from ..core.registry import did_you_mean, find_op
 from ..core.sites import Site, current_site
 from ..errors import InvalidArgumentError, NotFoundError, OpError
@@ -17,8 +18,10 @@ from .text import to_dot, to_text
 _NAME = re.compile(r"[\w.][\w./-]{0,499}")
 
 
-class Graph:
+class Graph(Uncopyable):
     """`nodes` are in program order, which is how side effects keep theirs. A pass may change all three lists."""
+
+    _instead_of_copying = "use its copy(), or copy the concrete function"
 
     def __init__(self, name: str = "graph") -> None:
         self.name = name
@@ -143,7 +146,7 @@ class Graph:
         graph = Graph(self.name)
         twins: dict[Node, Node] = {}
         for node in self.nodes:
-            twin = twins[node] = graph._named[node.name] = copy.copy(node)
+            twin = twins[node] = graph._named[node.name] = dataclasses.replace(node)
             twin.inputs = tuple([Output(twins[x.node], x.value_index) for x in node.inputs])
             twin.attrs = {name: x.copy() if isinstance(x, Graph) else x for name, x in node.attrs.items()}
             twin.colocation = tuple([twins.get(other, other) for other in node.colocation])

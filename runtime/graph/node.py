@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from ..core import attributes as attr
 from ..core._dispatch import Op
 from ..core._tensor import Tensor
 from ..core.attributes import map_attr
 from ..core.conversion import static
+from ..core.copying import Uncopyable
 from ..core.opdef import OpDef
 from ..core.sites import Site
 from ..core.storage import DeviceStorage
@@ -61,8 +62,10 @@ class Output(NamedTuple):
 
 
 @dataclass(eq=False, repr=False, slots=True)
-class Node:
+class Node(Uncopyable):
     """One op of a graph. Nodes refer only to earlier ones, so a dropped graph frees its constants at once."""
+
+    _instead_of_copying: ClassVar[str] = "use its graph's copy()"
 
     name: str
     op: Op

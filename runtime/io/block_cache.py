@@ -5,6 +5,7 @@ import time
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
+from typing import Any
 
 from ..errors import InternalError, InvalidArgumentError
 from ..execution.context import Context, context
@@ -57,6 +58,10 @@ class BlockCache:
         self._by_use: OrderedDict[tuple[_File, int], int] = OrderedDict()  # Fetched blocks, with their sizes.
         self._pruned_at = clock()
         self._lock = threading.RLock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy starts empty."""
+        return type(self), (self.scheme, self.block_size, self.max_bytes, self.max_staleness, self._clock)
 
     def keeps(self, n: int) -> bool:
         """Whether a read of this size goes through the cache."""

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any, Self
 
+from ..core.copying import Uncopyable
 from ..errors import FailedPreconditionError, InvalidArgumentError, OutOfRangeError
 from ..execution.context import context
 from .measuring import measured, meters
@@ -19,7 +20,9 @@ class ShortReadError(OutOfRangeError):
     data: bytes = b""
 
 
-class _Handle:
+class _Handle(Uncopyable):
+    _instead_of_copying = "keep its path, and open that again"
+
     def __init__(self, path: PathLike, opener: str, direction: str) -> None:
         location = locate(path)
         self.path, self.closed = location.path, False

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from io import BufferedReader, UnsupportedOperation
 from typing import Any, Self
 
+from ..core.copying import Uncopyable
 from ..errors import (
     AlreadyExistsError,
     FailedPreconditionError,
@@ -34,11 +35,13 @@ class _WrongModeError(PermissionDeniedError, UnsupportedOperation):
     """TensorFlow's error, and also the one by which libraries such as zipfile learn that they cannot seek."""
 
 
-class GFile:
+class GFile(Uncopyable):
     """A file opened with `r`, `w` or `a`, and `b` for bytes. Text is UTF-8.
 
     As in TensorFlow, offsets and counts are in bytes in text mode too, and only reading by lines drops a CR.
     """
+
+    _instead_of_copying = "keep its name, and open that again"
 
     def __init__(self, name: PathLike, mode: str = "r", encoding: str = "utf-8") -> None:
         kind = mode.replace("b", "", 1).replace("t", "", 1).removesuffix("+")

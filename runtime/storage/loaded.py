@@ -70,6 +70,9 @@ class Signature(LoadedFunction):
         program, inputs, pack = super()._resolve(args, kwargs)
         return program, inputs, pack if self._is_dict else _numbered
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Signature, tuple(self.concrete_functions)
+
 
 def _numbered(values: Sequence[Any]) -> dict[str, Any]:
     return {f"output_{at}": value for at, value in enumerate(values)}

@@ -52,6 +52,10 @@ class CheckpointReader:
     def __exit__(self, *exc_info: object) -> None:
         self.close()
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy opens the file again, so that closing one reader leaves the other open."""
+        return CheckpointReader, (self.path,)
+
     def close(self) -> None:
         if self._file is not None:
             self._file.close()

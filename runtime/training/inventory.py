@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import cast
+from typing import Any, cast
 
 from ..core._tensor import Tensor
 from ..errors import InvalidArgumentError, OperatorNotAllowedInGraphError
@@ -25,6 +25,10 @@ class Inventory:
         self.layer_state: list[Variable] = []
         self._parts: list[object] = []  # Kept alive, so that no other object gets an id that the outline has.
         self._outline: list[tuple[int, bool]] = []
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._outline = [(id(part), flag) for part, (_, flag) in zip(self._parts, self._outline, strict=True)]
 
     def logits(self, x: Tensor, training: bool) -> Tensor:
         return apply(cast(Layer, self.model), x, training)

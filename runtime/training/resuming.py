@@ -76,6 +76,10 @@ class Checkpoints:
         """A Trainer's way to time each save, for the length of its `fit`."""
         self._first_rate: tuple[Optimizer, object] | None = None
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy has no claim on the directory, and must open it for itself."""
+        return {name: value for name, value in vars(self).items() if name != "_manager"} | {"_held": None}
+
     def open(self, model: Module, optimizer: Optimizer, data: Dataset, batch_size: int, seed: int) -> int:
         """Claims the directory, restores its newest checkpoint, and returns how many batches are done.
 

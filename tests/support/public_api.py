@@ -90,7 +90,7 @@ def _belongs(module, name, member):
 
 
 def _adapter(name):
-    source = Path(catalogue.__file__).with_name("adapters") / f"{name}.py"
+    source = Path(handle.__file__).with_name(f"{name}.py")
     for node in ast.parse(source.read_text()).body:
         members = [node, *node.body] if isinstance(node, ast.ClassDef) else [node]
         for member in members if not getattr(node, "name", "_").startswith("_") else ():

@@ -1,8 +1,9 @@
 """Devices that users write."""
 
+import copy
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self, SupportsIndex
 
 from ... import dtypes as dt
 from ...core import attributes as attr
@@ -96,6 +97,21 @@ class CustomDevice(scopes.Block):
     def unpack(self, tensor: TensorLike) -> list[Tensor]:
         with self:
             return list(UNPACK(convert_to_tensor(tensor), device=self))
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        if self._backend is not None:
+            raise TypeError(
+                f"a {type(self).__name__} cannot be pickled while it is registered; make a new one after loading"
+            )
+        return super().__reduce_ex__(protocol)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """A registered device is its own copy, since its name is taken and tensors belong to it."""
+        if self._backend is not None:
+            return self
+        twin = memo[id(self)] = copy.copy(self)
+        vars(twin).update(copy.deepcopy(vars(self), memo))
+        return twin
 
     def _changes(self) -> dict[str, Any]:
         return {"device": self._registered().device, "pinned": True}

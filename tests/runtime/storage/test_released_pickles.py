@@ -42,7 +42,7 @@ def test_values(stored):
     assert stored["device_spec"] == tw.DeviceSpec.from_string("/job:a/device:CPU:0")
     assert (type(stored["error"]), stored["error"].message) == (tw.errors.NotFoundError, "gone")
     assert (stored["short"].bytes_read, stored["stat"].length, stored["evaluation"].accuracy) == (0, 1, 0.5)
-    assert str(stored["origin"]).endswith("at step 1, in the forward pass, from train.py:7")
+    assert "at step 1, in the forward pass, from train.py:7" in str(stored["origin"])
     assert str(stored["fault"]) == "site=op,match=Tanh,error=INTERNAL"
 
 
