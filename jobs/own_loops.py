@@ -24,7 +24,7 @@ _GRADIENTS_EVERY = 10
 def install() -> None:
     tw = sys.modules["tapewatch.runtime"]
     loop = _Loop(tw)
-    _wrap(tw.GradientTape, "__enter__", loop.enter_tape)
+    _wrap(tw.GradientTape, "_begin", loop.begin_tape)
     _wrap(tw.GradientTape, "gradient", loop.gradient)
     _wrap(tw.nn.Layer, "__call__", loop.call_layer)
     _wrap(tw.optimizers.Optimizer, "apply_gradients", loop.apply_gradients)
@@ -69,10 +69,10 @@ class _Loop:
         finally:
             self._in_trainer = outer
 
-    def enter_tape(self, method: Any, tape: Any) -> Any:
+    def begin_tape(self, method: Any, tape: Any, /, *args: Any) -> Any:
         if self._watches():
             self._began, self._awaits_batch = self._began or time.perf_counter(), True
-        return method(tape)
+        return method(tape, *args)
 
     def call_layer(self, method: Any, layer: Any, /, *args: Any, **kwargs: Any) -> Any:
         """The first layer that a tape sees is given the batch."""

@@ -8,6 +8,8 @@ from ..monitoring.processes.merge import Merge
 from ..monitoring.processes.receiver import Process
 
 _STARTING = "starting"
+_LONGEST_PAUSE = 10
+"""In multiples of the limit."""
 
 
 class _Idleness:
@@ -32,16 +34,16 @@ class Stalls:
     """With `from_the_start`, the wait for a job's first step can be a stall too."""
 
     def __init__(self, registry: CollectionRegistry, limit: float, from_the_start: bool) -> None:
-        self.limit, self._from_the_start = limit, from_the_start
+        self._limit, self._from_the_start = limit, from_the_start
         self._count = catalogue.RUN_STALLS.on(registry).get_cell()
         self.stalled = catalogue.RUN_STALLED.on(registry).get_cell()
-        self._steps, self._progress = _Idleness(limit), _Idleness(limit)
+        self._steps, self._progress = _Idleness(limit * _LONGEST_PAUSE), _Idleness(limit)
 
-    def advance(self, merge: Merge, processes: Iterable[Process], seconds: float) -> bool:
-        """Says whether stacks are due.
+    def advance(self, merge: Merge, processes: Iterable[Process], seconds: float) -> float:
+        """If stacks are due, gives the time that has passed without a step, and otherwise 0.
 
         An evaluation or a checkpoint counts as progress, and so is no stall. But only its stacks can tell
-        whether one hangs, so those are due after any long time without a step.
+        whether one hangs, so those are due in the end all the same.
         """
         running = {rank for rank, _, value in merge.values(catalogue.TRAIN_RUNNING.name) if value}
         steps = _marks(merge, running, catalogue.TRAIN_STEPS.name)
@@ -50,9 +52,15 @@ class Stalls:
             have_trained = [catalogue.TRAIN_RUNNING.name in process.cells for process in processes]
             if have_trained and not any(have_trained):
                 steps = progress = {_STARTING: None}
-        self._count.increase_by(self._progress.advance(progress, seconds))
+        has_stalled, pause_is_long = (
+            self._progress.advance(progress, seconds),
+            self._steps.advance(steps, seconds),
+        )
+        self._count.increase_by(has_stalled)
         self.stalled.set(self._progress.too_long)
-        return self._steps.advance(steps, seconds)
+        if pause_is_long and not self._progress.too_long:
+            return self._limit * _LONGEST_PAUSE
+        return self._limit if has_stalled else 0
 
 
 def _marks(merge: Merge, ranks: set[int | None], name: str) -> dict[Hashable, object]:

@@ -128,15 +128,15 @@ class Supervisor:
                 moments = [moment for _, _, moment in watch.merge.values(catalogue.TRAIN_LAST_PROGRESS.name)]
                 if max(moments, default=0) > self._stop[1] + _TIME_TO_STOP:
                     self._stop = None
-            if self._stalls.advance(watch.merge, watch.processes.values(), seconds):
+            if idle := self._stalls.advance(watch.merge, watch.processes.values(), seconds):
                 # A process in a container may report a pid that means another process here.
                 ours = {member.pid for member in tree.members()}
                 processes = [process for pid, process in watch.processes.items() if pid in ours]
-                threading.Thread(target=self._show_stacks, args=(processes,), daemon=True).start()
+                threading.Thread(target=self._show_stacks, args=(processes, idle), daemon=True).start()
 
-    def _show_stacks(self, processes: Sequence[Process]) -> None:
+    def _show_stacks(self, processes: Sequence[Process], idle: float) -> None:
         self._say(
-            f"no step for {self._stalls.limit:g} s. The job goes on, and these are its stacks:",
+            f"no step for {idle:g} s. The job goes on, and these are its stacks:",
             *stacks.describe(stacks.take(self.watch.folder, processes)),
         )
 

@@ -28,9 +28,11 @@ class Job:
 
     def wait(self, seconds, meanwhile=bool):
         """Gives how often stacks were due."""
-        return sum(
-            (meanwhile(), self.stalls.advance(self.merge, self.processes, 1))[1] for _ in range(seconds)
-        )
+        due = 0
+        for _ in range(seconds):
+            meanwhile()
+            due += bool(self.stalls.advance(self.merge, self.processes, 1))
+        return due
 
 
 @pytest.fixture
@@ -53,10 +55,14 @@ def test_one_rank_can_stall_while_another_steps(registry, shown):
     assert (job.wait(100, job.step), shown()) == (1, (True, 1))
 
 
-def test_a_long_evaluation_shows_its_stacks_but_is_no_stall(registry, shown):
+def test_an_evaluation_is_no_stall_and_shows_its_stacks_only_after_ten_times_the_limit(registry, shown):
     job = Job(registry)
     job.step()
-    assert (job.wait(100, lambda: job.set(PROGRESS, 0, time.perf_counter_ns())), shown()) == (1, (False, 0))
+
+    def evaluate():
+        job.set(PROGRESS, 0, time.perf_counter_ns())
+
+    assert (job.wait(100, evaluate), job.wait(500, evaluate), shown()) == (0, 1, (False, 0))
 
 
 def test_a_run_that_has_finished_is_not_stalled(registry, shown):
