@@ -1,87 +1,100 @@
-"""`tapewatch run`. Every job waits for this module's imports, so it has few."""
+"""`tapewatch run`. Every job waits for its imports, and Typer's would double that wait, so it uses argparse."""
 
-import inspect
+import argparse
 import logging
 import shutil
 import sys
+from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, Any, NoReturn
+from pathlib import Path
 
-import typer
-from typer import Argument, Option
-
+from .. import exporters
+from ..jobs import faults
+from ..jobs.supervisor import Supervisor
 from .ending import stay_for_scrapers
-from .export_options import ExportOptions, not_negative
+from .exports import Exports, Protocol
 from .terminal import printable
 
-if TYPE_CHECKING:
-    from ..exporters import Pusher
 
-# All that follows the command's first word is the command's, with or without `--`.
-SETTINGS = {"context_settings": {"allow_interspersed_args": False}}
-
-
-@dataclass(frozen=True, kw_only=True)
-class Options(ExportOptions):
-    # fmt: off
-    command: Annotated[list[str], Argument(metavar="COMMAND", help="The job, such as: python train.py")]
-    stall: Annotated[float | None, Option(
-        callback=not_negative, metavar="SECONDS", help="Print every process's stack after this long without a "
-        "step. 0 never does. By default 600, and only once training has begun.")] = None
-    inject: Annotated[list[str] | None, Option(
-        metavar="FAULT", help="A fault of the supervisor's own, such as site=snapshot,after=2,times=1 or site=gpu. "
-        "Repeatable.")] = None
-    # fmt: on
-
-
-def run(**given: Any) -> None:
-    """Run any training job unedited, serve its metrics, and report how it ended.
-
-    The job keeps its input, its output and its exit status.
-    """
-    from .. import exporters
-    from ..jobs import faults
-    from ..jobs.supervisor import Supervisor
-
-    options = Options(**given)
+def run(arguments: Sequence[str]) -> int:
+    parser = _parser()
+    options = parser.parse_args(arguments)
+    command = options.command[options.command[:1] == ["--"] :]
+    if not command:
+        parser.error("give the job's command, as in: tapewatch run -- python train.py")
     try:
-        injected = faults.parse(options.inject or ())
+        exports, injected = Exports.of(options), faults.parse(options.inject)
     except ValueError as error:
-        raise typer.BadParameter(str(error), param_hint="--inject") from None
+        parser.error(str(error))
     # Before any exporter starts, so that a typing mistake does not replace the metrics of an earlier run.
-    if shutil.which(options.command[0], mode=0) is None:
-        _refuse(f"cannot run {options.command[0]}: no such command", 127)
+    if shutil.which(command[0], mode=0) is None:
+        _say(f"cannot run {command[0]}: no such command")
+        return 127
     logger = logging.getLogger("tapewatch")
     logger.handlers, logger.propagate = [_Warnings()], False
-    pushers: list[Pusher] = []
+    pushers: list[exporters.Pusher] = []
     with ExitStack() as stack:
         try:
             supervisor = stack.enter_context(Supervisor(_say, options.stall, injected))
-            server = stack.enter_context(options.serve(supervisor.watch))
+            server = stack.enter_context(exports.serve(supervisor.watch))
             stack.callback(exporters.close_together, pushers)
-            pushers.extend(options.pushers(supervisor.watch))
+            pushers.extend(exports.pushers(supervisor.watch))
         except (exporters.ExporterError, OSError) as error:
-            _refuse(str(error), 1)
+            _say(str(error))
+            return 1
         _say(f"metrics at {server.url}")
-        outcome = supervisor.run(options.command)
+        outcome = supervisor.run(command)
         exporters.close_together(pushers)
         stay_for_scrapers(server, options.linger, supervisor.signals.wait, _say)
-    raise typer.Exit(outcome.exit_code)
+    return outcome.exit_code
 
 
-run.__signature__ = inspect.signature(Options)  # type: ignore[attr-defined]  # Typer reads the options here.
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "tapewatch run",
+        usage="%(prog)s [OPTIONS] -- COMMAND [ARGUMENT]...",
+        description="Run any training job unedited, serve its metrics, and report how it ended. "
+        "The job keeps its input, its output and its exit status.",
+        allow_abbrev=False,
+    )
+    add = parser.add_argument
+    # fmt: off
+    add("command", nargs=argparse.REMAINDER, metavar="COMMAND", help="The job, such as: python train.py")
+    add("--host", default="127.0.0.1", metavar="H", help="The address on which to serve metrics (%(default)s).")
+    add("--port", type=port, default=9464, metavar="N", help="Its port (%(default)s). 0 picks a free one.")
+    add("--tls-cert", type=Path, metavar="FILE", help="Serve HTTPS with this certificate.")
+    add("--tls-key", type=Path, metavar="FILE", help="Its key, if in a file of its own.")
+    add("--linger", type=seconds, default=0, metavar="SECONDS", help="Keep serving for this long after the end.")
+    add("--otlp-endpoint", metavar="URL", help="Also push to this OTLP receiver.")
+    add("--otlp-protocol", choices=[each.value for each in Protocol], help="How to push to it. By default, HTTP.")
+    add("--pushgateway", metavar="URL", help="Also push to this Pushgateway.")
+    add("--metrics-file", type=Path, metavar="FILE", help="Also write the metrics to this file.")
+    add("--run-name", metavar="NAME", help="Exported as a resource attribute.")
+    add("--stall", type=seconds, metavar="SECONDS", help="Print every process's stack after this long without a "
+        "step. 0 never does. By default 600, and only once training has begun.")
+    add("--inject", action="append", default=[], metavar="FAULT", help="A fault of the supervisor's own, such as "
+        "site=snapshot,after=2,times=1 or site=gpu. Repeatable.")
+    # fmt: on
+    return parser
+
+
+# argparse names these two in its message for a value that is no number.
+def port(text: str) -> int:
+    if not 0 <= int(text) <= 65535:
+        raise argparse.ArgumentTypeError(f"must be from 0 to 65535, got {text}")
+    return int(text)
+
+
+def seconds(text: str) -> float:
+    if not float(text) >= 0:
+        raise argparse.ArgumentTypeError(f"must be 0 or more, got {text}")
+    return float(text)
 
 
 def _say(*lines: str) -> None:
     """In one write, so that the job's own output does not come between the lines."""
     if sys.stderr is not None:
         sys.stderr.write("".join(f"tapewatch: {printable(line)}\n" for line in lines))
-
-
-def _refuse(reason: str, status: int) -> NoReturn:
-    _say(reason)
-    raise typer.Exit(status)
 
 
 class _Warnings(logging.Handler):

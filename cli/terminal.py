@@ -1,11 +1,12 @@
-"""Writing to a terminal, on which no user's text may act."""
+"""Writing to a terminal, on which no user's text may act.
+
+rich and Typer are imported late, because `tapewatch run` does without them.
+"""
 
 import io
 import logging
 import sys
 from typing import TYPE_CHECKING, Any, NoReturn
-
-import typer
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -29,7 +30,7 @@ def prepare_streams() -> None:
 
 
 def console(stderr: bool = False) -> "Console":
-    from rich.console import Console  # Slow to import, and `tapewatch run` does without it.
+    from rich.console import Console
 
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
 
@@ -50,6 +51,8 @@ def describe(error: BaseException) -> str:
 
 
 def fail(error: BaseException) -> NoReturn:
+    import typer
+
     say(f"Error: {describe(error)}")
     raise typer.Exit(1)
 

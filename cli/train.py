@@ -11,6 +11,7 @@ import typer
 
 from ..jobs.outcome import Outcome, RunMetrics, State, stopped_by
 from .ending import LAST_SCRAPE_LIMIT, stay_for_scrapers
+from .exports import Exports
 from .interrupts import Interrupts
 from .plot import Plot, PlotError
 from .ranks import Rank
@@ -35,7 +36,7 @@ def train(**given: Any) -> None:
     rank = Rank()
     attributes = {} if rank.label is None else {"rank": rank.label}
     own_file = options.metrics_file and rank.file(options.metrics_file)
-    exports = replace(options, port=rank.port(options.port), metrics_file=own_file)
+    exports = replace(Exports.of(options), port=rank.port(options.port), metrics_file=own_file)
     pushers: list[Pusher] = []
     with ExitStack() as stack:
         try:

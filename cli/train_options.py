@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from .export_options import ExportOptions
+from .exports import Exports, Protocol
 
 
 class Model(StrEnum):
@@ -22,14 +22,20 @@ class OnError(StrEnum):
     SKIP = "skip"
 
 
+def _not_negative(value: float) -> float:
+    if not value >= 0:
+        raise typer.BadParameter(f"must be 0 or more, got {value}")
+    return value
+
+
 def _positive(value: float) -> float:
     if not 0 < value < math.inf:
         raise typer.BadParameter(f"must be a finite number above 0, got {value}")
     return value
 
 
-@dataclass(frozen=True, kw_only=True)
-class _TrainingOptions:
+@dataclass(frozen=True)
+class Options:
     # fmt: off
     data: Annotated[str | None, Option(
         metavar="PATH", help="A CSV or TSV table, an .npz or a folder of IDX files, by path or URI. "
@@ -55,23 +61,30 @@ class _TrainingOptions:
         metavar="FAULT", help="A fault, such as site=op,match=MatMul,error=INTERNAL,after=2. Repeatable. "
         "Adding rank=N keeps it to one rank.")] = None
     on_error: Annotated[OnError, Option(help="What to do when a step fails.")] = OnError.STOP
+    host: Annotated[str, Option(metavar="H", help="The address on which to serve metrics.")] = "127.0.0.1"
+    port: Annotated[int, Option(
+        min=0, max=65535, metavar="N", help="Its port, plus the local rank. 0 picks a free one.")] = 9464
+    file_sd: Annotated[Path | None, Option(
+        metavar="FILE.json", help="List every rank's address here, for Prometheus's file_sd_configs.")] = None
+    tls_cert: Annotated[Path | None, Option(metavar="FILE", help="Serve HTTPS with this certificate.")] = None
+    tls_key: Annotated[Path | None, Option(metavar="FILE", help="Its key, if in a file of its own.")] = None
+    linger: Annotated[float, Option(
+        callback=_not_negative, metavar="SECONDS", help="Keep serving for this long after training.")] = 0
+    otlp_endpoint: Annotated[str | None, Option(metavar="URL", help="Also push to this OTLP receiver.")] = None
+    otlp_protocol: Annotated[Protocol | None, Option(help="How to push to it. By default, HTTP.")] = None
+    pushgateway: Annotated[str | None, Option(metavar="URL", help="Also push to this Pushgateway.")] = None
+    metrics_file: Annotated[Path | None, Option(metavar="FILE", help="Also write the metrics to this file.")] = None
+    run_name: Annotated[str | None, Option(metavar="NAME", help="Exported as a resource attribute.")] = None
     plot: Annotated[Path | None, Option(metavar="FILE.png", help="Draw the loss and the time by op.")] = None
     as_json: Annotated[bool, Option(
         "--json", help="Print the result as one JSON object, and all else on standard error.")] = False
     # fmt: on
 
-
-@dataclass(frozen=True, kw_only=True)
-class Options(ExportOptions, _TrainingOptions):
-    # fmt: off
-    port: Annotated[int, Option(
-        min=0, max=65535, metavar="N", help="Its port, plus the local rank. 0 picks a free one.")] = 9464
-    file_sd: Annotated[Path | None, Option(
-        metavar="FILE.json", help="List every rank's address here, for Prometheus's file_sd_configs.")] = None
-    # fmt: on
-
     def __post_init__(self) -> None:
-        super().__post_init__()
         for option, value in ("every", self.checkpoint_every), ("keep", self.checkpoint_keep):
             if value is not None and self.checkpoint_dir is None:
                 raise typer.BadParameter(f"--checkpoint-{option} needs --checkpoint-dir")
+        try:
+            Exports.of(self)
+        except ValueError as error:
+            raise typer.BadParameter(str(error)) from None

@@ -28,10 +28,10 @@ class Watch(Receiver):
         super().__init__("tapewatch.jobs.startup", label_ranks=True)
         self.registry, self.attempts = CollectionRegistry(), Attempts()
         self.members: Callable[[], Mapping[psutil.Process, int]] = dict
-        self.any_reported = False
+        self.any_reported, self._scratch = False, CollectionRegistry()
         self._say, self._fault, self._usage = say, fault, Usage(self.merge)
         self._sampled_at = self._drained_at = -math.inf
-        self._builtins = catalogue.descriptors()
+        self._builtins = {builtin.name: builtin for builtin in catalogue.BUILTINS}
         self._snapshots = catalogue.RUN_SNAPSHOTS.on(self.registry).get_cell()
         self._restarts = catalogue.RUN_RESTARTS.on(self.registry).get_cell()
         dropped = catalogue.RUN_DROPPED_SNAPSHOTS
@@ -40,10 +40,10 @@ class Watch(Receiver):
         }
         if fault is not None:
             self._injected = catalogue.FAULTS_INJECTED.on(self.registry).get_cell("snapshot", "error")
-        for name, descriptor in self._builtins.items():
+        for name in self._builtins:
             if name.startswith(_SUPERVISORS_OWN):
                 with suppress(Refused):  # Those that Usage has declared.
-                    self.merge.reserve(descriptor)
+                    self.merge.reserve(self._definition(name))
 
     def descriptors(self) -> dict[str, MetricDescriptor]:
         with self.lock:
@@ -91,7 +91,7 @@ class Watch(Receiver):
     def on_declaration(self, descriptor: MetricDescriptor) -> bool:
         if descriptor.name.startswith(_SUPERVISORS_OWN):
             return False
-        builtin = self._builtins.get(descriptor.name, descriptor)
+        builtin = self._definition(descriptor.name) if descriptor.name in self._builtins else descriptor
         # The supervisor reads some of these, and relies on their types.
         if (builtin.kind_name, builtin.label_names) != (descriptor.kind_name, descriptor.label_names):
             raise Refused("conflict")
@@ -113,6 +113,9 @@ class Watch(Receiver):
     def on_exit(self, process: Process) -> None:
         self.attempts.note_exit(process, self._drained_at)
         self.mark_not_running(process)
+
+    def _definition(self, name: str) -> MetricDescriptor:
+        return self._builtins[name].on(self._scratch).descriptor
 
     def mark_not_running(self, process: Process | None = None) -> None:
         """For the runs of this process, or of all. One that was killed could not say so itself."""

@@ -216,7 +216,8 @@ def test_a_long_temporary_folder_does_not_overflow_the_sockets_path(tmp_path):
     [
         (["--port", "busy"], 1, "the port is in use"),
         (["--stall", "nan"], 2, "must be 0 or more"),
-        (["--stal", "1"], 2, "--stall"),
+        (["--stal", "1"], 2, "unrecognized arguments: --stal"),
+        (["--tls-key", "key"], 2, "--tls-key needs --tls-cert"),
         (["--inject", "site=op"], 2, "site must be snapshot or gpu"),
         (["--port", 0, "--pushgateway", "ftp://x"], 1, "must be an http or https URL"),
         (["--port", 0, "no-such-command"], 127, "cannot run no-such-command"),
@@ -240,7 +241,7 @@ def test_the_supervisor_imports_nothing_heavy(run_python):
         try:
             main()
         except SystemExit as end:
-            heavy = "numpy", "opentelemetry", "rich", "tapewatch.runtime", "urllib3", "wrapt"
+            heavy = "numpy", "opentelemetry", "rich", "tapewatch.runtime", "typer", "urllib3", "wrapt"
             print(end.code, [name for name in heavy if name in sys.modules])
     """
     assert run_python(script) == "0 []"
