@@ -16,7 +16,6 @@ from ..core._tape import Recorder
 from ..core._tensor import Mark, Operand, Tensor
 from ..core.conversion import convert_to_tensor, from_array, is_symbolic
 from ..core.copying import Uncopyable
-from ..core.hooks import HOOKS
 from ..core.registry import GradientRegistry
 from ..ops.creation import ones_like, zeros, zeros_like
 from ..ops.elementwise.arithmetic import cast
@@ -284,9 +283,6 @@ def add_derivatives(a: Tensor, b: Tensor) -> Tensor:
     if a.dtype is dt.float16:
         return cast(cast(a, dt.float32) + cast(b, dt.float32), dt.float16)
     return a + b
-
-
-HOOKS.add_derivatives = add_derivatives
 
 
 def gradient_site(scope: Scope) -> Callable[[str, Sequence[Any]], Sequence[Any]] | None:

@@ -8,6 +8,7 @@ from cpython.ref cimport Py_INCREF
 from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
 
 from ._dispatch cimport Cursor, Interceptor, Link, Op, Scope, proceed
+from ._gradient_sum cimport GradientSum, count_elements, sum_for
 from ._tensor cimport Mark, Operand, Tensor, bits_of
 
 from .. import dtypes
@@ -23,8 +24,8 @@ cnp.import_array()
 cdef object hooks = HOOKS
 cdef unsigned int DIFFERENTIABLE = bits_of(dtypes.DIFFERENTIABLE)
 cdef unsigned int COMPLEX = bits_of([dtypes.complex64, dtypes.complex128])
-cdef object FLOAT16 = dtypes.float16
 cdef Py_ssize_t FIRST_SWEEP = 64
+cdef Py_ssize_t SMALL_TENSOR = 256  # Elements. Up to here, padding a slice's gradient costs less than keeping it.
 cdef tuple PAIRS = ((False, False), (False, True), (True, False), (True, True))
 
 
@@ -239,10 +240,19 @@ cdef class Recorder(Interceptor):
             self.records = []  # Each record's tensors now go as soon as its rule has run.
         while path:
             record = path.pop()
-            if (incoming := take_incoming(record, gradients, wanted)) is not None:
+            if has_gradient(record, gradients):
                 cursor.record = record
                 record.needs = self.needs(record.input_marks, reached)
-                propagate(record, incoming, gradients, lookup, rules, hook)
+                if record.op.structural:  # Its rule runs those of other ops, which must come from the same registry.
+                    record.lookup = lookup
+                    propagate(record, record.op.definition.vjp, gradients, wanted, None, cursor)
+                    continue
+                if (rule := rules.get(record.op)) is None:
+                    rule = rules[record.op] = lookup(record.op.name)
+                propagate(record, rule, gradients, wanted, hook, cursor)
+        for mark in sources:
+            if type(terms := gradients.get(mark)) is GradientSum:
+                gradients[mark] = (<GradientSum>terms).result(cursor, True)
         cursor.record = None
 
     cdef tuple needs(self, tuple marks, set reached):
@@ -256,30 +266,56 @@ cdef class Recorder(Interceptor):
         return mark in reached and mark in self.tracked
 
 
-cdef object take_incoming(Record record, dict gradients, set wanted):
-    """The gradient of the op's output or, if it has several, a list of them. None if there is none at all."""
-    if len(record.output_marks) == 1:
-        y = record.output_marks[0]
-        return gradients.get(y) if y in wanted else gradients.pop(y, None)
-    incoming = [gradients.get(y) if y in wanted else gradients.pop(y, None) for y in record.output_marks]
-    for gradient in incoming:
-        if gradient is not None:
-            return incoming
-    return None
+cdef bint has_gradient(Record record, dict gradients) except -1:
+    for mark in record.output_marks:
+        if mark in gradients:
+            return True
+    return False
 
 
-cdef propagate(Record record, incoming, dict gradients, lookup, dict rules, hook):
+cdef object take_gradient(mark, dict gradients, set wanted, Cursor cursor):
+    """The whole gradient of an op's output, or None. It stays in `gradients` only if the caller asked for it."""
+    gradient = gradients.pop(mark, None)
+    if type(gradient) is GradientSum:
+        gradient = (<GradientSum>gradient).result(cursor, False)
+    if gradient is not None and mark in wanted:
+        gradients[mark] = gradient
+    return gradient
+
+
+cdef bint pass_slices_on(Record record, dict gradients, hook) except -1:
+    """Hands the gradients of slices unpadded to the input of an identity, such as the read in `variable[i]`."""
+    entry = gradients[record.output_marks[0]]
+    if type(entry) is not GradientSum or not (<GradientSum>entry).slices:
+        return False
+    cdef GradientSum terms = gradients.pop(record.output_marks[0])
+    if hook is not None:
+        sliced, gradient = terms.slices.pop()
+        terms.slices.append((sliced, *hook(record.op.name, (gradient,))))
+    sum_for(gradients, record.input_marks[0]).absorb(terms)
+    return True
+
+
+cdef propagate(Record record, rule, dict gradients, set wanted, hook, Cursor cursor):
+    """Runs an op's rule, and adds what it gives to the gradients of the op's inputs."""
     cdef Py_ssize_t index
-    cdef Mark mark
+    cdef Mark mark = record.output_marks[0]
     cdef bint several = len(record.output_marks) > 1
+    if rule is PASS_ON and mark not in wanted and pass_slices_on(record, gradients, hook):
+        return
     if several:
+        incoming = [take_gradient(y, gradients, wanted, cursor) for y in record.output_marks]
         for index, mark in enumerate(record.output_marks):
             if incoming[index] is None and mark.dtype in dtypes.DIFFERENTIABLE:
                 incoming[index] = hooks.zeros(record.output_shape(index), mark.dtype)
-    if record.op.structural:  # Its rule runs those of other ops, which must come from the same registry.
-        record.lookup, rule, hook = lookup, record.op.definition.vjp, None
-    elif (rule := rules.get(record.op)) is None:
-        rule = rules[record.op] = lookup(record.op.name)
+    else:
+        incoming = take_gradient(mark, gradients, wanted, cursor)
+    cdef Py_ssize_t whole = count_elements((<Mark>record.input_marks[0]).dims) if type(rule) is SliceRule else 0
+    if not 0 <= whole <= SMALL_TENSOR:
+        if hook is not None:
+            (incoming,) = hook(record.op.name, (incoming,))
+        sum_for(gradients, record.input_marks[0]).add_slice(record, incoming, whole, cursor)
+        return
     if type(rule) is ElementwiseRule and type(incoming) is Tensor:
         results = (<ElementwiseRule>rule).apply(record, incoming)
     else:
@@ -298,10 +334,10 @@ cdef propagate(Record record, incoming, dict gradients, lookup, dict rules, hook
             continue
         if not (type(gradient) is Tensor and is_ready_for(gradient, mark)):
             gradient = conform(record, index, gradient)
-        earlier = gradients.get(mark)
-        if earlier is not None:
-            gradient = (hooks.add_derivatives if mark.dtype is FLOAT16 else hooks.add)(earlier, gradient)
-        gradients[mark] = gradient
+        if mark in gradients:
+            sum_for(gradients, mark).add(gradient)
+        else:
+            gradients[mark] = gradient
 
 
 cdef bint is_ready_for(Tensor gradient, Mark mark) except -1:
@@ -331,6 +367,32 @@ cdef Tensor conform(Record record, Py_ssize_t index, value):
         f"the gradient of {record.op.name} for input {index} must be {mark.dtype.name} of shape {mark.dims}, "
         f"got {gradient.dtype.name} of shape {gradient.dims()}"
     )
+
+
+def pass_on(Record record, g):
+    """The rule of an op whose output is its one input."""
+    return g
+
+
+cdef object PASS_ON = pass_on
+
+
+@cython.final
+cdef class SliceRule:
+    """The reverse rule of an op that takes elements from its first input, at places that the others may give.
+
+    `pad(g, *indices, shape=..., **attrs)` puts the output's gradient back among zeros. A tape that meets this rule
+    collects such gradients instead, and pads them together.
+    """
+
+    cdef object pad
+
+    def __init__(self, pad):
+        self.pad = pad
+
+    def __call__(self, Record record not None, g):
+        indices = record.inputs[1:] if len(record.input_marks) > 1 else ()
+        return (self.pad(g, *indices, shape=record.shape(), **record.attrs), *[None] * len(indices))
 
 
 @cython.final

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 if TYPE_CHECKING:
     from ..shapes import Dims
     from ._dispatch import Op, Scope
+    from ._tape import Record
     from ._tensor import Operand, Tensor
 
     Unary: TypeAlias = Callable[[Any], Tensor]
@@ -50,13 +51,12 @@ class Hooks:
     stack: Unary
     reshape: Binary
     broadcast_to: Binary
+    add_slices: Callable[[list[tuple[Record, Tensor]], Tensor | None, bool], Tensor]
+    cast: Binary
     conj: Unary
     static_shape: Callable[[Tensor], Dims | Tensor]
     sum_to_shape: Op
     zeros: Binary
-
-    # From autodiff/tape.py.
-    add_derivatives: Binary
 
     # From core/conversion.py and core/registry.py, which import the compiled modules that call these.
     bind: Callable[[Scope, Op, tuple[Any, ...], dict[str, Any]], tuple[tuple[Tensor, ...], dict[str, Any]]]

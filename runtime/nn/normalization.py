@@ -3,6 +3,7 @@
 from ..core._tensor import Tensor
 from ..errors import InvalidArgumentError
 from ..ops.nn.normalization import batch_normalization, moments
+from ..ops.spreads import STANDARDIZE
 from ..shapes import TensorSpec, same_size
 from .layers import channels, weight
 from .module import Layer
@@ -27,6 +28,11 @@ class _Normalization(Layer):
                 f"{type(self).__name__} was built for {self._channels} channels, got an input of shape {x.shape}"
             )
 
+    def _normalize(self, x: Tensor, axis: int | tuple[int, ...]) -> Tensor:
+        y = STANDARDIZE(x, axis=axis, epsilon=self.epsilon)
+        y = y if self.gamma is None else y * self.gamma
+        return y if self.beta is None else y + self.beta
+
 
 class LayerNorm(_Normalization):
     """Normalizes over the last axis, so that each example stands alone."""
@@ -38,7 +44,7 @@ class LayerNorm(_Normalization):
 
     def call(self, x: Tensor, training: bool = False) -> Tensor:
         self._check_channels(x)
-        return batch_normalization(x, *moments(x, -1, keepdims=True), self.beta, self.gamma, self.epsilon)
+        return self._normalize(x, -1)
 
 
 class BatchNorm(_Normalization):
@@ -74,8 +80,8 @@ class BatchNorm(_Normalization):
             raise InvalidArgumentError(
                 f"BatchNorm needs a batch of known rank that is not empty, got {x._spec}"
             )
-        batch = moments(x, range(len(x._dims) - 1))
-        y = batch_normalization(x, *batch, self.beta, self.gamma, self.epsilon)
+        axes = tuple(range(len(x._dims) - 1))
+        y, batch = self._normalize(x, axes), moments(x, axes)
         updated = [
             old * self.momentum + new * (1 - self.momentum) for old, new in zip(moving, batch, strict=True)
         ]

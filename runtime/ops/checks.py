@@ -8,8 +8,6 @@ from ..core._dispatch import Op
 from ..core._tensor import Tensor
 from ..core.conversion import TensorLike
 from ..core.opdef import Array
-from ..errors import InvalidArgumentError
-from ..execution._watch import all_finite
 from .families import linear, unchanged
 
 
@@ -19,17 +17,10 @@ def what_is_not_finite(*arrays: Array) -> str:
     return " and ".join(word for word, test in tests.items() if any(test(x).any() for x in arrays))
 
 
-def _check(x: Array, message: str) -> Array:
-    if not all_finite(x):
-        raise InvalidArgumentError(f"{message} : Tensor had {what_is_not_finite(x)} values")
-    return x
-
-
 CHECK_NUMERICS: Op = linear(
     "CheckNumerics",
     dtypes=dt.FLOATS | {dt.float16},
     attrs={"message": attr.text()},
-    kernel=_check,
     infer=unchanged,
     transpose=lambda op, g: CHECK_NUMERICS(g, message=f"the gradient of {op.attrs['message']}"),
     stateful=True,

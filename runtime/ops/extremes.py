@@ -11,27 +11,14 @@ from ..core._dispatch import Op
 from ..core._tape import Record
 from ..core._tensor import Tensor
 from ..core.conversion import TensorLike, convert_to_tensor, static
-from ..core.opdef import Array, Kernel
 from ..core.registry import define
 from ..errors import InvalidArgumentError
 from ..shapes import TensorSpec
 from .elementwise.arithmetic import add, cast, exp, log
 from .elementwise.comparison import is_finite
 from .elementwise.selection import SELECT
-from .reduction import REDUCTION_ATTRS, SUM, SUM_GRAD, check_scalar_axis, reduced
+from .reduction import SUM, SUM_GRAD, reduced, reduction
 from .shaping import stop_gradient
-
-
-def _reducer(ufunc: np.ufunc, empty: Any) -> Kernel:
-    """`empty(dtype)` is the result for no values."""
-
-    def kernel(x: Array, axis: Any, keepdims: Any) -> Any:
-        check_scalar_axis(x, axis)
-        if x.size:
-            return ufunc.reduce(x, axis, keepdims=keepdims)
-        return ufunc.reduce(x, axis, keepdims=keepdims, initial=empty(x.dtype))
-
-    return kernel
 
 
 def _shares(op: Record) -> Tensor:
@@ -41,22 +28,9 @@ def _shares(op: Record) -> Tensor:
     return winners / SUM(winners, axis=op.attrs["axis"], keepdims=True)
 
 
-def _reduction(name: str, kernel: Kernel, **fields: Any) -> Op:
-    return define(
+def _extreme(name: str) -> Op:
+    return reduction(
         name,
-        inputs={"x": "T"},
-        attrs=REDUCTION_ATTRS,
-        kernel=kernel,
-        infer=reduced,
-        kernel_checks_shapes=True,
-        **fields,
-    )
-
-
-def _extreme(name: str, kernel: Kernel) -> Op:
-    return _reduction(
-        name,
-        kernel,
         dtypes=dt.REALS,
         saves=("x", "y"),
         vjp=lambda op, g: SUM_GRAD(g, shape=op.shape(), **op.attrs) * _shares(op),
@@ -64,10 +38,9 @@ def _extreme(name: str, kernel: Kernel) -> Op:
     )
 
 
-MAX = _extreme("Max", _reducer(np.maximum, lambda t: -np.inf if t.kind == "f" else np.iinfo(t).min))
-MIN = _extreme("Min", _reducer(np.minimum, lambda t: np.inf if t.kind == "f" else np.iinfo(t).max))
-ANY = _reduction("Any", _reducer(np.logical_or, lambda t: False), dtypes=dt.BOOLS, differentiable=False)
-ALL = _reduction("All", _reducer(np.logical_and, lambda t: True), dtypes=dt.BOOLS, differentiable=False)
+MAX, MIN = _extreme("Max"), _extreme("Min")
+ANY = reduction("Any", dtypes=dt.BOOLS, differentiable=False)
+ALL = reduction("All", dtypes=dt.BOOLS, differentiable=False)
 
 
 def reduce_max(
@@ -108,8 +81,13 @@ def reduce_logsumexp(
 def _index_spec(x: TensorSpec, axis: int, output_type: dt.DType) -> TensorSpec:
     if output_type not in dt.INDICES:
         raise InvalidArgumentError(f"output_type must be int32 or int64, got {output_type.name}")
-    if x.dims is not None and x.dims[shapes.normalize_axis(axis, x.dims)] == 0:
+    size = None if x.dims is None else x.dims[shapes.normalize_axis(axis, x.dims)]
+    if size == 0:
         raise InvalidArgumentError(f"axis {axis} of shape {x.dims} is empty")
+    if size is not None and size - 1 > output_type.max:
+        raise InvalidArgumentError(
+            f"positions along axis {axis} of shape {x.dims} do not fit int32; pass output_type=tw.int64"
+        )
     return reduced(x, axis, False).with_dtype(output_type)
 
 

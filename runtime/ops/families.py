@@ -21,7 +21,7 @@ def safe_conj(x: Tensor) -> Tensor:
 
 
 def total(terms: Sequence[Tensor | None]) -> Tensor | None:
-    """The sum of those that are not None."""
+    """The sum of those that are not None, which are few."""
     present = [term for term in terms if term is not None]
     return functools.reduce(HOOKS.add, present) if present else None
 
@@ -40,7 +40,7 @@ def alike(*values: TensorSpec) -> TensorSpec:
 
 def elementwise(
     name: str,
-    kernel: Kernel,
+    kernel: Kernel | None = None,
     *,
     dtypes: frozenset[dt.DType],
     arity: int = 1,
@@ -53,6 +53,7 @@ def elementwise(
 
     `partials[i](t, *saved, **attrs)` is `t` times the derivative by input `i`, or None where that is zero.
     Without partials the op is not differentiable. `result` is the output's dtype where it is not the inputs'.
+    Without a `kernel`, the backends bring theirs.
     """
     binary = max(arity, len(partials)) == 2
 

@@ -1,6 +1,5 @@
 """Looking values up by index, and turning indices into values."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -9,10 +8,9 @@ from .. import dtypes as dt
 from .. import shapes
 from ..core import attributes as attr
 from ..core._dispatch import Op
-from ..core._tape import Record
-from ..core._tensor import Tensor, spec_of
+from ..core._tape import Record, SliceRule
+from ..core._tensor import Tensor
 from ..core.conversion import TensorLike, convert_to_tensor, static
-from ..core.opdef import Array
 from ..core.registry import define
 from ..errors import InvalidArgumentError
 from ..shapes import Dims, TensorSpec
@@ -20,7 +18,7 @@ from .families import linear
 from .shaping import expanded
 
 
-def _gather_axes(params: Any, indices: Any, axis: int | None, batch_dims: int) -> tuple[int, int]:
+def gather_axes(params: Any, indices: Any, axis: int | None, batch_dims: int) -> tuple[int, int]:
     """`axis` and `batch_dims` counted from the front, given both shapes."""
     if type(batch_dims) is not int or not -len(indices) <= batch_dims <= len(indices):
         raise InvalidArgumentError(f"batch_dims {batch_dims} is out of range for indices of shape {indices}")
@@ -31,10 +29,10 @@ def _gather_axes(params: Any, indices: Any, axis: int | None, batch_dims: int) -
     return at, batch
 
 
-def _gathered(params: TensorSpec, indices: TensorSpec, axis: int | None, batch_dims: int) -> TensorSpec:
+def gathered(params: TensorSpec, indices: TensorSpec, axis: int | None, batch_dims: int) -> TensorSpec:
     if params.dims is None or indices.dims is None:
         return params.with_dims(None)
-    at, batch = _gather_axes(params.dims, indices.dims, axis, batch_dims)
+    at, batch = gather_axes(params.dims, indices.dims, axis, batch_dims)
     lead = (
         shapes.merge(params.dims[:batch], indices.dims[:batch], "the batch axes of params and indices") or ()
     )
@@ -42,44 +40,9 @@ def _gathered(params: TensorSpec, indices: TensorSpec, axis: int | None, batch_d
     return params.with_dims(shapes.checked_sizes(dims))
 
 
-def _check_range(indices: Array, size: int) -> None:
-    # Seen as unsigned, a negative index is above any size, so one pass checks both ends.
-    limit = min(size, 1 << (8 * indices.itemsize - 1))
-    if indices.size and np.maximum.reduce(indices.view(f"u{indices.itemsize}"), None) >= limit:
-        at = tuple(np.argwhere((indices < 0) | (indices >= size))[0].tolist())
-        raise InvalidArgumentError(f"indices{list(at) or ''} = {indices[at]} is not in [0, {size})")
-
-
-def _rows(shape: tuple[int, ...], indices: Array, at: int, batch: int) -> Array:
-    """What the indices pick when the axes up to `at` are flattened into one."""
-    _check_range(indices, shape[at])
-    batches, between = math.prod(shape[:batch]), math.prod(shape[batch:at])
-    starts = np.arange(batches * between).reshape(batches, between, 1) * shape[at]
-    return (starts + indices.reshape(batches, 1, math.prod(indices.shape[batch:]))).ravel()
-
-
-def _gather(params: Array, indices: Array, axis: int | None, batch_dims: int) -> Any:
-    at, batch = _gather_axes(params.shape, indices.shape, axis, batch_dims)
-    if not batch and params.size and params.ndim + indices.ndim <= shapes.MAX_RANK:
-        _check_range(indices, params.shape[at])
-        return params.take(indices, at)
-    shape = _gathered(spec_of(params), spec_of(indices), axis, batch_dims).shape
-    table = params.reshape(math.prod(params.shape[: at + 1]), math.prod(params.shape[at + 1 :]))
-    return table[_rows(params.shape, indices, at, batch)].reshape(shape)
-
-
 def _scattered(g: TensorSpec, indices: TensorSpec, shape: Dims, **attrs: Any) -> TensorSpec:
     result = g.with_dims(shapes.checked_sizes(shape))
-    shapes.merge(_gathered(result, indices, **attrs).dims, g.dims, "the gathered shape and the gradient's")
-    return result
-
-
-def _scatter(g: Array, indices: Array, shape: tuple[int, ...], axis: int | None, batch_dims: int) -> Array:
-    at, batch = _gather_axes(shape, indices.shape, axis, batch_dims)
-    width = math.prod(shape[at + 1 :])
-    places = _rows(shape, indices, at, batch)[:, None] * width + np.arange(width)
-    result = np.zeros(shape, g.dtype)
-    np.add.at(result.reshape(-1), places.ravel(), g.ravel())  # It is many times faster on vectors.
+    shapes.merge(gathered(result, indices, **attrs).dims, g.dims, "the gathered shape and the gradient's")
     return result
 
 
@@ -87,25 +50,23 @@ def _regather(op: Record, g: Tensor) -> Any:
     return GATHER(g, *op.saved, axis=op.attrs["axis"], batch_dims=op.attrs["batch_dims"]), None
 
 
-GATHER: Op = linear(
-    "GatherV2",
-    inputs={"params": "T", "indices": dt.INDICES},
-    attrs={"axis": attr.ints(None), "batch_dims": attr.ints(0)},
-    kernel=_gather,
-    infer=_gathered,
-    saves=("indices",),
-    transpose=lambda op, g: (GATHER_GRAD(g, *op.saved, shape=op.shape(), **op.attrs), None),
-    kernel_checks_shapes=True,
-)
 GATHER_GRAD: Op = linear(
     "GatherGrad",
     inputs={"g": "T", "indices": dt.INDICES},
     dtypes=dt.DIFFERENTIABLE,
     attrs={"shape": attr.ints(fed=True), "axis": attr.ints(None), "batch_dims": attr.ints(0)},
-    kernel=_scatter,
     infer=_scattered,
     saves=("indices",),
     transpose=_regather,
+)
+GATHER: Op = linear(
+    "GatherV2",
+    inputs={"params": "T", "indices": dt.INDICES},
+    attrs={"axis": attr.ints(None), "batch_dims": attr.ints(0)},
+    infer=gathered,
+    saves=("indices",),
+    transpose=SliceRule(GATHER_GRAD),
+    kernel_checks_shapes=True,
 )
 
 
@@ -134,20 +95,10 @@ def _one_hot_spec(
     return expanded(indices, axis, depth).with_dtype(on.dtype)
 
 
-def _one_hot(indices: Array, on: Array, off: Array, depth: int, axis: int) -> Array:
-    flat = indices.ravel()
-    result = np.full((flat.size, depth), off)
-    (inside,) = ((flat >= 0) & (flat < depth)).nonzero()
-    result[inside, flat[inside]] = on
-    result = result.reshape(*indices.shape, depth)
-    return result if axis == -1 else np.moveaxis(result, -1, axis)
-
-
 ONE_HOT = define(
     "OneHot",
     inputs={"indices": dt.INTEGERS, "on_value": "T", "off_value": "T"},
     attrs={"depth": attr.ints(fed=True), "axis": attr.ints(-1)},
-    kernel=_one_hot,
     infer=_one_hot_spec,
     differentiable=False,
 )

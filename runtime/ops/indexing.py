@@ -14,10 +14,9 @@ from .. import dtypes as dt
 from .. import shapes
 from ..core import attributes as attr
 from ..core._dispatch import Op
-from ..core._tape import Record
+from ..core._tape import Record, SliceRule
 from ..core._tensor import Operand, Tensor
 from ..core.conversion import TensorLike, static
-from ..core.opdef import Array
 from ..errors import InvalidArgumentError
 from ..shapes import Dims, TensorSpec
 from .families import linear
@@ -30,7 +29,7 @@ _INDEX_DTYPES = (dt.INTEGERS - {dt.uint64}) | dt.BOOLS
 _PLAIN = {"::": slice(None), "...": ..., "None": None}
 
 
-def _entries(pattern: Pattern, bounds: Sequence[Any], arrays: Sequence[Any] = ()) -> tuple[Any, ...]:
+def numpy_index(pattern: Pattern, bounds: Sequence[Any], arrays: Sequence[Any] = ()) -> tuple[Any, ...]:
     """The index as NumPy takes it."""
     numbers, tensors = iter(bounds), iter(arrays)
     entries = []
@@ -40,7 +39,7 @@ def _entries(pattern: Pattern, bounds: Sequence[Any], arrays: Sequence[Any] = ()
         elif len(word) == 1:
             entries.append(next(numbers if word == "#" else tensors))
         else:
-            entries.append(slice(*[next(numbers) if part else None for part in word.split(":")]))
+            entries.append(slice(*[next(numbers) if sign else None for sign in word.split(":")]))
     return tuple(entries)
 
 
@@ -79,7 +78,7 @@ def _indexed(x: TensorSpec, *indices: TensorSpec, pattern: Pattern, bounds: tupl
         raise InvalidArgumentError("an index can hold only one ellipsis")
     if x.dims is None or any(index.dims is None for index in indices):
         return x.with_dims(None)
-    entries = _entries(pattern, bounds, indices)
+    entries = numpy_index(pattern, bounds, indices)
     taken = sum(map(_axes_taken, pattern, entries))
     if taken > len(x.dims):
         raise InvalidArgumentError(f"an index for {taken} axes is too long for shape {x.dims}")
@@ -112,67 +111,29 @@ def _scattered(g: TensorSpec, *indices: TensorSpec, shape: Dims, **attrs: Any) -
     return result
 
 
-def _slice(x: Array, pattern: Pattern, bounds: tuple[int, ...]) -> Any:
-    result = x[_entries(pattern, bounds)]
-    if result.ndim > shapes.MAX_RANK:
-        raise ValueError
-    return result
-
-
-def _unslice(g: Array, shape: tuple[int, ...], pattern: Pattern, bounds: tuple[int, ...]) -> Array:
-    result, entries = np.zeros(shape, g.dtype), _entries(pattern, bounds)
-    if result[entries].shape != g.shape:
-        raise ValueError
-    result[entries] = g
-    return result
-
-
-def _pick(x: Array, *indices: Array, pattern: Pattern, bounds: tuple[int, ...]) -> Any:
-    try:
-        return x[_entries(pattern, bounds, indices)]
-    except IndexError as error:
-        raise InvalidArgumentError(f"{error}".strip()) from None
-
-
-def _unpick(
-    g: Array, *indices: Array, shape: tuple[int, ...], pattern: Pattern, bounds: tuple[int, ...]
-) -> Array:
-    result = np.zeros(shape, g.dtype)
-    try:
-        np.add.at(result, _entries(pattern, bounds, indices), g)
-    except (IndexError, ValueError) as error:
-        raise InvalidArgumentError(f"{error}".strip()) from None
-    return result
-
-
-def _indexer(name: str, kernel: Any, transposed_kernel: Any, **fields: Any) -> Op:
+def _indexer(name: str, **fields: Any) -> tuple[Op, Op]:
     """An indexing op and its transpose, each the other's gradient."""
-
-    def scatter(op: Record, g: Tensor) -> Any:
-        indices = op.inputs[1:]
-        return backward(g, *indices, shape=op.shape(), **op.attrs), *[None] * len(indices)
 
     def index(op: Record, g: Tensor) -> Any:
         indices = op.inputs[1:]
         picked = forward(g, *indices, pattern=op.attrs["pattern"], bounds=op.attrs["bounds"])
         return picked, *[None] * len(indices)
 
-    forward = linear(name, attrs=_ATTRS, kernel=kernel, infer=_indexed, transpose=scatter, **fields)
     backward = linear(
         f"{name}Grad",
         dtypes=dt.DIFFERENTIABLE,
         attrs={"shape": attr.ints(fed=True), **_ATTRS},
-        kernel=transposed_kernel,
         infer=_scattered,
         transpose=index,
         **fields,
     )
-    return forward
+    forward: Op = linear(name, attrs=_ATTRS, infer=_indexed, transpose=SliceRule(backward), **fields)
+    return forward, backward
 
 
-STRIDED_SLICE = _indexer("StridedSlice", _slice, _unslice, kernel_checks_shapes=True)
-ADVANCED_INDEX = _indexer(
-    "AdvancedIndex", _pick, _unpick, inputs={"x": "T", "*indices": _INDEX_DTYPES}, saves=None
+STRIDED_SLICE, STRIDED_SLICE_GRAD = _indexer("StridedSlice", kernel_checks_shapes=True)
+ADVANCED_INDEX, ADVANCED_INDEX_GRAD = _indexer(
+    "AdvancedIndex", inputs={"x": "T", "*indices": _INDEX_DTYPES}, saves=None
 )
 
 
@@ -187,9 +148,9 @@ def getitem(x: TensorLike, index: Any) -> Tensor:
     pattern, bounds, arrays = [], [], []
     for entry in index if isinstance(index, tuple) else (index,):
         if type(entry) is slice:
-            parts = (entry.start, entry.stop, entry.step)
-            pattern.append(":".join(["" if part is None else "#" for part in parts]))
-            bounds += [part for part in parts if part is not None]
+            numbers = (entry.start, entry.stop, entry.step)
+            pattern.append(":".join(["" if number is None else "#" for number in numbers]))
+            bounds += [number for number in numbers if number is not None]
         elif entry is None or entry is ...:
             pattern.append("None" if entry is None else "...")
         elif type(entry) is int or _is_number(entry):

@@ -68,14 +68,14 @@ def concat(values: Sequence[TensorLike], axis: int, name: str | None = None) -> 
     return CONCAT(*([values] if isinstance(values, Operand) else values), axis=static(axis), name=name)
 
 
-def _equal_parts(x: TensorSpec, num_split: int, axis: int) -> list[TensorSpec]:
+def _equal_sections(x: TensorSpec, num_split: int, axis: int) -> list[TensorSpec]:
     size = _size(x, axis)
     if type(num_split) is not int or num_split < 1 or (size or 0) % num_split:
         raise InvalidArgumentError(f"cannot split axis {axis} of shape {x.dims} into {num_split} equal parts")
     return [_resized(x, axis, None if size is None else size // num_split)] * num_split
 
 
-def _given_parts(x: TensorSpec, sizes: tuple[Any, ...] | None, axis: int) -> list[TensorSpec]:
+def _given_sections(x: TensorSpec, sizes: tuple[Any, ...] | None, axis: int) -> list[TensorSpec]:
     if sizes is None:
         raise InvalidArgumentError("the number of parts must be known when tracing; pass num")
     if (
@@ -92,26 +92,26 @@ def _given_parts(x: TensorSpec, sizes: tuple[Any, ...] | None, axis: int) -> lis
     return [_resized(x, axis, rest if size == -1 else size) for size in sizes]
 
 
-def _cut(x: Array, parts: list[TensorSpec], axis: int) -> list[Array]:
+def _cut(x: Array, sections: list[TensorSpec], axis: int) -> list[Array]:
     lead = (slice(None),) * (axis % x.ndim)
-    ends = itertools.accumulate((part.shape[axis] for part in parts), initial=0)
+    ends = itertools.accumulate((section.shape[axis] for section in sections), initial=0)
     return [x[(*lead, slice(start, stop))] for start, stop in itertools.pairwise(ends)]
 
 
-def _splitter(name: str, parts: Any, **attrs: attr.Attr) -> Op:
+def _splitter(name: str, infer: Any, **attrs: attr.Attr) -> Op:
     return linear(
         name,
         attrs={**attrs, "axis": attr.ints(0)},
         multiple=True,
-        kernel=lambda x, **attrs: _cut(x, parts(spec_of(x), **attrs), attrs["axis"]),
-        infer=parts,
+        kernel=lambda x, **attrs: _cut(x, infer(spec_of(x), **attrs), attrs["axis"]),
+        infer=infer,
         transpose=lambda op, *gradients: CONCAT(*gradients, axis=op.attrs["axis"]),
         kernel_checks_shapes=True,
     )
 
 
-SPLIT = _splitter("Split", _equal_parts, num_split=attr.output_count())
-SPLIT_V = _splitter("SplitV", _given_parts, sizes=attr.ints(fed=True))
+SPLIT = _splitter("Split", _equal_sections, num_split=attr.output_count())
+SPLIT_V = _splitter("SplitV", _given_sections, sizes=attr.ints(fed=True))
 
 
 def split(

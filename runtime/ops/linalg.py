@@ -2,17 +2,13 @@
 
 from typing import Any
 
-import numpy as np
-
 from .. import dtypes as dt
 from .. import shapes
-from ..backends.cpu.native import _direct
 from ..core import attributes as attr
 from ..core._dispatch import Op
 from ..core._tape import Record
 from ..core._tensor import Operand, Tensor
 from ..core.conversion import TensorLike, convert_together, static
-from ..core.opdef import Array, Kernel
 from ..errors import InvalidArgumentError
 from ..shapes import TensorSpec
 from .families import bilinear, linear, safe_conj
@@ -42,15 +38,6 @@ def matmul_spec(a: TensorSpec, b: TensorSpec, transpose_a: bool, transpose_b: bo
     return _product_spec(a, b, transpose_a, transpose_b)
 
 
-def _batch_matmul(a: Array, b: Array, transpose_a: bool, transpose_b: bool) -> Any:
-    if a.ndim < 2 or b.ndim < 2:
-        raise ValueError
-    a, b = a.mT if transpose_a else a, b.mT if transpose_b else b
-    if b.ndim == 2 and a.size:  # One large product is much faster than many small ones.
-        return (a.reshape(-1, a.shape[-1]) @ b).reshape(*a.shape[:-1], b.shape[1])
-    return a @ b
-
-
 def _gradient_of_a(op: Record, g: Tensor, b: Tensor) -> Tensor:
     if op.attrs["transpose_a"]:
         return op.op(b, g, transpose_a=op.attrs["transpose_b"], transpose_b=True)
@@ -69,20 +56,19 @@ def _gradient_of_b(op: Record, g: Tensor, a: Tensor) -> Tensor:
     return op.op(a, g, transpose_a=not op.attrs["transpose_a"], transpose_b=False)
 
 
-def _product(name: str, kernel: Kernel, **fields: Any) -> Op:
+def _product(name: str, **fields: Any) -> Op:
     return bilinear(
         name,
         dtypes=dt.INEXACT | dt.INDICES,
         attrs={"transpose_a": attr.flag(False), "transpose_b": attr.flag(False)},
-        kernel=kernel,
         transposes=(_gradient_of_a, _gradient_of_b),
         kernel_checks_shapes=True,
         **fields,
     )
 
 
-MATMUL = _product("MatMul", _direct.matmul, infer=matmul_spec)
-BATCH_MATMUL = _product("BatchMatMulV2", _batch_matmul, infer=_product_spec, broadcasts=True)
+MATMUL = _product("MatMul", infer=matmul_spec)
+BATCH_MATMUL = _product("BatchMatMulV2", infer=_product_spec, broadcasts=True)
 
 
 def matmul(
@@ -121,20 +107,9 @@ def _band_spec(x: TensorSpec, num_lower: int | None, num_upper: int | None) -> T
     return x
 
 
-def _band(x: Array, num_lower: int, num_upper: int) -> Array:
-    if not x.size:
-        return x
-    rows, columns = x.shape[-2:]
-    inside = np.tri(rows, columns, columns if num_upper < 0 else num_upper, bool)
-    if num_lower >= 0:
-        inside &= ~np.tri(rows, columns, -num_lower - 1, bool)
-    return np.where(inside, x, x.dtype.type(0))
-
-
 BAND_PART: Op = linear(
     "MatrixBandPart",
     attrs={"num_lower": attr.ints(fed=True), "num_upper": attr.ints(fed=True)},
-    kernel=_band,
     infer=_band_spec,
     transpose=lambda op, g: BAND_PART(g, **op.attrs),
 )

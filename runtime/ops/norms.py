@@ -1,25 +1,29 @@
-"""Norms and spreads, and clipping by norm."""
+"""Norms and spreads, and clipping by norm.
+
+Squares overflow or vanish long before their root does, so no op here is built from `square`.
+"""
 
 import math
 from typing import Any
 
-import numpy as np
-
 from .. import dtypes as dt
+from ..core import attributes as attr
+from ..core._dispatch import Op
 from ..core._tape import Record
 from ..core._tensor import Tensor
 from ..core.conversion import TensorLike, convert_to_tensor, static
-from ..core.opdef import Array
 from ..core.registry import define
 from ..errors import ConversionError, InvalidArgumentError
 from ..shapes import TensorSpec
-from .elementwise.arithmetic import cast, divide_no_nan, realdiv, sqrt
-from .elementwise.components import IMAG, REAL, absolute
-from .elementwise.powers import power, square
+from .elementwise.arithmetic import ADD_N, cast, multiply
+from .elementwise.comparison import is_finite
+from .elementwise.components import absolute, divide_or_zero, real_product
+from .elementwise.powers import power
 from .elementwise.selection import SELECT
 from .extremes import reduce_max
-from .families import total
-from .reduction import SUM, reduce_mean, reduce_sum
+from .reduction import SUM, SUM_GRAD, over_axes, reduce_sum, reduced_to_real, reduction
+from .shaping import stop_gradient
+from .spreads import DEVIATION, VARIANCE
 
 
 def _inexact(value: TensorLike, function: str) -> Tensor:
@@ -31,22 +35,70 @@ def _inexact(value: TensorLike, function: str) -> Tensor:
     return tensor
 
 
-def _squared_magnitude(x: Tensor) -> Tensor:
-    return square(REAL(x)) + square(IMAG(x)) if x.dtype.is_complex else square(x)
-
-
 def reduce_variance(
     input_tensor: TensorLike, axis: Any = None, keepdims: bool = False, name: str | None = None
 ) -> Tensor:
     """The mean squared distance from the mean, with no correction for a sample."""
     x = _inexact(input_tensor, "reduce_variance")
-    return reduce_mean(_squared_magnitude(x - reduce_mean(x, axis, keepdims=True)), axis, keepdims, name)
+    return VARIANCE(x, axis=static(axis), keepdims=bool(keepdims), name=name)
 
 
 def reduce_std(
     input_tensor: TensorLike, axis: Any = None, keepdims: bool = False, name: str | None = None
 ) -> Tensor:
-    return sqrt(reduce_variance(input_tensor, axis, keepdims), name=name)
+    x = _inexact(input_tensor, "reduce_std")
+    return DEVIATION(x, axis=static(axis), keepdims=bool(keepdims), epsilon=0.0, name=name)
+
+
+def _direction(op: Record) -> Tensor:
+    return L2_NORMALIZE(op.saved[0], axis=op.attrs["axis"], min_norm=0.0)
+
+
+def _normalize_rule(op: Record, t: Tensor) -> Tensor:
+    """The Jacobian is symmetric, so one rule serves both modes."""
+    (x, y), axis, min_norm = op.saved, op.attrs["axis"], op.attrs["min_norm"]
+    length = EUCLIDEAN_NORM(x, axis=axis, keepdims=True)
+    radial = SUM(real_product(t, y), axis=axis, keepdims=True)
+    if min_norm:
+        short = length < min_norm
+        length, radial = SELECT(short, min_norm, length), SELECT(short, 0, radial)
+    return divide_or_zero(t - y * cast(radial, y.dtype), length)
+
+
+EUCLIDEAN_NORM: Op = reduction(
+    "EuclideanNorm",
+    dtypes=dt.INEXACT,
+    infer=reduced_to_real,
+    saves=("x",),
+    vjp=lambda op, g: SUM_GRAD(cast(g, op.dtype()), shape=op.shape(), **op.attrs) * _direction(op),
+    jvp=lambda op, t: SUM(real_product(t, _direction(op)), **op.attrs),
+)
+# `x / max(norm, min_norm)`, which is right even where the norm is too large for the dtype, and 0 for 0 / 0.
+L2_NORMALIZE: Op = reduction(
+    "L2Normalize",
+    dtypes=dt.INEXACT,
+    attrs={"axis": attr.ints(None), "min_norm": attr.number(0.0)},
+    infer=over_axes,
+    saves=("x", "y"),
+    vjp=_normalize_rule,
+    jvp=_normalize_rule,
+)
+
+
+def _root_of(x: Tensor, exponent: float) -> Tensor:
+    """A power below 1, with a slope of 0 at 0 in place of an infinite one."""
+    zero = x == 0
+    return SELECT(zero, 0, power(SELECT(zero, 1, x), exponent))
+
+
+def _p_norm(x: Tensor, p: float, axis: Any, keepdims: bool, name: str | None) -> Tensor:
+    """The powers are taken relative to the largest magnitude, which keeps them in range."""
+    magnitudes = absolute(x)
+    peak = reduce_max(stop_gradient(magnitudes), axis, keepdims=True)
+    scale = SELECT(is_finite(peak) & (peak > 0), peak, 1)
+    powers = _root_of(magnitudes / scale, p) if p < 1 else power(magnitudes / scale, p)
+    root = _root_of(reduce_sum(powers, axis, keepdims), 1 / p)
+    return multiply(root, reduce_sum(scale, axis, keepdims), name=name)
 
 
 def norm(
@@ -65,7 +117,7 @@ def norm(
     if isinstance(axis, tuple) and len(axis) not in (1, 2):
         raise InvalidArgumentError(f"norm takes one axis, two or None, got {axis}")
     if ord == "euclidean" or ord == ("fro" if matrix else 2):
-        result = sqrt(reduce_sum(_squared_magnitude(x), axis, keep), name=name)
+        result = EUCLIDEAN_NORM(x, axis=axis, keepdims=keep, name=name)
     elif matrix and ord in (1, math.inf):
         summed = axis[0 if ord == 1 else 1]
         result = reduce_max(reduce_sum(absolute(x), summed, keepdims=True), axis, keep, name)
@@ -75,45 +127,43 @@ def norm(
     elif ord in (1, math.inf):
         result = (reduce_sum if ord == 1 else reduce_max)(absolute(x), axis, keep, name)
     else:
-        result = power(reduce_sum(absolute(x) ** ord, axis, keep), 1 / ord, name=name)
+        result = _p_norm(x, ord, axis, keep, name)
     return cast(result, x.dtype)
 
 
 def clip_by_norm(t: TensorLike, clip_norm: TensorLike, axes: Any = None, name: str | None = None) -> Tensor:
     """Scales down whatever has an L2 norm over `axes` above `clip_norm`."""
-    x = convert_to_tensor(t)
-    squares = reduce_sum(square(x), axes, keepdims=True)
-    nonzero = squares != 0
-    excess = SELECT(nonzero, sqrt(SELECT(nonzero, squares, 1)), 0) / clip_norm  # The root has no slope at 0.
-    return realdiv(x, SELECT(excess < 1, 1, excess), name=name)
+    x, axes = convert_to_tensor(t), static(axes)
+    limit = convert_to_tensor(clip_norm, dtype_hint=x.dtype)
+    within = EUCLIDEAN_NORM(x, axis=axes, keepdims=True) < limit
+    # The branch not taken must stay finite for the gradient's sake, even if the limit is not.
+    clipped = L2_NORMALIZE(x, axis=axes, min_norm=0.0) * SELECT(within, 0, limit)
+    return SELECT(within, x, clipped, name=name)
 
 
-def _global_norm(*values: Array) -> Any:
-    flat = [value.ravel("K") for value in values]
-    squares = sum(float(x.dot(x)) for x in flat)
-    if squares == math.inf:  # The squares of float32 overflow long before their root does.
-        squares = sum(float(np.square(x, dtype=np.float64).sum()) for x in flat)
-    return values[0].dtype.type(math.sqrt(squares))
-
-
-def _global_norm_spec(*values: TensorSpec) -> TensorSpec:
+def _global_norm_spec(*values: TensorSpec, wide: bool) -> TensorSpec:
     if not values:
         raise InvalidArgumentError("takes at least one tensor")
-    return values[0].with_dims(())
+    return TensorSpec.of((), dt.float64 if wide else values[0].dtype)
 
 
-def _global_norm_jvp(op: Record, *tangents: Tensor | None) -> Tensor | None:
-    dots = total([SUM(t * x) for t, x in zip(tangents, op.inputs, strict=True) if t is not None])
-    return divide_no_nan(dots, op.outputs[0])
+def _global_slope(op: Record, index: int) -> Tensor:
+    return cast(divide_or_zero(cast(op.inputs[index], op.outputs[0].dtype), op.outputs[0]), op.dtype())
 
 
+def _global_norm_jvp(op: Record, *tangents: Tensor | None) -> Tensor:
+    terms = [SUM(t * _global_slope(op, at)) for at, t in enumerate(tangents) if t is not None]
+    return cast(ADD_N(*terms), op.outputs[0].dtype)
+
+
+# With `wide` the result is a float64, which can hold the norm of any float32 tensors.
 GLOBAL_NORM = define(
     "GlobalNorm",
     inputs={"*values": "T"},
     dtypes=dt.FLOATS,
-    kernel=_global_norm,
+    attrs={"wide": attr.flag(False)},
     infer=_global_norm_spec,
-    vjp=lambda op, g: [x * divide_no_nan(g, op.outputs[0]) for x in op.inputs],
+    vjp=lambda op, g: [cast(g, op.dtype()) * _global_slope(op, at) for at in range(len(op.needs))],
     jvp=_global_norm_jvp,
     kernel_checks_shapes=True,
 )
@@ -121,7 +171,7 @@ GLOBAL_NORM = define(
 
 def global_norm(t_list: Any, name: str | None = None) -> Tensor:
     """The L2 norm of all the tensors together. Any None among them is left out."""
-    return GLOBAL_NORM(*[t for t in t_list if t is not None] or [0.0], name=name)
+    return GLOBAL_NORM(*[t for t in t_list if t is not None] or [0.0], wide=False, name=name)
 
 
 def clip_by_global_norm(
@@ -129,10 +179,17 @@ def clip_by_global_norm(
 ) -> tuple[list[Tensor | None], Tensor]:
     """Scales all the tensors alike, so that their global norm is at most `clip_norm`. Also gives the norm before.
 
-    None stays None. If the norm is not finite, every value becomes NaN.
+    None stays None. If any value is NaN or infinite, every value becomes NaN.
     """
     tensors = [None if t is None else convert_to_tensor(t) for t in t_list]
-    length = global_norm(tensors, name) if use_norm is None else convert_to_tensor(use_norm)
-    excess = length / clip_norm
+    present = [t for t in tensors if t is not None] or [convert_to_tensor(0.0)]
+    dtype = present[0].dtype
+    given = None if use_norm is None else convert_to_tensor(use_norm, dtype_hint=dtype)
+    length = GLOBAL_NORM(*present, wide=True, name=name) if given is None else cast(given, dt.float64)
+    excess = length / cast(convert_to_tensor(clip_norm, dtype_hint=dt.float64), dt.float64)
     divisor = SELECT(excess <= 1, 1, excess) + (length - length)
-    return [None if t is None else t / divisor for t in tensors], length
+    # A divisor too large for float32 is applied in two steps. Otherwise the second divides by 1.
+    first = SELECT(divisor > 2.0**100, 2.0**100, divisor)
+    first, second = cast(first, dtype), cast(divisor / first, dtype)
+    clipped = [None if t is None else t / first / second for t in tensors]
+    return clipped, cast(length, dtype) if given is None else given

@@ -11,7 +11,6 @@ from ..core._dispatch import Op
 from ..core._tape import Record
 from ..core._tensor import Tensor
 from ..core.conversion import TensorLike, static, static_ints
-from ..core.opdef import Array
 from ..errors import InvalidArgumentError
 from ..shapes import Dims, TensorSpec
 from .creation import zeros
@@ -19,11 +18,9 @@ from .elementwise.selection import SELECT
 from .families import linear
 from .shaping import SUM_TO_SHAPE
 
-Counts = tuple[int, ...]
-
 _WIDTHS = {"before": attr.ints(fed=True), "after": attr.ints(fed=True)}
 # How many values at the edge a mirror leaves out.
-_MIRROR_GAPS = {"REFLECT": 1, "SYMMETRIC": 0}
+MIRROR_GAPS = {"REFLECT": 1, "SYMMETRIC": 0}
 
 
 def _per_axis(x: TensorSpec, counts: Any, what: str) -> tuple[Dims, tuple[int | None, ...]]:
@@ -51,11 +48,6 @@ def _untiled(g: TensorSpec, shape: Dims, multiples: Dims) -> TensorSpec:
     return result
 
 
-def _untile(g: Array, shape: Counts, multiples: Counts) -> Any:
-    copies = g.reshape([size for pair in zip(multiples, shape, strict=True) for size in pair])
-    return np.add.reduce(copies, tuple(range(0, copies.ndim, 2)))
-
-
 TILE: Op = linear(
     "Tile",
     attrs={"multiples": attr.ints(fed=True)},
@@ -67,7 +59,6 @@ TILE_GRAD: Op = linear(
     "TileGrad",
     dtypes=dt.DIFFERENTIABLE,
     attrs={"shape": attr.ints(fed=True), "multiples": attr.ints(fed=True)},
-    kernel=_untile,
     infer=_untiled,
     transpose=lambda op, g: TILE(g, multiples=op.attrs["multiples"]),
 )
@@ -98,11 +89,11 @@ def _padded(
         shapes.with_rank(value.dims, 0, "constant_values")
     if mode is None:
         return result
-    if mode not in _MIRROR_GAPS:
+    if mode not in MIRROR_GAPS:
         raise InvalidArgumentError(f"mode must be CONSTANT, REFLECT or SYMMETRIC, got {mode!r}")
     for widths in (before, after):
         for axis, (size, width) in enumerate(zip(x.dims or (), widths or (), strict=False)):
-            if size is not None and width and width > size - _MIRROR_GAPS[mode]:
+            if size is not None and width and width > size - MIRROR_GAPS[mode]:
                 raise InvalidArgumentError(f"axis {axis} of shape {x.dims} is too short to {mode} by {width}")
     return result
 
@@ -113,45 +104,16 @@ def _cropped(g: TensorSpec, before: Dims, after: Dims, mode: str | None = None) 
     return result
 
 
-def _crop(g: Any, before: Counts, after: Counts) -> Array:
-    return g[(*[slice(low, n - high) for n, low, high in zip(g.shape, before, after, strict=True)], ...)]
-
-
-def _pad(x: Array, fill: Any = 0, *, before: Counts, after: Counts) -> Array:
-    result = np.full([sum(sizes) for sizes in zip(x.shape, before, after, strict=True)], fill, x.dtype)
-    _crop(result, before, after)[...] = x
-    return result
-
-
-def _mirror(x: Array, before: Counts, after: Counts, mode: Any) -> Array:
-    return np.pad(x, list(zip(before, after, strict=True)), mode.lower()) if x.ndim else x
-
-
-def _fold(g: Array, before: Counts, after: Counts, mode: str) -> Array:
-    gap = _MIRROR_GAPS[mode]
-    for axis, (low, high) in enumerate(zip(before, after, strict=True)):
-        whole = g.swapaxes(0, axis)
-        end = len(whole) - high
-        inner = whole[low:end].copy("K")
-        inner[gap : gap + low] += whole[:low][::-1]
-        inner[::-1][gap : gap + high] += whole[end:]
-        g = inner.swapaxes(0, axis)
-    return g
-
-
-def _padder(name: str, kernel: Any, transposed_kernel: Any, **attrs: Any) -> tuple[Op, Op]:
+def _padder(name: str, **attrs: attr.Attr) -> tuple[Op, Op]:
     """A way to pad and its transpose, each the other's gradient."""
-    fields: dict[str, Any] = {"attrs": _WIDTHS | attrs}
-    forward: Op = linear(
-        name, kernel=kernel, infer=_padded, transpose=lambda op, g: backward(g, **op.attrs), **fields
-    )
+    attrs = _WIDTHS | attrs
+    forward: Op = linear(name, attrs=attrs, infer=_padded, transpose=lambda op, g: backward(g, **op.attrs))
     backward: Op = linear(
         f"{name}Grad",
         dtypes=dt.DIFFERENTIABLE,
-        kernel=transposed_kernel,
+        attrs=attrs,
         infer=_cropped,
         transpose=lambda op, g: forward(g, **op.attrs),
-        **fields,
     )
     return forward, backward
 
@@ -163,13 +125,12 @@ def _unfill(op: Record, g: Tensor) -> Any:
     return PAD_GRAD(g, **op.attrs), SUM_TO_SHAPE(SELECT(border, g, 0), shape=())
 
 
-PAD, PAD_GRAD = _padder("Pad", _pad, _crop)
-MIRROR_PAD, _ = _padder("MirrorPad", _mirror, _fold, mode=attr.text())
+PAD, PAD_GRAD = _padder("Pad")
+MIRROR_PAD, MIRROR_PAD_GRAD = _padder("MirrorPad", mode=attr.text())
 PAD_V2: Op = linear(
     "PadV2",
     inputs={"x": "T", "constant_values": "T"},
     attrs=_WIDTHS,
-    kernel=_pad,
     infer=_padded,
     transpose=_unfill,
 )

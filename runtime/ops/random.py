@@ -1,7 +1,6 @@
 """Random ops. They draw from the state of the context that they were called, or traced, in."""
 
 import operator
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,14 +9,15 @@ from .. import dtypes as dt
 from .. import shapes
 from ..core import attributes as attr
 from ..core._dispatch import Op
-from ..core._tensor import Operand, Tensor
-from ..core.conversion import TensorLike, static, static_ints
+from ..core._tensor import Tensor
+from ..core.conversion import TensorLike, convert_to_tensor, static, static_ints
 from ..core.opdef import Array
 from ..core.registry import define
 from ..errors import InvalidArgumentError
 from ..execution.context import context
 from ..execution.random_state import RandomState
 from ..shapes import Dims, TensorSpec
+from .elementwise.selection import where
 from .families import unchanged
 
 _STATE = attr.instance(RandomState)(access=attr.Access.DRAW)
@@ -28,10 +28,7 @@ def set_seed(seed: int | None) -> None:
     context()._random.set_seed(None if seed is None else operator.index(seed))
 
 
-def _sampler(name: str, draw: Callable[..., Array], dtypes: frozenset[dt.DType], **extra: Any) -> Op:
-    def kernel(shape: Any, dtype: dt.DType, seed: int | None, state: RandomState, **rest: Any) -> Array:
-        return draw(state.stream(seed), tuple(shape), dtype.dtype, **rest)
-
+def _sampler(name: str, dtypes: frozenset[dt.DType], **extra: attr.Attr) -> Op:
     def infer(
         shape: Dims, dtype: dt.DType, minval: Any = None, maxval: Any = None, **rest: Any
     ) -> TensorSpec:
@@ -55,32 +52,16 @@ def _sampler(name: str, draw: Callable[..., Array], dtypes: frozenset[dt.DType],
         name,
         inputs={},
         attrs=attrs,
-        kernel=kernel,
         infer=infer,
         stateful=True,
         differentiable=False,
     )
 
 
-def _truncated_normal(stream: "np.random.Generator", shape: tuple[int, ...], dtype: Any) -> Array:
-    values: Array = stream.standard_normal(shape, dtype)
-    while (outside := np.abs(values) > 2).any():
-        values[outside] = stream.standard_normal(np.count_nonzero(outside), dtype)
-    return values
-
-
-UNIFORM = _sampler("RandomUniform", lambda stream, shape, dtype: stream.random(shape, dtype), dt.FLOATS)
-NORMAL = _sampler(
-    "RandomStandardNormal", lambda stream, shape, dtype: stream.standard_normal(shape, dtype), dt.FLOATS
-)
-TRUNCATED_NORMAL = _sampler("TruncatedNormal", _truncated_normal, dt.FLOATS)
-UNIFORM_INT = _sampler(
-    "RandomUniformInt",
-    lambda stream, shape, dtype, minval, maxval: stream.integers(minval, maxval, shape, dtype),
-    dt.INDICES,
-    minval=attr.ints(fed=True),
-    maxval=attr.ints(fed=True),
-)
+UNIFORM = _sampler("RandomUniform", dt.FLOATS)
+NORMAL = _sampler("RandomStandardNormal", dt.FLOATS)
+TRUNCATED_NORMAL = _sampler("TruncatedNormal", dt.FLOATS)
+UNIFORM_INT = _sampler("RandomUniformInt", dt.INDICES, minval=attr.ints(fed=True), maxval=attr.ints(fed=True))
 
 
 def _source(seed: int | None) -> dict[str, Any]:
@@ -111,11 +92,24 @@ def uniform(
         if maxval is None:
             raise InvalidArgumentError("RandomUniformInt: integers need a maxval")
         return _draw(UNIFORM_INT, shape, dtype, seed, name, minval=static(minval), maxval=static(maxval))
-    low, high = (
-        bound if isinstance(bound, int | float | Operand) else np.asarray(bound)
-        for bound in (minval, 1 if maxval is None else maxval)
-    )
-    return _scaled(_draw(UNIFORM, shape, dtype, seed, name), high - low, low)
+    values = _draw(UNIFORM, shape, dtype, seed, name)
+    low, high = minval, 1 if maxval is None else maxval
+    if isinstance(low, int | float) and isinstance(high, int | float) and _is_roomy(low, high, values.dtype):
+        return _scaled(values, high - low, low)
+    low, high = (convert_to_tensor(bound, dtype_hint=values.dtype) for bound in (low, high))
+    values = (values * (high / 2 - low / 2) + low / 2) * 2  # The whole span may overflow.
+    # Rounding takes half a step from the lowest value and gives it to the excluded one, so this evens them out.
+    return where((values >= high) & (low < high), low, values)
+
+
+def _is_roomy(low: float, high: float, dtype: dt.DType) -> bool:
+    """Whether even the largest draw stays below `high` when it is scaled and shifted in the dtype's arithmetic."""
+    if low == 0 and high == 1:
+        return True
+    if not max(abs(low), abs(high)) < float(dtype.max) / 2:
+        return False
+    number = dtype.dtype.type
+    return bool(np.nextafter(number(1), number(0)) * number(high - low) + number(low) < number(high))
 
 
 def normal(
@@ -168,22 +162,9 @@ def _classes_spec(logits: TensorSpec, num_samples: int | None, dtype: dt.DType, 
         raise InvalidArgumentError(f"dtype must be int32 or int64, got {dtype.name}")
     if classes == 0:
         raise InvalidArgumentError(f"logits of shape {logits.dims} have no classes")
+    if classes is not None and classes - 1 > dtype.max:
+        raise InvalidArgumentError(f"the classes of logits of shape {logits.dims} do not fit int32")
     return TensorSpec.of(shapes.checked_sizes((batch, num_samples)), dtype)
-
-
-def _classes(logits: Array, num_samples: int, dtype: dt.DType, seed: int | None, state: RandomState) -> Array:
-    peaks = logits.max(1, keepdims=True)
-    for row in np.flatnonzero(~np.isfinite(peaks)):
-        raise InvalidArgumentError(
-            f"row {row} of logits is no distribution: its largest value is {peaks[row, 0]}"
-        )
-    limits = np.exp(logits - peaks, dtype=np.float64).cumsum(1)
-    limits /= limits[:, -1:].copy()  # The last is now exactly 1, which is above every draw.
-    draws = state.stream(seed).random((len(logits), num_samples))
-    result = np.empty(draws.shape, dtype.dtype)
-    for at, (limit, draw) in enumerate(zip(limits, draws, strict=True)):
-        result[at] = limit.searchsorted(draw, "right")
-    return result
 
 
 MULTINOMIAL = define(
@@ -195,7 +176,6 @@ MULTINOMIAL = define(
         "seed": attr.seed(None),
         "state": _STATE,
     },
-    kernel=_classes,
     infer=_classes_spec,
     stateful=True,
     differentiable=False,

@@ -9,7 +9,6 @@ from .. import dtypes as dt
 from ..core import attributes as attr
 from ..core._tensor import Tensor
 from ..core.conversion import TensorLike, convert_to_tensor, static, static_ints
-from ..core.opdef import Array
 from ..core.registry import define
 from ..errors import InvalidArgumentError
 from ..shapes import TensorSpec
@@ -22,7 +21,7 @@ from .shaping import broadcast_to, shape, stop_gradient
 _BY_WIDTH = (dt.int32, dt.int64, dt.float32, dt.float64)
 
 
-def _length(start: Any, limit: Any, delta: Any, dtype: dt.DType) -> int | None:
+def range_length(start: Any, limit: Any, delta: Any, dtype: dt.DType) -> int | None:
     if dtype not in _BY_WIDTH:
         raise InvalidArgumentError(f"dtype must be {dt.describe(_BY_WIDTH)}, got {dtype.name}")
     numbers, got = (start, limit, delta), f"got start {start}, limit {limit} and delta {delta}"
@@ -39,17 +38,8 @@ def _length(start: Any, limit: Any, delta: Any, dtype: dt.DType) -> int | None:
     if dtype.is_integer:
         return -((start - limit) // delta)
     with np.errstate(over="ignore"):
-        return math.ceil(min(float((limit - start) / delta), dt.int64.max))
-
-
-def _range(start: Any, limit: Any, delta: Any, dtype: dt.DType) -> Array:
-    length = _length(start, limit, delta, dtype)
-    if length is None:
-        raise TypeError
-    result = np.empty(length, dtype.dtype)  # For some lengths that are too large, np.arange gives nothing.
-    np.multiply(np.arange(len(result), dtype=dtype.dtype), delta, result)
-    result += start
-    return result
+        steps = (limit - start) / delta if abs(limit - start) < math.inf else limit / delta - start / delta
+    return math.ceil(min(float(steps), dt.int64.max))
 
 
 RANGE = define(
@@ -61,8 +51,7 @@ RANGE = define(
         "delta": attr.number(1, fed=True),
         "dtype": attr.dtype(dt.int32),
     },
-    kernel=_range,
-    infer=lambda dtype, **numbers: TensorSpec.of((_length(**numbers, dtype=dtype),), dtype),
+    infer=lambda dtype, **numbers: TensorSpec.of((range_length(**numbers, dtype=dtype),), dtype),
     differentiable=False,
     kernel_checks_shapes=True,
 )

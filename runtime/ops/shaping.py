@@ -10,7 +10,7 @@ from .. import dtypes as dt
 from .. import shapes
 from ..core import attributes as attr
 from ..core._dispatch import Op
-from ..core._tape import Record
+from ..core._tape import Record, pass_on
 from ..core._tensor import Operand, Tensor
 from ..core.conversion import TensorLike, static, static_ints
 from ..core.opdef import Array
@@ -24,7 +24,7 @@ identity = linear(
     inputs={"input": "T"},
     kernel=lambda x: x,
     infer=unchanged,
-    transpose=lambda op, g: g,
+    transpose=pass_on,
     kernel_checks_shapes=True,
 )
 stop_gradient = define(
@@ -255,17 +255,6 @@ def _summed_spec(x: TensorSpec, shape: Dims) -> TensorSpec:
     return x.with_dims(shape)
 
 
-def _sum_to_shape(x: Array, shape: tuple[int, ...]) -> Array:
-    if x.shape == shape:
-        return x
-    lead = x.ndim - len(shape)
-    axes = tuple(axis for axis in range(x.ndim) if axis < lead or shape[axis - lead] == 1)
-    summed: Array = np.asarray(np.add.reduce(x, axes, x.dtype, keepdims=True))
-    if summed.shape[lead:] != shape:
-        raise ValueError
-    return summed.reshape(shape)
-
-
 BROADCAST_TO: Op = linear(
     "BroadcastTo",
     attrs={"shape": attr.ints(fed=True)},
@@ -277,7 +266,6 @@ SUM_TO_SHAPE: Op = linear(
     "SumToShape",
     dtypes=dt.NUMBERS | {dt.float16},
     attrs={"shape": attr.ints(fed=True)},
-    kernel=_sum_to_shape,
     infer=_summed_spec,
     transpose=lambda op, g: BROADCAST_TO(g, shape=op.shape()),
     kernel_checks_shapes=True,

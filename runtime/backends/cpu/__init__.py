@@ -1,1 +1,15 @@
-"""The CPU backend: kernels on NumPy arrays, one family to a file."""
+"""The CPU backend: kernels on NumPy arrays, one family to a file. Importing a file registers its kernels."""
+
+from . import (  # noqa: F401
+    convolution,
+    elementwise,
+    indexing,
+    norms,
+    padding,
+    pooling,
+    products,
+    random,
+    reductions,
+    softmax,
+    variables,
+)

@@ -18,12 +18,13 @@ from ...execution.cancellation import CancellationManager
 from ...execution.context import context, device
 from ...execution.copies import copy
 from ...execution.executor import Executor
-from ...ops.collective import COLLECTIVE_REDUCE, Rendezvous
+from ...ops.collective import COLLECTIVE_REDUCE
 from ...ops.operators import value_text
 from ...shapes import TensorSpec, widest
 from ...variables import Variable
 from .calls import OpCall
 from .device import CustomDevice, register
+from .rendezvous import Rendezvous
 
 
 class ParallelDevice(CustomDevice):

@@ -1,6 +1,5 @@
 """Elementwise arithmetic, and casts."""
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,7 +13,7 @@ from ...core.conversion import TensorLike, convert_to_tensor, convert_together
 from ...core.opdef import Array
 from ...core.registry import define
 from ...dtypes import COMPLEX, INEXACT, NUMBERS, SIGNED_INTEGERS
-from ..families import alike, elementwise, linear, total, unchanged
+from ..families import alike, elementwise, linear, unchanged
 
 add = elementwise("AddV2", np.add, dtypes=NUMBERS, partials=[lambda t: t, lambda t: t])
 subtract = elementwise("Sub", np.subtract, dtypes=NUMBERS, partials=[lambda t: t, lambda t: -t])
@@ -43,17 +42,33 @@ divide_no_nan: Op = elementwise(
 exp = elementwise("Exp", np.exp, dtypes=INEXACT, saves=("y",), partials=[lambda t, y: t * y])
 log = elementwise("Log", np.log, dtypes=INEXACT, saves=("x",), partials=[lambda t, x: t / x])
 log1p = elementwise("Log1p", np.log1p, dtypes=INEXACT, saves=("x",), partials=[lambda t, x: t / (1 + x)])
-sqrt = elementwise("Sqrt", np.sqrt, dtypes=INEXACT, saves=("y",), partials=[lambda t, y: t / (2 * y)])
 
-ADD_N = define(
+
+def power_rule(name: str, exponent: float) -> Op:
+    """The op that gives `g` times the slope of a power whose value is `y`, where the slope goes as `y ** exponent`.
+
+    It gives 0 wherever `g` is 0, even if `y` is NaN or infinite, as in a branch that `where` did not take.
+    """
+    op: Op = elementwise(
+        name,
+        dtypes=INEXACT,
+        saves=("x", "z"),
+        partials=[lambda t, y, z: SQRT_GRAD(y, 2 * exponent * t * z), lambda t, y, z: op(y, t)],
+    )
+    return op
+
+
+SQRT_GRAD = power_rule("SqrtGrad", -1)
+sqrt = elementwise("Sqrt", np.sqrt, dtypes=INEXACT, saves=("y",), partials=[lambda t, y: SQRT_GRAD(y, t)])
+
+ADD_N: Op = define(
     "AddN",
     inputs={"*inputs": "T"},
     dtypes=NUMBERS,
-    kernel=lambda *inputs: functools.reduce(np.add, inputs),
     infer=alike,
     saves=(),
     vjp=lambda op, g: [g] * len(op.needs),
-    jvp=lambda op, *tangents: total(tangents),
+    jvp=lambda op, *tangents: ADD_N(*[t for t in tangents if t is not None]),
 )
 CONJ: Op = linear(
     "Conj",

@@ -1,5 +1,7 @@
 """The components of a number: sign and magnitude, real and imaginary."""
 
+import math
+
 import numpy as np
 
 from ... import dtypes as dt
@@ -12,8 +14,9 @@ from ...core.opdef import Array
 from ...core.registry import define
 from ...shapes import TensorSpec
 from ..creation import zeros_like
-from ..families import elementwise, linear
+from ..families import elementwise, linear, safe_conj
 from .arithmetic import CONJ, cast, divide_no_nan
+from .selection import SELECT
 
 sign = elementwise("Sign", np.sign, dtypes=dt.REALS, partials=[zeros_like])
 ABS = elementwise("Abs", np.abs, dtypes=dt.REALS, saves=("x",), partials=[lambda t, x: t * sign(x)])
@@ -96,3 +99,13 @@ def real(input: TensorLike, name: str | None = None) -> Tensor:
 def imag(input: TensorLike, name: str | None = None) -> Tensor:
     tensor = convert_to_tensor(input)
     return IMAG(tensor, name=name) if tensor.dtype.is_complex else zeros_like(tensor, name=name)
+
+
+def real_product(a: Tensor, b: Tensor) -> Tensor:
+    """The terms of a dot product in which a complex number counts as a pair of real ones."""
+    return real(a * safe_conj(b))
+
+
+def divide_or_zero(x: Tensor, length: Tensor) -> Tensor:
+    """Dividing by infinity gives the 0 that stands for the slope at a kink, with no pass over `x` to select it."""
+    return x / cast(SELECT(length == 0, math.inf, length), x.dtype)

@@ -10,10 +10,10 @@ from ...core.opdef import Array
 from ...dtypes import FLOATS, INEXACT, NUMBERS, SIGNED_INTEGERS
 from ...errors import InvalidArgumentError
 from ..families import elementwise
-from .arithmetic import exp, log
+from .arithmetic import exp, log, power_rule
 from .selection import SELECT
 
-square = elementwise("Square", np.square, dtypes=NUMBERS, saves=("x",), partials=[lambda t, x: t * (2 * x)])
+square = elementwise("Square", np.square, dtypes=NUMBERS, saves=("x",), partials=[lambda t, x: 2 * (t * x)])
 squared_difference = elementwise(
     "SquaredDifference",
     lambda x, y: np.square(x - y),
@@ -21,15 +21,12 @@ squared_difference = elementwise(
     saves=("x", "y"),
     partials=[lambda t, x, y: t * (2 * (x - y)), lambda t, x, y: t * (2 * (y - x))],
 )
+RECIPROCAL_GRAD, RSQRT_GRAD = power_rule("ReciprocalGrad", 2), power_rule("RsqrtGrad", 3)
 reciprocal = elementwise(
-    "Reciprocal", lambda x: 1 / x, dtypes=INEXACT, saves=("y",), partials=[lambda t, y: -t * (y * y)]
+    "Reciprocal", lambda x: 1 / x, dtypes=INEXACT, saves=("y",), partials=[lambda t, y: RECIPROCAL_GRAD(y, t)]
 )
 rsqrt = elementwise(
-    "Rsqrt",
-    lambda x: 1 / np.sqrt(x),
-    dtypes=INEXACT,
-    saves=("y",),
-    partials=[lambda t, y: t * (-0.5 * y * y * y)],
+    "Rsqrt", lambda x: 1 / np.sqrt(x), dtypes=INEXACT, saves=("y",), partials=[lambda t, y: RSQRT_GRAD(y, t)]
 )
 # `y + 1` would lose the small derivative at a very negative x.
 expm1 = elementwise("Expm1", np.expm1, dtypes=INEXACT, saves=("x",), partials=[lambda t, x: t * exp(x)])

@@ -1,35 +1,32 @@
 """Biases and activation functions."""
 
 import math
-from typing import Any
 
 import numpy as np
 
 from ... import dtypes as dt
 from ... import shapes
-from ...backends.cpu.native import _channels, _fused
 from ...core import attributes as attr
 from ...core._dispatch import Op
 from ...core._tape import Record
 from ...core._tensor import Tensor
 from ...core.conversion import TensorLike, convert_to_tensor, static
-from ...core.opdef import Array
 from ...core.registry import define
 from ...errors import InvalidArgumentError
 from ...shapes import TensorSpec
 from ..creation import zeros
 from ..elementwise.arithmetic import cast, exp, multiply
 from ..families import elementwise, linear
-from ..reduction import SUM
+from ..reduction import SUM, along_axis
 
-_CHANNEL_AXES = {"NHWC": -1, "NWC": -1, "NDHWC": -1, "N...C": -1, "NCHW": 1, "NCW": 1, "NCDHW": 1, "NC...": 1}
+CHANNEL_AXES = {"NHWC": -1, "NWC": -1, "NDHWC": -1, "N...C": -1, "NCHW": 1, "NCW": 1, "NCDHW": 1, "NC...": 1}
 
 
 def _channel_count(value: TensorSpec, data_format: str) -> int | None:
-    if data_format not in _CHANNEL_AXES:
+    if data_format not in CHANNEL_AXES:
         raise InvalidArgumentError(f"data_format must be NHWC or NCHW, got {data_format!r}")
     shapes.check_min_rank(value.dims, 2, "value")
-    return None if value.dims is None else value.dims[_CHANNEL_AXES[data_format]]
+    return None if value.dims is None else value.dims[CHANNEL_AXES[data_format]]
 
 
 def bias_add_spec(value: TensorSpec, bias: TensorSpec, data_format: str) -> TensorSpec:
@@ -41,30 +38,11 @@ def bias_add_spec(value: TensorSpec, bias: TensorSpec, data_format: str) -> Tens
     return value
 
 
-def _bias_add(value: Array, bias: Array, data_format: str) -> Any:
-    axis = _CHANNEL_AXES[data_format]
-    if value.ndim < 2 or bias.shape != (value.shape[axis],):
-        raise ValueError
-    if axis == -1 and value.dtype.kind == "f":
-        return _channels.bias_add(value, bias)
-    return value + (bias if axis == -1 else bias.reshape(len(bias), *[1] * (value.ndim - 2)))
-
-
-def _bias_add_grad(g: Array, data_format: str) -> Any:
-    axis = _CHANNEL_AXES[data_format]
-    if g.ndim < 2:
-        raise ValueError
-    if axis == 1:
-        return np.add.reduce(g, (0, *range(2, g.ndim)))
-    return _channels.bias_add_grad(g) if g.dtype.kind == "f" else np.add.reduce(g, tuple(range(g.ndim - 1)))
-
-
 BIAS_ADD = linear(
     "BiasAdd",
     inputs={"value": "T", "bias": "T"},
     dtypes=dt.NUMBERS,
     attrs={"data_format": attr.text("NHWC")},
-    kernel=_bias_add,
     infer=bias_add_spec,
     transpose=lambda op, g: (g, BIAS_ADD_GRAD(g, **op.attrs) if op.needs[1] else None),
     kernel_checks_shapes=True,
@@ -73,7 +51,6 @@ BIAS_ADD_GRAD: Op = linear(
     "BiasAddGrad",
     dtypes=dt.INEXACT,
     attrs={"data_format": attr.text("NHWC")},
-    kernel=_bias_add_grad,
     infer=lambda g, data_format: g.with_dims([_channel_count(g, data_format)]),
     transpose=lambda op, g: BIAS_ADD(zeros(op.shape(), g.dtype), g, **op.attrs),
     kernel_checks_shapes=True,
@@ -87,16 +64,9 @@ def bias_add(
     return BIAS_ADD(value, bias, data_format=data_format or "NHWC", name=name)
 
 
-def relu_kernel(x: Array) -> Any:
-    return _channels.relu(x) if x.dtype.kind == "f" else np.maximum(x, 0)
-
-
-relu = elementwise(
-    "Relu", relu_kernel, dtypes=dt.REALS, saves=("y",), partials=[lambda t, y: RELU_GRAD(t, y)]
-)
+relu = elementwise("Relu", dtypes=dt.REALS, saves=("y",), partials=[lambda t, y: RELU_GRAD(t, y)])
 RELU_GRAD: Op = elementwise(
     "ReluGrad",
-    lambda g, y: _channels.relu_grad(g, y) if g.shape == y.shape else np.where(y > 0, g, 0),
     dtypes=dt.FLOATS,
     saves=("y",),
     partials=[lambda t, y: RELU_GRAD(t, y), None],
@@ -128,7 +98,6 @@ elu = elementwise(
 tanh = elementwise("Tanh", np.tanh, dtypes=dt.INEXACT, saves=("y",), partials=[lambda t, y: TANH_GRAD(y, t)])
 TANH_GRAD: Op = elementwise(
     "TanhGrad",
-    _fused.tanh_grad,
     dtypes=dt.INEXACT,
     saves=("x", "y"),
     partials=[lambda t, y, g: -2 * t * g * y, lambda t, y, g: TANH_GRAD(y, t)],
@@ -142,7 +111,6 @@ sigmoid = elementwise(
 )
 SIGMOID_GRAD: Op = elementwise(
     "SigmoidGrad",
-    _fused.sigmoid_grad,
     dtypes=dt.INEXACT,
     saves=("x", "y"),
     partials=[lambda t, y, g: t * g * (1 - 2 * y), lambda t, y, g: SIGMOID_GRAD(y, t)],
@@ -156,17 +124,25 @@ softplus = elementwise(
 )
 erf = elementwise(
     "Erf",
-    _fused.erf,
     dtypes=dt.FLOATS,
     saves=("x",),
     partials=[lambda t, x: t * (2 / math.sqrt(math.pi)) * exp(-x * x)],
 )
 erfc = elementwise(
     "Erfc",
-    lambda x: _fused.erf(x, complement=True),
     dtypes=dt.FLOATS,
     saves=("x",),
     partials=[lambda t, x: t * (-2 / math.sqrt(math.pi)) * exp(-x * x)],
+)
+
+_LINEAR, _CUBIC = math.sqrt(8 / math.pi), math.sqrt(8 / math.pi) * 0.044715
+# The cubic inside the approximate GELU. Its rule multiplies by `t` first, which is 0 where `x * x` would overflow.
+GELU_LOGIT = elementwise(
+    "GeluLogit",
+    lambda x: x * (_LINEAR + _CUBIC * x * x),
+    dtypes=dt.FLOATS,
+    saves=("x",),
+    partials=[lambda t, x: t * _LINEAR + t * (3 * _CUBIC) * x * x],
 )
 
 
@@ -180,8 +156,7 @@ def gelu(features: TensorLike, approximate: bool = False, name: str | None = Non
     """`x * P(X <= x)` for a standard normal `X` or, with `approximate`, the usual form with tanh."""
     x = convert_to_tensor(features)
     if approximate:  # (1 + tanh(u)) / 2 is sigmoid(2u), which does not cancel in the negative tail.
-        scale = math.sqrt(8 / math.pi)
-        return multiply(x, sigmoid(x * (scale + scale * 0.044715 * x * x)), name=name)
+        return multiply(x, sigmoid(GELU_LOGIT(x)), name=name)
     return multiply(0.5 * x, erfc(x * -math.sqrt(0.5)), name=name)
 
 
@@ -189,19 +164,6 @@ def silu(features: TensorLike, beta: TensorLike = 1.0) -> Tensor:
     """`x * sigmoid(beta * x)`, also known as swish."""
     x = convert_to_tensor(features)
     return x * sigmoid(x if isinstance(beta, int | float) and beta == 1 else x * beta)
-
-
-def along_axis(x: TensorSpec, axis: int) -> TensorSpec:
-    """The shape rule of an op that works along one axis and keeps the shape."""
-    if x.dims is not None:
-        shapes.normalize_axis(axis, x.dims)
-    return x
-
-
-def _softmax(logits: Array, axis: int) -> Array:
-    weights: Array = np.exp(logits - logits.max(axis, keepdims=True, initial=-np.inf))
-    weights /= weights.sum(axis, keepdims=True)
-    return weights
 
 
 def softmax_derivative(t: Tensor, y: Tensor, axis: int) -> Tensor:
@@ -218,7 +180,6 @@ SOFTMAX = define(
     inputs={"logits": "T"},
     dtypes=dt.FLOATS,
     attrs={"axis": attr.ints(-1)},
-    kernel=_softmax,
     infer=along_axis,
     saves=("y",),
     vjp=_softmax_rule,
@@ -230,18 +191,11 @@ def softmax(logits: TensorLike, axis: int | None = None, name: str | None = None
     return SOFTMAX(logits, axis=-1 if axis is None else static(axis), name=name)
 
 
-def log_softmax_kernel(logits: Array, axis: int) -> Array:
-    shifted: Array = logits - logits.max(axis, keepdims=True, initial=-np.inf)
-    shifted -= np.log(np.exp(shifted).sum(axis, keepdims=True))
-    return shifted
-
-
 LOG_SOFTMAX = define(
     "LogSoftmax",
     inputs={"logits": "T"},
     dtypes=dt.FLOATS,
     attrs={"axis": attr.ints(-1)},
-    kernel=log_softmax_kernel,
     infer=along_axis,
     saves=("y",),
     vjp=lambda op, g: g - exp(op.saved[0]) * SUM(g, keepdims=True, **op.attrs),

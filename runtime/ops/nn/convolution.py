@@ -7,13 +7,11 @@ from typing import Any
 
 from ... import dtypes as dt
 from ... import shapes
-from ...backends.cpu.convolution import convolve, filter_gradient, input_gradient
 from ...core import attributes as attr
 from ...core._dispatch import Op
 from ...core._tape import Record
 from ...core._tensor import Tensor
 from ...core.conversion import TensorLike, static, static_ints
-from ...core.opdef import Array
 from ...errors import InvalidArgumentError, UnimplementedError
 from ...shapes import Dims, TensorSpec
 from ..families import bilinear
@@ -27,7 +25,7 @@ _ATTRS = {
 }
 
 
-def _geometry(
+def geometry(
     x: Dims, filters: Dims, strides: Any, padding: Any, data_format: str, dilations: Any
 ) -> tuple[Axes, Any]:
     """Checks the shapes and attributes, and gives the window's axes and the output's shape."""
@@ -47,34 +45,20 @@ def _geometry(
     return axes, output_dims(x, axes, given)
 
 
-def _gradient_axes(x: Dims, filters: Dims, g: Dims, **attrs: Any) -> Axes:
-    axes, output = _geometry(shapes.checked_sizes(x), shapes.checked_sizes(filters), **attrs)
+def gradient_axes(x: Dims, filters: Dims, g: Dims, **attrs: Any) -> Axes:
+    axes, output = geometry(shapes.checked_sizes(x), shapes.checked_sizes(filters), **attrs)
     shapes.merge(output, g, "the shapes of the output and its gradient")
     return axes
 
 
-def _conv(x: Array, filters: Array, **attrs: Any) -> Array:
-    return convolve(x, filters, *_geometry(x.shape, filters.shape, **attrs))
-
-
-def _backprop_input(filters: Array, g: Array, input_sizes: tuple[int, ...], **attrs: Any) -> Array:
-    return input_gradient(
-        filters, g, _gradient_axes(input_sizes, filters.shape, g.shape, **attrs), input_sizes
-    )
-
-
-def _backprop_filter(x: Array, g: Array, filter_sizes: tuple[int, ...], **attrs: Any) -> Array:
-    return filter_gradient(x, g, _gradient_axes(x.shape, filter_sizes, g.shape, **attrs), filter_sizes)
-
-
 def _backprop_input_spec(filters: TensorSpec, g: TensorSpec, input_sizes: Dims, **attrs: Any) -> TensorSpec:
-    _gradient_axes(input_sizes, filters.dims, g.dims, **attrs)
+    gradient_axes(input_sizes, filters.dims, g.dims, **attrs)
     batch, channels = shapes.with_rank(g.dims, 4, "g")[0], shapes.with_rank(filters.dims, 4, "filters")[2]
     return g.with_dims(shapes.merge(input_sizes, (batch, None, None, channels)))
 
 
 def _backprop_filter_spec(x: TensorSpec, g: TensorSpec, filter_sizes: Dims, **attrs: Any) -> TensorSpec:
-    _gradient_axes(x.dims, filter_sizes, g.dims, **attrs)
+    gradient_axes(x.dims, filter_sizes, g.dims, **attrs)
     return g.with_dims(shapes.with_rank(filter_sizes, 4, "filters"))
 
 
@@ -87,8 +71,7 @@ CONV_2D: Op = bilinear(
     inputs={"input": "T", "filters": "T"},
     dtypes=dt.FLOATS,
     attrs=_ATTRS,
-    kernel=_conv,
-    infer=lambda x, filters, **attrs: x.with_dims(_geometry(x.dims, filters.dims, **attrs)[1]),
+    infer=lambda x, filters, **attrs: x.with_dims(geometry(x.dims, filters.dims, **attrs)[1]),
     transposes=(
         lambda op, g, filters: BACKPROP_INPUT(filters, g, input_sizes=op.shape(0), **op.attrs),
         lambda op, g, x: BACKPROP_FILTER(x, g, filter_sizes=op.shape(1), **op.attrs),
@@ -100,7 +83,6 @@ BACKPROP_INPUT: Op = bilinear(
     inputs={"filters": "T", "g": "T"},
     dtypes=dt.FLOATS,
     attrs={"input_sizes": attr.ints(fed=True), **_ATTRS},
-    kernel=_backprop_input,
     infer=_backprop_input_spec,
     transposes=(
         lambda op, t, g: BACKPROP_FILTER(t, g, filter_sizes=op.shape(0), **_window(op)),
@@ -113,7 +95,6 @@ BACKPROP_FILTER: Op = bilinear(
     inputs={"input": "T", "g": "T"},
     dtypes=dt.FLOATS,
     attrs={"filter_sizes": attr.ints(fed=True), **_ATTRS},
-    kernel=_backprop_filter,
     infer=_backprop_filter_spec,
     transposes=(
         lambda op, t, g: BACKPROP_INPUT(t, g, input_sizes=op.shape(0), **_window(op)),

@@ -4,7 +4,7 @@ from ...core._tensor import Tensor
 from ...core.conversion import TensorLike, convert_to_tensor, holds_tensors
 from ...errors import InvalidArgumentError, UnimplementedError
 from ..gathering import gather
-from .normalization import l2_normalize
+from ..norms import L2_NORMALIZE
 
 
 def embedding_lookup(
@@ -21,4 +21,4 @@ def embedding_lookup(
         return rows
     if not max_norm > 0:
         raise InvalidArgumentError(f"embedding_lookup: max_norm must be above 0, got {max_norm}")
-    return max_norm * l2_normalize(rows, range(1 - len(table.shape), 0), epsilon=max_norm**2)
+    return max_norm * L2_NORMALIZE(rows, axis=tuple(range(1 - len(table.shape), 0)), min_norm=float(max_norm))

@@ -6,22 +6,20 @@ import numpy as np
 
 from ... import dtypes as dt
 from ... import shapes
-from ...backends.cpu.native import _fused
 from ...core import attributes as attr
 from ...core._dispatch import Op
 from ...core._tape import Record
 from ...core._tensor import Tensor
 from ...core.conversion import TensorLike, convert_to_tensor, static
-from ...core.opdef import Array
 from ...core.registry import define
 from ...errors import InvalidArgumentError
 from ...shapes import TensorSpec
 from ..creation import ones
 from ..elementwise.arithmetic import cast
 from ..families import total
-from ..reduction import SUM, reduced
+from ..reduction import SUM, along_axis, reduced
 from ..shaping import EXPAND_DIMS
-from .activations import LOG_SOFTMAX, SOFTMAX, along_axis, log_softmax_kernel, sigmoid, softmax_derivative
+from .activations import LOG_SOFTMAX, SOFTMAX, sigmoid, softmax_derivative
 
 
 def _sparse_spec(logits: TensorSpec, labels: TensorSpec) -> TensorSpec:
@@ -37,13 +35,6 @@ def _sparse_spec(logits: TensorSpec, labels: TensorSpec) -> TensorSpec:
 def _sparse_grad_spec(logits: TensorSpec, labels: TensorSpec, g: TensorSpec) -> TensorSpec:
     shapes.merge(_sparse_spec(logits, labels).dims, g.dims, "the shapes of the losses and their gradient")
     return logits
-
-
-def _sparse(*arrays: Array) -> Array:
-    try:
-        return _fused.sparse_cross_entropy(*arrays)
-    except IndexError as error:
-        raise InvalidArgumentError(str(error)) from None
 
 
 def _sparse_jvp(op: Record, t: Tensor, _: None = None) -> Tensor:
@@ -64,7 +55,6 @@ SPARSE = define(
     "SparseSoftmaxCrossEntropyWithLogits",
     inputs={"logits": "T", "labels": dt.INDICES},
     dtypes=dt.FLOATS,
-    kernel=_sparse,
     infer=_sparse_spec,
     saves=("logits", "labels"),
     vjp=lambda op, g: (SPARSE_GRAD(*op.saved, g), None),
@@ -75,7 +65,6 @@ SPARSE_GRAD: Op = define(
     "SparseSoftmaxCrossEntropyWithLogitsGrad",
     inputs={"logits": "T", "labels": dt.INDICES, "g": "T"},
     dtypes=dt.FLOATS,
-    kernel=_sparse,
     infer=_sparse_grad_spec,
     saves=("logits", "labels", "g"),
     vjp=_sparse_grad_vjp,
@@ -93,12 +82,6 @@ def sparse_softmax_cross_entropy_with_logits(
 def _paired(logits: TensorSpec, labels: TensorSpec) -> TensorSpec:
     """No broadcasting: logits of shape (n, 1) against labels of shape (n,) are a mistake, not n * n losses."""
     return logits.with_dims(shapes.merge(logits.dims, labels.dims, "the shapes of logits and labels"))
-
-
-def _softmax_loss(logits: Array, labels: Array, axis: int) -> Any:
-    surprise = -log_softmax_kernel(logits, axis)
-    # A class that is masked out by a logit of -inf, and has no weight, adds nothing.
-    return np.where((labels == 0) & (surprise == np.inf), 0, labels * surprise).sum(axis)
 
 
 def _softmax_slope(op: Record, index: int) -> Tensor:
@@ -124,7 +107,6 @@ SOFTMAX_LOSS = define(
     inputs={"logits": "T", "labels": "T"},
     dtypes=dt.FLOATS,
     attrs={"axis": attr.ints(-1)},
-    kernel=_softmax_loss,
     infer=lambda logits, labels, axis: reduced(along_axis(_paired(logits, labels), axis), axis, False),
     saves=("logits", "labels"),
     vjp=_softmax_vjp,

@@ -1,13 +1,16 @@
 """Statistics of activations, and scaling by them."""
 
+import math
 from typing import Any
 
-from ...core._tensor import Tensor
-from ...core.conversion import TensorLike, convert_to_tensor
-from ..elementwise.arithmetic import multiply
+from ... import dtypes as dt
+from ...core._tensor import Operand, Tensor
+from ...core.conversion import TensorLike, convert_to_tensor, static
+from ..elementwise.arithmetic import multiply, realdiv, sqrt
 from ..elementwise.powers import rsqrt, square
 from ..elementwise.selection import maximum
-from ..reduction import reduce_mean, reduce_sum
+from ..norms import EUCLIDEAN_NORM, L2_NORMALIZE, reduce_variance
+from ..reduction import reduce_mean
 
 
 def moments(
@@ -15,9 +18,10 @@ def moments(
 ) -> tuple[Tensor, Tensor]:
     """The mean and the variance over `axes`. `shift` is unused, as in TensorFlow."""
     x = convert_to_tensor(x)
-    mean = reduce_mean(x, axes, keepdims=True)
-    variance = reduce_mean(square(x - mean), axes, keepdims, name=name)
-    return mean if keepdims else reduce_sum(mean, axes), variance
+    if x.dtype in dt.FLOATS:
+        return reduce_mean(x, axes, keepdims), reduce_variance(x, axes, keepdims, name)
+    squares = square(x - reduce_mean(x, axes, keepdims=True))
+    return reduce_mean(x, axes, keepdims), reduce_mean(squares, axes, keepdims, name)
 
 
 def batch_normalization(
@@ -39,4 +43,8 @@ def batch_normalization(
 def l2_normalize(x: TensorLike, axis: Any = None, epsilon: float = 1e-12, name: str | None = None) -> Tensor:
     """`x / sqrt(max(sum(x ** 2), epsilon))`, with the sum over `axis`."""
     x = convert_to_tensor(x)
-    return multiply(x, rsqrt(maximum(reduce_sum(square(x), axis, keepdims=True), epsilon)), name=name)
+    if isinstance(epsilon, Operand):
+        return realdiv(
+            x, maximum(EUCLIDEAN_NORM(x, axis=static(axis), keepdims=True), sqrt(epsilon)), name=name
+        )
+    return L2_NORMALIZE(x, axis=static(axis), min_norm=math.sqrt(max(epsilon, 0)), name=name)

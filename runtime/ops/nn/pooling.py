@@ -4,12 +4,11 @@ from typing import Any
 
 from ... import dtypes as dt
 from ... import shapes
-from ...backends.cpu.native import _windows
 from ...core import attributes as attr
 from ...core._dispatch import Op
 from ...core._tensor import Tensor
 from ...core.conversion import TensorLike, static, static_ints
-from ...core.opdef import Kernel, Rule
+from ...core.opdef import Rule
 from ...core.registry import define
 from ...errors import UnimplementedError
 from ...shapes import Dims, TensorSpec
@@ -24,7 +23,7 @@ _ATTRS = {
 }
 
 
-def _axes(x: Dims, ksize: Any, strides: Any, padding: Any, data_format: str) -> Axes:
+def pooling_axes(x: Dims, ksize: Any, strides: Any, padding: Any, data_format: str) -> Axes:
     check_format(data_format)
     axes = slide(x, spatial_pair("ksize", ksize), strides, padding)
     if not isinstance(padding, str):
@@ -33,7 +32,9 @@ def _axes(x: Dims, ksize: Any, strides: Any, padding: Any, data_format: str) -> 
 
 
 def _pooled(x: TensorSpec, **attrs: Any) -> TensorSpec:
-    return x.with_dims(output_dims(x.dims, _axes(x.dims, **attrs), shapes.with_rank(x.dims, 4, "input")[3]))
+    return x.with_dims(
+        output_dims(x.dims, pooling_axes(x.dims, **attrs), shapes.with_rank(x.dims, 4, "input")[3])
+    )
 
 
 def _unpooled(x: TensorSpec, g: TensorSpec, **attrs: Any) -> TensorSpec:
@@ -47,14 +48,13 @@ def _picked(x: TensorSpec, t: TensorSpec, **attrs: Any) -> TensorSpec:
     )
 
 
-def _by_winners(name: str, kernel: Kernel, infer: Rule, transpose: Rule) -> Op:
+def _by_winners(name: str, infer: Rule, transpose: Rule) -> Op:
     """An op that moves `g` to or from the places where `x` wins. It is linear in `g`, and flat in `x`."""
     return define(
         name,
         inputs={"x": "T", "g": "T"},
         dtypes=dt.FLOATS,
         attrs=_ATTRS,
-        kernel=lambda x, g, **attrs: kernel(x, g, _axes(x.shape, **attrs)),
         infer=infer,
         saves=("x",),
         vjp=lambda op, g: (None, transpose(op.saved[0], g, **op.attrs) if op.needs[1] else None),
@@ -68,7 +68,6 @@ MAX_POOL = define(
     inputs={"x": "T"},
     dtypes=dt.FLOATS,
     attrs=_ATTRS,
-    kernel=lambda x, **attrs: _windows.max_pool(x, _axes(x.shape, **attrs)),
     infer=_pooled,
     saves=("x",),
     vjp=lambda op, g: MAX_POOL_GRAD(op.saved[0], g, **op.attrs),
@@ -76,15 +75,14 @@ MAX_POOL = define(
     kernel_checks_shapes=True,
 )
 MAX_POOL_GRAD: Op = _by_winners(
-    "MaxPoolGrad", _windows.max_pool_grad, _unpooled, lambda x, t, **attrs: MAX_POOL_GRAD_GRAD(x, t, **attrs)
+    "MaxPoolGrad", _unpooled, lambda x, t, **attrs: MAX_POOL_GRAD_GRAD(x, t, **attrs)
 )
-MAX_POOL_GRAD_GRAD: Op = _by_winners("MaxPoolGradGrad", _windows.max_pool_grad_grad, _picked, MAX_POOL_GRAD)
+MAX_POOL_GRAD_GRAD: Op = _by_winners("MaxPoolGradGrad", _picked, MAX_POOL_GRAD)
 
 AVG_POOL: Op = linear(
     "AvgPool",
     dtypes=dt.FLOATS,
     attrs=_ATTRS,
-    kernel=lambda x, **attrs: _windows.avg_pool(x, _axes(x.shape, **attrs)),
     infer=_pooled,
     transpose=lambda op, g: AVG_POOL_GRAD(g, shape=op.shape(), **op.attrs),
     kernel_checks_shapes=True,
@@ -93,7 +91,6 @@ AVG_POOL_GRAD: Op = linear(
     "AvgPoolGrad",
     dtypes=dt.FLOATS,
     attrs={"shape": attr.ints(fed=True), **_ATTRS},
-    kernel=lambda g, shape, **attrs: _windows.avg_pool_grad(g, shape, _axes(shape, **attrs)),
     infer=lambda g, shape, **attrs: _unpooled(g.with_dims(shapes.checked_sizes(shape)), g, **attrs),
     transpose=lambda op, t: AVG_POOL(t, **{name: op.attrs[name] for name in _ATTRS}),
 )

@@ -4,9 +4,11 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from ... import shapes
-from ...backends.cpu.native._windows import LIMIT
 from ...errors import InvalidArgumentError, UnimplementedError
 from ...shapes import Dims
+
+LIMIT = 2**31 - 1
+"""The largest number in a window's geometry. Below it, no position overflows 64 bits."""
 
 
 class Axis(NamedTuple):
@@ -74,6 +76,12 @@ def slide(dims: Dims, taps: Sequence[int | None], strides: Any, padding: Any, di
 def output_dims(dims: Dims, axes: Axes, channels: int | None) -> tuple[int | None, ...]:
     height, width = (None if axis.outputs < 0 else axis.outputs for axis in axes)
     return None if dims is None else dims[0], height, width, channels
+
+
+def overlap(axes: Axes) -> int:
+    """The most windows that can hold one pixel."""
+    down, across = axes
+    return min(down.taps, down.outputs) * min(across.taps, across.outputs)
 
 
 def _pads(padding: Any) -> Sequence[tuple[int, int] | None]:

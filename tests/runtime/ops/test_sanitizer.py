@@ -10,12 +10,13 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from tapewatch.runtime import ops
+from tapewatch.runtime.backends.cpu import native
 from tapewatch.runtime.backends.cpu.native import (
     _channels,
-    _direct,
     _fused,
     _indexed,
+    _products,
+    _sums,
     _threads,
     _updates,
     _windows,
@@ -51,6 +52,12 @@ def add_bias_in_place(x, bias):
     return _channels.add_bias_in_place(np.array(x, x.dtype.newbyteorder("="), order="C"), bias, True)
 
 
+def scatter_add(rows, values):
+    target = np.zeros((5, 3), np.float32 if values.itemsize == 4 else np.float64)
+    _sums.scatter_add(target, rows, values)
+    return target
+
+
 def holder(array):
     """As much of a variable as an update looks at."""
     return SimpleNamespace(_array=array, _memory=SimpleNamespace(adopt=np.asarray))
@@ -68,13 +75,17 @@ CALLS = {
     _channels.relu_grad: [(_channels.relu_grad, (3, 7), (3, 7))],
     _fused.erf: [(_fused.erf, (3, 7)), (lambda x: _fused.erf(x, True), (3, 7))],
     _channels.bias_add: [(_channels.bias_add, (2, 3, 11), (11,))],
-    _channels.bias_add_grad: [(_channels.bias_add_grad, (3, 3, 11))],
     _fused.sparse_cross_entropy: [
         (_fused.sparse_cross_entropy, (2, 3, 5), [2, 3]),
         (_fused.sparse_cross_entropy, (2, 3, 5), [2, 3], (2, 3)),
     ],
-    _direct.matmul: [],  # It takes any dtype and many shapes, so it has tests of its own below.
-    _direct.mean: [(_direct.mean, (3, 70))],
+    _products.matmul: [],  # It takes any dtype and many shapes, so it has tests of its own below.
+    _products.product: [],
+    _sums.total: [(_sums.total, (3, 700)), (lambda x: _sums.total(x, (0, 2), True, True), (300, 3, 5, 2))],
+    _sums.squares: [(_sums.squares, (3, 700)), (lambda x: _sums.squares(x, 0, np.ones(())), (9, 600))],
+    _sums.cumsum: [(_sums.cumsum, (3, 600)), (lambda x: _sums.cumsum(x, -1, True, True), (4, 7))],
+    _sums.scatter_add: [(scatter_add, [9], (9, 3))],
+    _sums.all_between: [],
     _updates.apply: [(update, *[(3, 7)] * count) for count in (2, 3, 4)],
     _windows.gather_patches: [(gather_patches, IMAGES)],
     _windows.scatter_patches: [(scatter_patches, (7, 54))],
@@ -90,6 +101,7 @@ CALLS = {
     _threads.count: [],
     _threads.set_count: [],
 }
+SUMMED = {shape for f in (_sums.total, _sums.squares, _sums.cumsum) for _, shape in CALLS[f]}
 CASES = [
     pytest.param(call, shapes, dtype, id=f"{kernel.__name__}-{len(shapes)}-{dtype}")
     for kernel, calls in CALLS.items()
@@ -125,7 +137,7 @@ def replaced(arrays, index, value):
 
 def test_every_compiled_kernel_has_a_case():
     modules = [
-        importlib.import_module(f"{ops.__name__}.{m.name}") for m in pkgutil.iter_modules(ops.__path__)
+        importlib.import_module(f"{native.__name__}.{m.name}") for m in pkgutil.iter_modules(native.__path__)
     ]
     compiled = [m for m in modules if isinstance(m.__loader__, importlib.machinery.ExtensionFileLoader)]
     functions = {f for m in compiled for f in vars(m).values() if getattr(f, "__module__", "") == m.__name__}
@@ -164,7 +176,8 @@ def test_an_input_of_another_shape_is_refused_unless_it_is_the_only_one(call, sh
 def test_an_input_of_another_kind_is_refused(call, shapes, dtype):
     arrays = arrays_of(shapes, dtype)
     for index, array in enumerate(arrays):
-        for wrong in (array.astype(np.complex128), array.astype(object), "text"):
+        takes_complex = len(arrays) == 1 and shapes[0] in SUMMED
+        for wrong in (array.astype("U1" if takes_complex else np.complex128), array.astype(object), "text"):
             with pytest.raises((*REFUSALS, AttributeError)):
                 call(*replaced(arrays, index, wrong))
         for narrow in (np.int8, np.float16, np.float32):  # These may be widened, but never read as they are.
@@ -184,20 +197,51 @@ def test_a_product_has_the_bits_of_numpys(dtype, flags):
             *((a, y) for y in (*layouts(b), b.real.astype("f8"))),
         ]:
             expected = (x.T if flags[0] else x) @ (y.T if flags[1] else y)
-            np.testing.assert_array_equal(_direct.matmul(x, y, *flags), expected, strict=True)
+            np.testing.assert_array_equal(_products.matmul(x, y, *flags), expected, strict=True)
 
 
 @pytest.mark.parametrize("shape", [(), (3,), (2, 3), (4, 3), (0, 3), (3, 3, 3)])
 def test_a_product_of_unfit_shapes_is_refused(shape):
     with pytest.raises(ValueError, match=r"matrices|inner sizes"):
-        _direct.matmul(np.ones((3, 3)), np.ones(shape))
+        _products.matmul(np.ones((3, 3)), np.ones(shape))
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
-@pytest.mark.parametrize("shape", [(), (1,), (7,), (3, 43), (8192,)])
-def test_a_mean_has_the_bits_of_numpys(shape, dtype):
-    x = np.asarray(*arrays_of([shape], dtype))
-    np.testing.assert_array_equal(_direct.mean(x), x.sum() / x.size, strict=True)
+@pytest.mark.parametrize("dtype", ["float32", "float64", "complex64", "complex128"])
+def test_sums_take_every_term_once_whatever_the_shape_and_axes(dtype):
+    random = np.random.default_rng(0)
+    for _ in range(150):
+        shape = random.choice([0, 1, 1, 2, 3, 5, 17, 257, 515, 2050], random.integers(5))
+        if shape.prod() > 600_000:
+            continue
+        x = random.integers(-3, 4, shape).astype(dtype) * (1 + 2j if "complex" in dtype else 1)
+        x = np.asarray(x)  # Small whole numbers, whose sums are exact in any order.
+        axes = tuple(random.permutation(x.ndim)[: random.integers(x.ndim + 1)].tolist())
+        np.testing.assert_array_equal(_sums.total(x, axes), x.sum(axes), strict=True)
+        centers = np.asarray(x.sum(axes, keepdims=True))
+        distances = x.astype(complex) - centers
+        expected = (distances.real**2 + distances.imag**2).sum(axes, keepdims=True)
+        np.testing.assert_array_equal(_sums.squares(x, axes, centers), expected, strict=True)
+        for axis in axes[:1]:
+            backward = np.flip(np.flip(x, axis).cumsum(axis), axis)
+            np.testing.assert_array_equal(_sums.cumsum(x, axis), x.cumsum(axis), strict=True)
+            np.testing.assert_array_equal(_sums.cumsum(x, axis, True, True), backward - x, strict=True)
+
+
+@pytest.mark.parametrize("axis", [2, -3, 64, 2**64, (0, 0), (1, -1), 0.0, True, "0", [0], ((0,),)])
+def test_sums_refuse_a_bad_axis(axis):
+    for kernel in (_sums.total, _sums.squares, _sums.cumsum):
+        with pytest.raises((*REFUSALS, AttributeError)):
+            kernel(np.ones((2, 3)), axis)
+
+
+def test_squares_refuse_centers_that_differ_within_a_sum():
+    with pytest.raises(ValueError, match="broadcast"):
+        _sums.squares(np.ones((2, 3)), 1, np.ones((2, 3)))
+
+
+def test_bounds_are_checked_for_every_value_and_fail_for_nan():
+    assert _sums.all_between(np.arange(1.0, 9)[::2], 0, 8)
+    assert not any(_sums.all_between(np.array([1, 1, last]), 0, 8) for last in (0, 8, np.nan))
 
 
 @pytest.mark.parametrize("shape", [(0, 3), (3, 0), (0, 0), (2**40, 0), (0, 2**20)])
@@ -205,8 +249,8 @@ def test_empty_inputs_give_empty_or_zero_results(shape):
     x = np.empty(shape, np.float32)
     results = _channels.relu(x), _channels.relu_grad(x, x), _fused.erf(x), update(x, x, x, x)[0]
     assert {y.shape for y in (*results, _channels.bias_add(x, np.ones(shape[1], np.float32)))} == {shape}
-    np.testing.assert_array_equal(_channels.bias_add_grad(x), np.zeros(shape[1], np.float32), strict=True)
-    assert np.isnan(_direct.mean(x))
+    np.testing.assert_array_equal(_sums.total(x, 0), np.zeros(shape[1], np.float32), strict=True)
+    assert np.isnan(_sums.total(x, average=True))
     assert _fused.sparse_cross_entropy(x[:0], np.empty(0, int)).shape == (0,)
 
 
@@ -214,6 +258,8 @@ def test_empty_inputs_give_empty_or_zero_results(shape):
 def test_indices_outside_their_array_are_refused(index):
     with pytest.raises(IndexError, match=f"label {index} of example 1"):
         _fused.sparse_cross_entropy(np.ones((2, 5)), np.array([0, index]))
+    with pytest.raises(IndexError, match=f"row {index} is outside"):
+        scatter_add(np.array([0, index]), np.ones((2, 3)))
     a, rows, b = arrays_of([(1, 2, 2, 1), [7], (3, 32)], np.float32)
     for offsets in ([*rows[:6], index], [0, 4, 0]), ([4] * 7, [0, 0, index]):
         with pytest.raises(ValueError if _indexed.AVAILABLE else NotImplementedError):
@@ -226,6 +272,7 @@ def test_indices_outside_their_array_are_refused(index):
         (lambda out: _windows.gather_patches(np.ones(IMAGES, np.float32), AXES, 0, out), (7, 54)),
         (lambda out: _windows.scatter_patches(np.ones((7, 54), np.float32), AXES, 0, out), IMAGES),
         (lambda out: _channels.add_bias_in_place(out, np.ones(16, np.float32), True), (7, 16)),
+        (lambda out: _sums.scatter_add(out, np.array([1]), np.ones((1, 16), np.float32)), (7, 16)),
     ],
 )
 def test_a_target_that_cannot_be_written_in_place_is_refused(call, shape):

@@ -39,6 +39,7 @@ def log1p(v):
     return cmath.log(1 + v) if isinstance(v, complex) else math.log1p(v)
 
 
+NOT_TAKEN = edge([0, INF, NAN], 0)
 ARITHMETIC = [
     binary("AddV2", tw.add, operator.add),
     binary("Sub", tw.subtract, operator.sub),
@@ -76,6 +77,9 @@ ARITHMETIC = [
     unary("Sqrt", tw.sqrt, real_or_complex("sqrt"), **POSITIVE),
     unary("Rsqrt", tw.math.rsqrt, lambda v: v**-0.5, **POSITIVE),
     unary("Reciprocal", tw.math.reciprocal, lambda v: v**-1, **POSITIVE),
+    binary("SqrtGrad", raw("SqrtGrad"), lambda y, g: g and g / (2 * y), NOT_TAKEN, left=(0.5, 2)),
+    binary("RsqrtGrad", raw("RsqrtGrad"), lambda y, g: g and -g * y**3 / 2, NOT_TAKEN, left=(0.5, 2)),
+    binary("ReciprocalGrad", raw("ReciprocalGrad"), lambda y, g: g and -g * y**2, NOT_TAKEN, left=(0.5, 2)),
     unary("Square", tw.square, lambda v: v * v),
     binary("SquaredDifference", tw.math.squared_difference, lambda a, b: (a - b) ** 2),
     binary(
@@ -147,7 +151,7 @@ def cast_row(source, target):
     )
 
 
-PARTS = [
+COMPONENTS = [
     unary("Sign", tw.sign, lambda v: (v > 0) - (v < 0), edge([0])),
     unary("Abs", tw.abs, abs, SPECIAL),
     unary("ComplexAbs", tw.abs, abs, result=real_dtype),
@@ -239,4 +243,4 @@ SELECTION = [
     ),
 ]
 
-ROWS = [*ARITHMETIC, *TRIGONOMETRY, *ROUNDING, *PARTS, *COMPARISONS, *SELECTION]
+ROWS = [*ARITHMETIC, *TRIGONOMETRY, *ROUNDING, *COMPONENTS, *COMPARISONS, *SELECTION]

@@ -220,4 +220,49 @@ GATHERS = [
     ),
 ]
 
-ROWS = [*BASIC, *ADVANCED, *GATHERS]
+ROW_1, ALL_OF_IT = ("StridedSlice", 0, ("#",), (1,)), ("StridedSlice", 0, (), ())
+GATHERED, PICKED = ("GatherV2", 1, 1, 0), ("AdvancedIndex", 1, ("@", "::"), ())
+TAKERS = {
+    ROW_1: lambda v: v[1],
+    ALL_OF_IT: lambda v: v,
+    GATHERED: lambda v, indices: v[:, indices],
+    PICKED: lambda v, indices: v[indices],
+}
+
+
+def add_slices(*inputs, shape, slices):
+    rest, result = iter(inputs), 0
+    for taken in slices:
+        g, indices = next(rest), [next(rest) for _ in range(taken[1])]
+        result = result + transposed(lambda v, t=taken, i=indices: TAKERS[t](v, *i), shape, g)
+    return result
+
+
+SCATTERING = Row(
+    "AddSlices",
+    raw("AddSlices"),
+    add_slices,
+    [
+        case(
+            x(3),
+            x(2, 2),
+            ints([2, 2]),
+            x(2, 3),
+            ints([-1, 1]),
+            shape=(2, 3),
+            slices=(ROW_1, GATHERED, PICKED),
+        ),
+        case(x(2, 3), x(3), x(1, 3), flags([False, True]), shape=(2, 3), slices=(ALL_OF_IT, ROW_1, PICKED)),
+        case(*[x()] * 20, shape=(2,), slices=(ROW_1,) * 20),
+        case(x(0), x(2, 0), ints([0, 0]), shape=(2, 0), slices=(ROW_1, PICKED)),
+    ],
+    [
+        bad(x(3), x(1), shape=(2, 3), slices=(ROW_1, ROW_1), says="(3,) and (1,)"),
+        bad(x(3), shape=(2, 3), slices=(ROW_1, ROW_1), says="1 input(s) do not fit 2 slice(s)"),
+        bad(x(3), ints([1, 2, 3]), shape=(2, 3), slices=(ROW_1, ROW_1), says="cannot add int32"),
+        bad(x(2, 1), ints([3]), shape=(2, 3), slices=(GATHERED,), says="3 is not in [0, 3)"),
+    ],
+    dtypes=dt.DIFFERENTIABLE,
+)
+
+ROWS = [*BASIC, *ADVANCED, *GATHERS, SCATTERING]

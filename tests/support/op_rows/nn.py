@@ -94,6 +94,7 @@ ACTIVATIONS = [
     binary("TanhGrad", raw("TanhGrad"), lambda y, g: g - g * y**2),
     binary("SigmoidGrad", raw("SigmoidGrad"), lambda y, g: g * y - g * y**2),
     unary("Softplus", tw.nn.softplus, lambda v: math.log(1 + math.exp(v)), EXTREMES),
+    unary("GeluLogit", raw("GeluLogit"), lambda v: (8 / math.pi) ** 0.5 * (v + 0.044715 * v**3)),
     unary("Erf", raw("Erf"), math.erf, EXTREMES),
     unary("Erfc", raw("Erfc"), math.erfc, EXTREMES),
     *(

@@ -211,52 +211,83 @@ def clipped_and_norm(*tensors, clip_norm):
     return [*clipped, norm]
 
 
-SPREAD_RUNS = {"Mean": 2, "Sub": 1, "Square": 1}
-COMPOSED = {"dtypes": dt.INEXACT, "result": lambda dtype, **keywords: dtype.real_dtype}
+def normalized(array, axis=None, min_norm=0.0):
+    lengths = reducing(lambda values: math.hypot(*map(abs, values)))(array, axis, True)
+    return np.where(array == 0, 0, array / np.maximum(lengths, min_norm))
+
+
+def standardized(array, axis=None, epsilon=0.0):
+    centered = array - reducing(mean)(array, axis, True)
+    return np.where(centered == 0, 0, centered / np.sqrt(reducing(variance)(array, axis, True) + epsilon))
+
+
+def real_dtype(dtype, **keywords):
+    return dtype.real_dtype
+
+
+RESCALED = [case(x(2, 3), axis=-1), case(x(2, 3, 2), axis=(2, 0)), case(x(2, 2)), case(x(0, 3), axis=1)]
 NORMS = [
+    Row("Variance", tw.math.reduce_variance, reducing(variance), FILLED, BAD_AXES, result=real_dtype),
     Row(
-        "Mean",
-        tw.math.reduce_variance,
-        reducing(variance),
-        FILLED,
-        runs=SPREAD_RUNS,
-        label="variance",
-        **COMPOSED,
-    ),
-    Row(
-        "Sqrt",
+        "StandardDeviation",
         tw.math.reduce_std,
         reducing(lambda values: math.sqrt(variance(values))),
-        FILLED[:3],
-        runs=SPREAD_RUNS | {"Sqrt": 1},
-        label="std",
-        **COMPOSED,
+        [*FILLED[:3], edge([0.1, 0.1, 0.1]), edge(2)],
+        BAD_AXES,
+        result=real_dtype,
     ),
     Row(
-        "Sum",
+        "Standardize",
+        raw("Standardize"),
+        standardized,
+        [*RESCALED, case(x(3), epsilon=0.5), case(given([2, 2]), epsilon=0.5), edge([3, 3, 3]), edge(2)],
+        BAD_AXES[:1],
+    ),
+    Row(
+        "L2Normalize",
+        raw("L2Normalize"),
+        normalized,
+        [*RESCALED, case(given([[3, 4], [0.3, 0.4], [0, 0]]), axis=1, min_norm=1.0), edge([0, 0]), edge(-2)],
+        BAD_AXES[:1],
+    ),
+    Row(
+        "EuclideanNorm",
         tw.norm,
         lambda array, ord=None, **rest: np.linalg.norm(
             array if "axis" in rest else array.ravel(), ord, **rest
         ),
         [
             case(x(2, 3)),
+            case(x(2, 3), axis=0, keepdims=True),
+            case(x(2, 3), ord="fro", axis=(0, 1)),
+            case(x(0, 3), axis=1),
+            edge([0, 0]),
+            edge([1, INF]),
+        ],
+        BAD_AXES[:1],
+    ),
+    Row(
+        "Sum",
+        tw.norm,
+        np.linalg.norm,
+        [
             case(x(2, 3), ord=1, axis=0, keepdims=True),
             case(x(2, 3), ord=3.5, axis=-1),
+            case(x(3), ord=0.5),
             case(x(2, 3, 2), ord=1, axis=(2, 1)),
             case(x(2, 3), ord=INF, axis=(0, 1), keepdims=True),
-            case(x(2, 3), ord="fro", axis=(0, 1)),
         ],
         dtypes=dt.INEXACT,
-        runs={"Square": 1, "Sum": 1, "Sqrt": 1},
+        runs={"Abs": 1, "Sum": 1},
         label="norm",
     ),
     Row(
-        "Sqrt",
+        "L2Normalize",
         tw.clip_by_norm,
         clip_by_norm,
         [case(x(2, 3), clip_norm=1), case(x(4, 2), clip_norm=1.8, axes=1), case(given([0, 0]), clip_norm=1)],
         dtypes=dt.FLOATS,
-        runs=dict.fromkeys(["Square", "Sum", "NotEqual", "Sqrt", "Less"], 1) | {"SelectV2": 3, "RealDiv": 2},
+        runs=dict.fromkeys(["EuclideanNorm", "L2Normalize", "Less", "Mul"], 1) | {"SelectV2": 2},
         label="clip_by_norm",
     ),
     Row(
@@ -270,7 +301,8 @@ NORMS = [
         clipped_and_norm,
         clip_by_global_norm,
         [case(x(2, 3), x(), clip_norm=1), case(x(2), x(2), clip_norm=100)],
-        runs=dict.fromkeys(["GlobalNorm", "LessEqual", "SelectV2", "Sub", "AddV2"], 1) | {"RealDiv": 3},
+        runs=dict.fromkeys(["GlobalNorm", "LessEqual", "Greater", "Sub", "AddV2"], 1)
+        | {"SelectV2": 2, "RealDiv": 6},
         label="clip",
     ),
 ]

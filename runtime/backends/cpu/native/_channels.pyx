@@ -5,7 +5,7 @@ cimport numpy as cnp
 from libc.math cimport INFINITY
 
 from ._arrays cimport data, empty, floats, is_single, packed
-from ._threads cimport parts_of, share
+from ._threads cimport count_tasks, share
 
 cnp.import_array()
 
@@ -16,16 +16,14 @@ cdef extern from "loops.h" nogil:
     void relu_grad_double(const double*, const double*, double*, Py_ssize_t)
     void bias_add_float(const float*, const float*, float*, Py_ssize_t, Py_ssize_t)
     void bias_add_double(const double*, const double*, double*, Py_ssize_t, Py_ssize_t)
-    void add_rows_float(const float*, double*, Py_ssize_t, Py_ssize_t)
-    void add_rows_double(const double*, double*, Py_ssize_t, Py_ssize_t)
     void bias_relu_float(float*, const float*, Py_ssize_t, Py_ssize_t, float)
     void bias_relu_double(double*, const double*, Py_ssize_t, Py_ssize_t, double)
 
 cdef enum:
-    PART = 65536  # Elements: enough to be worth another thread's while.
+    TASK_SIZE = 65536  # Elements: enough to be worth another thread's while.
 
 cdef enum Kind:
-    RELU, RELU_GRAD, BIAS_ADD, BIAS_ADD_GRAD, BIAS_IN_PLACE
+    RELU, RELU_GRAD, BIAS_ADD, BIAS_IN_PLACE
 
 cdef struct Job:
     Kind kind
@@ -37,9 +35,9 @@ cdef struct Job:
     double floor
 
 
-cdef void run_part(void* pointer, Py_ssize_t part) noexcept nogil:
+cdef void run_task(void* pointer, Py_ssize_t task) noexcept nogil:
     cdef Job* job = <Job*>pointer
-    cdef Py_ssize_t at = part * job.each, n = min(job.each, job.size - at), channels = job.channels
+    cdef Py_ssize_t at = task * job.each, n = min(job.each, job.size - at), channels = job.channels
     cdef float* x = <float*>job.x + at
     cdef double* wide = <double*>job.x + at
     if job.kind == RELU and job.single:
@@ -54,32 +52,22 @@ cdef void run_part(void* pointer, Py_ssize_t part) noexcept nogil:
         bias_add_float(x, <float*>job.other, <float*>job.out + at, n, channels)
     elif job.kind == BIAS_ADD:
         bias_add_double(wide, <double*>job.other, <double*>job.out + at, n, channels)
-    elif job.kind == BIAS_IN_PLACE and job.single:
-        bias_relu_float(x, <float*>job.other, n, channels, job.floor)
-    elif job.kind == BIAS_IN_PLACE:
-        bias_relu_double(wide, <double*>job.other, n, channels, job.floor)
     elif job.single:
-        add_rows_float(x, <double*>job.out + part * channels, n, channels)
+        bias_relu_float(x, <float*>job.other, n, channels, job.floor)
     else:
-        add_rows_double(wide, <double*>job.out + part * channels, n, channels)
-
-
-cdef inline Py_ssize_t part_size(Py_ssize_t channels) noexcept:
-    """Whole rows, and enough of them that the parts' sums take little room."""
-    return max(PART // max(channels, 1), 16) * max(channels, 1)
+        bias_relu_double(wide, <double*>job.other, n, channels, job.floor)
 
 
 cdef cnp.ndarray run(
     Kind kind, cnp.ndarray x, cnp.ndarray other, cnp.ndarray out, Py_ssize_t channels=1, double floor=0
 ):
-    cdef Job job = Job(
-        kind, is_single(x), data(x), data(other), data(out), cnp.PyArray_SIZE(x), channels, part_size(channels), floor
-    )
+    cdef Py_ssize_t each = (TASK_SIZE // max(channels, 1) + 1) * max(channels, 1)  # Whole rows.
+    cdef Job job = Job(kind, is_single(x), data(x), data(other), data(out), cnp.PyArray_SIZE(x), channels, each, floor)
     if job.size > job.each:
         with nogil:
-            share(run_part, &job, parts_of(job.size, job.each))
+            share(run_task, &job, count_tasks(job.size, job.each))
     elif job.size:
-        run_part(&job, 0)
+        run_task(&job, 0)
     return out
 
 
@@ -116,23 +104,3 @@ def add_bias_in_place(cnp.ndarray x not None, cnp.ndarray bias not None, bint th
         raise ValueError("the target must be contiguous and writable")
     bias = packed(bias, cnp.PyArray_TYPE(x))
     return run(BIAS_IN_PLACE, x, bias, x, channels_of(x, bias), 0 if then_relu else -INFINITY)
-
-
-def bias_add_grad(cnp.ndarray g not None):
-    """Sums over every axis but the last, in double precision, since a convolution's output has many rows."""
-    g = floats(g)
-    if cnp.PyArray_NDIM(g) < 1:
-        raise ValueError("a scalar has no channels")
-    cdef Py_ssize_t at, channels = cnp.PyArray_DIM(g, cnp.PyArray_NDIM(g) - 1)
-    cdef cnp.npy_intp[2] sizes = [max(parts_of(cnp.PyArray_SIZE(g), part_size(channels)), 1), channels]
-    cdef cnp.ndarray by_part = run(BIAS_ADD_GRAD, g, g, cnp.PyArray_ZEROS(2, sizes, cnp.NPY_FLOAT64, 0), channels)
-    cdef cnp.ndarray result = cnp.PyArray_SimpleNew(1, &sizes[1], cnp.PyArray_TYPE(g))
-    cdef double* sums = <double*>data(by_part)
-    for at in range(channels, sizes[0] * channels):
-        sums[at % channels] += sums[at]
-    for at in range(channels):
-        if is_single(g):
-            (<float*>data(result))[at] = <float>sums[at]
-        else:
-            (<double*>data(result))[at] = sums[at]
-    return result

@@ -28,6 +28,22 @@ cdef inexact sigmoid_grad(inexact y, inexact g) noexcept nogil:
     return g * y * (1 - y)
 
 
+# For these three, a gradient of 0 stays 0 where `y` is NaN or infinite, as in a branch that `where` did not take.
+@cython.ufunc
+cdef inexact sqrt_grad(inexact y, inexact g) noexcept nogil:
+    return g if g == 0 else g / (2 * y)
+
+
+@cython.ufunc
+cdef inexact rsqrt_grad(inexact y, inexact g) noexcept nogil:
+    return g if g == 0 else g * y * y * y / -2
+
+
+@cython.ufunc
+cdef inexact reciprocal_grad(inexact y, inexact g) noexcept nogil:
+    return g if g == 0 else -g * y * y
+
+
 def erf(cnp.ndarray x not None, bint complement=False):
     """The error function or, with `complement`, one minus it."""
     x = floats(x)

@@ -7,7 +7,7 @@ from libc.stdlib cimport calloc, free
 from libc.string cimport memcpy
 
 from ._arrays cimport data, packed
-from ._threads cimport parts_of, share
+from ._threads cimport count_tasks, share
 
 import numpy as np
 
@@ -21,7 +21,11 @@ cdef extern from "indexed_product.h" nogil:
         bint, const float*, const int64_t*, const int64_t*, const float*, float*, int64_t, int64_t, int64_t, int
     )
 
-cdef object MIN_PART_PRODUCTS = 1_000_000, MAX_PARTS = 32
+cdef enum:
+    SPAN = 2048  # Pixels of one product for the filters' gradient.
+    SPANS_IN_SINGLE = 16  # After this many products, their sum moves to double precision.
+
+cdef object MIN_TASK_PRODUCTS = 1_000_000, MAX_TASKS = 32
 
 AVAILABLE = has_indexed_product()
 WIDTH = TILE_WIDTH
@@ -50,25 +54,58 @@ cdef struct Job:
     bint for_filters, wide, failed
 
 
-cdef void run_part(void* pointer, Py_ssize_t part) noexcept nogil:
+cdef void pad_image(Job* job, int64_t image, float* padded) noexcept nogil:
+    cdef int64_t down
+    for down in range(job.height):
+        memcpy(
+            padded + job.origin + down * job.padded_row, job.images + (image * job.height + down) * job.row,
+            job.row * sizeof(float),
+        )
+
+
+cdef void convolve_images(Job* job, Py_ssize_t task, float* padded) noexcept nogil:
+    cdef int64_t image, m = job.pixel_count, k = job.tap_count, n = job.n
+    for image in range(task * job.each, min((task + 1) * job.each, job.batch)):
+        pad_image(job, image, padded)
+        indexed_product(job.wide, padded, job.pixels, job.taps, job.other, job.out + image * m * n, m, k, n, 0)
+
+
+cdef void add_filter_gradients(Job* job, Py_ssize_t task, float* padded) noexcept nogil:
+    cdef int64_t image, span, first, at, spans = 0, m = job.pixel_count, k = job.tap_count, n = job.n
+    cdef float* recent = job.out + task * k * n
+    cdef double* earlier = NULL
+    for image in range(task * job.each, min((task + 1) * job.each, job.batch)):
+        pad_image(job, image, padded)
+        for span in range(count_tasks(m, SPAN)):
+            first = span * SPAN
+            if spans == SPANS_IN_SINGLE:
+                if earlier == NULL:
+                    earlier = <double*>calloc(k * n, sizeof(double))
+                if earlier == NULL:
+                    job.failed = True
+                    return
+                for at in range(k * n):
+                    earlier[at], recent[at] = earlier[at] + recent[at], 0
+                spans = 0
+            indexed_product(
+                job.wide, padded, job.taps, job.pixels + first, job.other + (image * m + first) * n, recent,
+                k, min(<int64_t>SPAN, m - first), n, 1,
+            )
+            spans += 1
+    for at in range(k * n if earlier != NULL else 0):
+        recent[at] = <float>(earlier[at] + recent[at])
+    free(earlier)
+
+
+cdef void run_task(void* pointer, Py_ssize_t task) noexcept nogil:
     cdef Job* job = <Job*>pointer
     cdef float* padded = <float*>calloc(job.padded_size, sizeof(float))
-    cdef int64_t image, down, m = job.pixel_count, k = job.tap_count, n = job.n
     if padded == NULL:
         job.failed = True
-        return
-    for image in range(part * job.each, min((part + 1) * job.each, job.batch)):
-        for down in range(job.height):
-            memcpy(
-                padded + job.origin + down * job.padded_row, job.images + (image * job.height + down) * job.row,
-                job.row * sizeof(float),
-            )
-        if job.for_filters:
-            indexed_product(
-                job.wide, padded, job.taps, job.pixels, job.other + image * m * n, job.out + part * k * n, k, m, n, 1
-            )
-        else:
-            indexed_product(job.wide, padded, job.pixels, job.taps, job.other, job.out + image * m * n, m, k, n, 0)
+    elif job.for_filters:
+        add_filter_gradients(job, task, padded)
+    else:
+        convolve_images(job, task, padded)
     free(padded)
 
 
@@ -91,15 +128,15 @@ cdef run(images, frame, pixels, taps, other, bint for_filters):
         raise ValueError("an offset lies outside the frame")
     job.batch, job.height, job.row, job.padded_row = batch, height, width * channels, padded_width * channels
     job.origin, job.pixel_count, job.tap_count, job.n = (top * padded_width + left) * channels, m, k, n
-    job.each = max(MIN_PART_PRODUCTS // (m * k * n), batch // MAX_PARTS) + 1
+    job.each = max(MIN_TASK_PRODUCTS // (m * k * n), batch // MAX_TASKS) + 1
     job.for_filters, job.wide, job.failed = for_filters, wide_vectors and has_wide_vectors(), False
-    out = np.zeros((parts_of(batch, job.each), k, n), np.float32) if for_filters else np.empty((batch, m, n), np.float32)
+    out = np.zeros((count_tasks(batch, job.each), k, n), np.float32) if for_filters else np.empty((batch, m, n), np.float32)
     job.images, job.other, job.out = <float*>data(x), <float*>data(b), <float*>data(out)
     job.pixels, job.taps = <int64_t*>data(down), <int64_t*>data(across)
     with nogil:
-        share(run_part, &job, parts_of(job.batch, job.each))
+        share(run_task, &job, count_tasks(job.batch, job.each))
     if job.failed:
-        raise MemoryError("no room for a padded image")
+        raise MemoryError("no room for a padded image and its sums")
     return out
 
 

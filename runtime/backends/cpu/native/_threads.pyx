@@ -1,20 +1,20 @@
 """The threads among which compiled kernels share large work. None starts before it is first needed.
 
-How work is cut into parts depends on its size alone, so the number of threads never changes a result.
+How work is cut into tasks depends on its size alone, so the number of threads never changes a result.
 """
 
 import os
 
 cdef extern from "threads.h" nogil:
     int threads_wanted
-    void share_parts(Task, void*, Py_ssize_t)
+    void share_tasks(Worker, void*, Py_ssize_t)
     void prepare_for_fork()
 
 _MOST_THREADS = 8  # These kernels are soon bound by memory.
 
 
-cdef void share(Task task, void* job, Py_ssize_t parts) noexcept nogil:
-    share_parts(task, job, parts)
+cdef void share(Worker work, void* job, Py_ssize_t tasks) noexcept nogil:
+    share_tasks(work, job, tasks)
 
 
 def count():

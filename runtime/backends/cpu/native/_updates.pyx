@@ -6,7 +6,7 @@ from cpython.object cimport PyObject
 from cython cimport floating
 from libc.string cimport memcpy
 
-from ._threads cimport parts_of, share
+from ._threads cimport count_tasks, share
 
 cnp.import_array()
 
@@ -23,7 +23,7 @@ cdef extern from "loops.h" nogil:
 
 
 cdef enum:
-    PART = 32768
+    TASK_SIZE = 32768
 
 cdef struct Job:
     void* w
@@ -51,9 +51,9 @@ cdef inline void update(floating* w, floating* m, floating* v, floating* g, Py_s
         descent_double(w, g, n, job.keep, job.rate)
 
 
-cdef void update_part(void* pointer, Py_ssize_t part) noexcept nogil:
+cdef void update_task(void* pointer, Py_ssize_t task) noexcept nogil:
     cdef Job* job = <Job*>pointer
-    cdef Py_ssize_t at = part * PART, n = min(PART, job.size - at)
+    cdef Py_ssize_t at = task * TASK_SIZE, n = min(TASK_SIZE, job.size - at)
     if job.single:
         update(<float*>job.w + at, <float*>job.m + at, <float*>job.v + at, <float*>job.g + at, n, job)
     else:
@@ -112,7 +112,7 @@ def apply(tuple groups not None, tuple gradients not None, iterations, double ke
         job.size, job.slots, job.single = cnp.PyArray_SIZE(g), len(group) - 1, cnp.PyArray_TYPE(g) == cnp.NPY_FLOAT32
         job.w, job.m, job.v = data(group[0]), data(group[min(1, job.slots)]), data(group[job.slots])
         job.g = cnp.PyArray_DATA(g)
-        share(update_part, &job, parts_of(job.size, PART))
+        share(update_task, &job, count_tasks(job.size, TASK_SIZE))
     iterations._array = following
 
 

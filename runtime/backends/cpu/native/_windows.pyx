@@ -5,7 +5,9 @@ cimport numpy as cnp
 from libc.stdint cimport int64_t
 
 from ._arrays cimport data, floats, is_single, packed
-from ._threads cimport parts_of, share
+from ._threads cimport count_tasks, share
+
+from ....ops.nn.windows import LIMIT
 
 cnp.import_array()
 
@@ -21,9 +23,6 @@ cdef extern from "windows.h" nogil:
     void patches_double(double*, double*, Window, int64_t, int64_t, int)
     void pool_float(Pooling, const float*, float*, float*, Window, int64_t)
     void pool_double(Pooling, const double*, double*, double*, Window, int64_t)
-
-LIMIT = 2**31 - 1
-"""The largest number in a window's geometry. Below it, no position overflows 64 bits."""
 
 
 cdef Axis axis_of(size, numbers) except *:
@@ -94,9 +93,9 @@ cdef struct PoolJob:
     int64_t batch, each, large_size, small_size
 
 
-cdef void pool_part(void* pointer, Py_ssize_t part) noexcept nogil:
+cdef void pool_task(void* pointer, Py_ssize_t task) noexcept nogil:
     cdef PoolJob* job = <PoolJob*>pointer
-    cdef int64_t first = part * job.each, count = min(job.each, job.batch - first)
+    cdef int64_t first = task * job.each, count = min(job.each, job.batch - first)
     cdef int64_t i = first * job.large_size, j = first * job.small_size
     if job.single:
         pool_float(job.kind, <float*>job.x + i, <float*>job.large + i, <float*>job.small + j, job.window, count)
@@ -122,7 +121,7 @@ cdef pool(Pooling kind, tuple shape, axes, cnp.ndarray x, cnp.ndarray large, cnp
     job.large_size, job.small_size = cnp.PyArray_SIZE(large) // batch, cnp.PyArray_SIZE(small) // batch
     job.each = 65536 // max(job.large_size, 1) + 1
     with nogil:
-        share(pool_part, &job, parts_of(batch, job.each))
+        share(pool_task, &job, count_tasks(batch, job.each))
     return result
 
 

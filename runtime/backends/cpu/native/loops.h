@@ -47,22 +47,20 @@
         x[row + c] = sum < floor ? floor : sum;                                                              \
       }                                                                                                      \
   }                                                                                                          \
-  TW_LOOP add_rows_##T(const T *x, double *__restrict sums, ptrdiff_t n, ptrdiff_t channels) {               \
-    ptrdiff_t row = 0;                                                                                       \
-    for (; row + 3 * channels < n; row += 4 * channels) /* Four at a time, for fewer waits on `sums`. */     \
-      for (ptrdiff_t c = 0, i = row; c < channels; c++, i++)                                                 \
-        sums[c] += (x[i] + x[i + channels]) + (x[i + 2 * channels] + x[i + 3 * channels]);                   \
-    for (; row < n; row += channels)                                                                         \
-      for (ptrdiff_t c = 0; c < channels; c++) sums[c] += x[row + c];                                        \
-  }                                                                                                          \
   TW_LOOP adam_##T(T *__restrict w, T *__restrict m, T *__restrict v, const T *__restrict g, ptrdiff_t n,    \
                    T keep, T step, T rest_1, T rest_2, T epsilon) {                                          \
+    /* The range in which a number's square neither vanishes nor overflows. Adam's step does not depend on   \
+       the scale of the gradients, so a larger one is clipped. An infinite one still gives NaN. */           \
+    const T least = SQRT(TINY), most = 1 / least;                                                            \
     for (ptrdiff_t i = 0; i < n; i++) {                                                                      \
-      T mean = m[i] + (g[i] - m[i]) * rest_1;                                                                \
-      T square = v[i] + (g[i] * g[i] - v[i]) * rest_2;                                                       \
+      T slope = g[i] > most ? most : g[i];                                                                   \
+      slope = (slope < -most ? -most : slope) + (g[i] - g[i]);                                               \
+      T mean = m[i] + (slope - m[i]) * rest_1;                                                               \
+      T square = v[i] + (slope * slope - v[i]) * rest_2;                                                     \
       m[i] = mean = TW_FLUSH(mean, TINY);                                                                    \
       v[i] = square = TW_FLUSH(square, TINY);                                                                \
-      w[i] = w[i] * keep - step * mean / (SQRT(square) + epsilon);                                           \
+      T root = SQRT(square) + epsilon;                                                                       \
+      w[i] = w[i] * keep - step * mean / (root < least ? least : root);                                      \
     }                                                                                                        \
   }                                                                                                          \
   TW_LOOP momentum_##T(T *__restrict w, T *__restrict m, const T *__restrict g, ptrdiff_t n, T keep, T rate, \

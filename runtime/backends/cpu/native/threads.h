@@ -2,13 +2,13 @@
    machine costs the speed-up but little more. Where there are no POSIX threads, the caller does it all. */
 #include <stddef.h>
 
-typedef void (*Task)(void *job, ptrdiff_t part);
+typedef void (*Worker)(void *job, ptrdiff_t task);
 
 static int threads_wanted = 1;
 
 #ifdef _WIN32
-static void share_parts(Task task, void *job, ptrdiff_t parts) {
-  for (ptrdiff_t part = 0; part < parts; part++) task(job, part);
+static void share_tasks(Worker work, void *job, ptrdiff_t tasks) {
+  for (ptrdiff_t task = 0; task < tasks; task++) work(job, task);
 }
 
 static void prepare_for_fork(void) {}
@@ -23,15 +23,15 @@ static void prepare_for_fork(void) {}
 
 static pthread_mutex_t in_use = PTHREAD_MUTEX_INITIALIZER, lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t posted = PTHREAD_COND_INITIALIZER;
-static Task current_task; /* NULL once no helper may join. */
+static Worker current_work; /* NULL once no helper may join. */
 static void *current_job;
-static ptrdiff_t current_parts;
+static ptrdiff_t current_count;
 static int helpers;
-static atomic_ptrdiff_t next_part;
+static atomic_ptrdiff_t next_task;
 static atomic_uint round_number, helping;
 
-static void take_parts(Task task, void *job, ptrdiff_t parts) {
-  for (ptrdiff_t part; (part = atomic_fetch_add(&next_part, 1)) < parts;) task(job, part);
+static void take_tasks(Worker work, void *job, ptrdiff_t tasks) {
+  for (ptrdiff_t task; (task = atomic_fetch_add(&next_task, 1)) < tasks;) work(job, task);
 }
 
 static void *help(void *unused) {
@@ -40,11 +40,11 @@ static void *help(void *unused) {
     pthread_mutex_lock(&lock);
     while (round_number == seen) pthread_cond_wait(&posted, &lock);
     seen = round_number;
-    const Task task = helping + 1 < (unsigned)threads_wanted ? current_task : NULL;
-    helping += task != NULL;
+    const Worker work = helping + 1 < (unsigned)threads_wanted ? current_work : NULL;
+    helping += work != NULL;
     pthread_mutex_unlock(&lock);
-    if (task != NULL) {
-      take_parts(task, current_job, current_parts);
+    if (work != NULL) {
+      take_tasks(work, current_job, current_count);
       helping--;
     }
   }
@@ -60,20 +60,20 @@ static void start_helpers(void) {
   pthread_sigmask(SIG_SETMASK, &before, NULL);
 }
 
-static void share_parts(Task task, void *job, ptrdiff_t parts) {
-  if (parts < 2 || threads_wanted < 2 || pthread_mutex_trylock(&in_use)) {
-    for (ptrdiff_t part = 0; part < parts; part++) task(job, part);
+static void share_tasks(Worker work, void *job, ptrdiff_t tasks) {
+  if (tasks < 2 || threads_wanted < 2 || pthread_mutex_trylock(&in_use)) {
+    for (ptrdiff_t task = 0; task < tasks; task++) work(job, task);
     return;
   }
   if (helpers + 1 < threads_wanted) start_helpers();
   pthread_mutex_lock(&lock);
-  current_task = task, current_job = job, current_parts = parts, next_part = 0;
+  current_work = work, current_job = job, current_count = tasks, next_task = 0;
   round_number++;
   pthread_mutex_unlock(&lock);
   pthread_cond_broadcast(&posted);
-  take_parts(task, job, parts);
+  take_tasks(work, job, tasks);
   pthread_mutex_lock(&lock);
-  current_task = NULL;
+  current_work = NULL;
   pthread_mutex_unlock(&lock);
   while (helping) sched_yield();
   pthread_mutex_unlock(&in_use);
@@ -81,7 +81,7 @@ static void share_parts(Task task, void *job, ptrdiff_t parts) {
 
 static void forget_helpers(void) {
   pthread_mutex_init(&in_use, NULL), pthread_mutex_init(&lock, NULL), pthread_cond_init(&posted, NULL);
-  helpers = 0, current_task = NULL;
+  helpers = 0, current_work = NULL;
   helping = 0;
 }
 

@@ -108,9 +108,10 @@ TW_INLINE void NAMED(pool_lanes)(Pooling kind, const T *__restrict x, T *__restr
   const T area = (T)(height * width);
   T top[LANES], held[LANES];
   if (kind == AVG_POOL) {
-    EACH_LANE held[c] = 0;
-    EACH_PIXEL EACH_LANE held[c] += large[at + c];
-    EACH_LANE small[c] = held[c] / area;
+    double sums[LANES]; /* A window may hold a whole image. */
+    EACH_LANE sums[c] = 0;
+    EACH_PIXEL EACH_LANE sums[c] += large[at + c];
+    EACH_LANE small[c] = (T)(sums[c] / (height * width));
     return;
   }
   if (kind == AVG_POOL_GRAD) {

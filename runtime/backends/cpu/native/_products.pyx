@@ -1,26 +1,56 @@
 # cython: boundscheck=False, wraparound=False, cdivision=True
-"""Kernels that call NumPy's inner loops directly. On small arrays, its way to a loop takes as long as the loop."""
+"""Matrix products."""
 
 cimport numpy as cnp
 
 from ....execution._loops cimport Loop, find_loop
-from ._arrays cimport data, floats, is_single
 
 import numpy as np
 
+from ._sums import total
+
 cnp.import_array()
+
+# BLAS adds along the inner axis in the operands' own precision, so a longer one is cut into sections.
+cdef Py_ssize_t MAX_INNER = 4096
+# For a result that small, BLAS keeps one running sum for a whole section, so sections are shorter still.
+cdef Py_ssize_t SMALL_RESULT = 1024, SHORT_SECTION = 512
 
 cdef double MAX_WORK = 2 ** 20  # Multiplications. Beyond this the saving is lost, and other threads should run.
 cdef Loop[2] PRODUCTS = [find_loop(np.matmul, "ff"), find_loop(np.matmul, "dd")]
-cdef Loop[2] SUMS = [find_loop(np.add, "ff"), find_loop(np.add, "dd")]
 
 
 cdef inline bint is_plain(cnp.ndarray x, int number) noexcept:
     return cnp.PyArray_TYPE(x) == number and cnp.PyArray_ISCARRAY_RO(x)
 
 
+cpdef product(cnp.ndarray a, cnp.ndarray b):
+    """`a @ b` for matrices or batches of them, with an error that does not grow with the inner axis."""
+    if a is None or b is None or a.ndim < 2 or b.ndim < 2:
+        raise ValueError("both must be matrices")
+    cdef Py_ssize_t inner = a.shape[a.ndim - 1], cut = inner // 2
+    if inner <= MAX_INNER or a.dtype.kind not in "fc" or not (cnp.PyArray_SIZE(a) and cnp.PyArray_SIZE(b)):
+        return a @ b
+    if inner != b.shape[b.ndim - 2]:
+        raise ValueError("the inner sizes differ")
+    if <double>a.shape[a.ndim - 2] * b.shape[b.ndim - 1] > SMALL_RESULT:
+        result = product(a[..., :cut], b[..., :cut, :])
+    else:
+        cut = inner - inner % SHORT_SECTION
+        result = total(sections(a.mT, cut).mT @ sections(b, cut), -3)
+    if cut < inner:
+        result += product(a[..., cut:], b[..., cut:, :])
+    return result
+
+
+cdef sections(x, Py_ssize_t rows):
+    """A view of the first rows of each matrix as a stack of short ones."""
+    *batch, _, columns = x.shape
+    return x[..., :rows, :].reshape(*batch, rows // SHORT_SECTION, SHORT_SECTION, columns)
+
+
 def matmul(cnp.ndarray a not None, cnp.ndarray b not None, bint transpose_a=False, bint transpose_b=False):
-    """Gives the very bits of `@`."""
+    """The same bits as `product`. On small matrices NumPy takes as long to find its loop as to run it."""
     if cnp.PyArray_NDIM(a) != 2 or cnp.PyArray_NDIM(b) != 2:
         raise ValueError("both must be matrices")
     cdef cnp.npy_intp rows = cnp.PyArray_DIM(a, transpose_a), columns = cnp.PyArray_DIM(b, not transpose_b)
@@ -31,9 +61,9 @@ def matmul(cnp.ndarray a not None, cnp.ndarray b not None, bint transpose_a=Fals
     cdef Loop loop = PRODUCTS[number == cnp.NPY_FLOAT64]
     if (
         loop.function == NULL or not is_plain(a, number) or not is_plain(b, number)
-        or min(rows, inner, columns) < 2 or <double>rows * inner * columns > MAX_WORK
+        or min(rows, inner, columns) < 2 or inner > MAX_INNER or <double>rows * inner * columns > MAX_WORK
     ):
-        return (a.T if transpose_a else a) @ (b.T if transpose_b else b)
+        return product(a.T if transpose_a else a, b.T if transpose_b else b)
     cdef cnp.npy_intp[2] shape = [rows, columns]
     cdef cnp.ndarray out = cnp.PyArray_SimpleNew(2, shape, number)
     cdef char* pointers[3]
@@ -47,25 +77,4 @@ def matmul(cnp.ndarray a not None, cnp.ndarray b not None, bint transpose_a=Fals
         cnp.PyArray_STRIDE(out, 0), cnp.PyArray_STRIDE(out, 1),
     ]
     loop.function(pointers, sizes, strides, loop.data)
-    return out
-
-
-def mean(cnp.ndarray x not None):
-    """Of all elements, summed pairwise. It holds the GIL, so it is for small arrays."""
-    x = floats(x)
-    cdef cnp.ndarray out = cnp.PyArray_ZEROS(0, NULL, cnp.PyArray_TYPE(x), 0)
-    cdef Loop loop = SUMS[not is_single(x)]
-    cdef cnp.npy_intp size = cnp.PyArray_SIZE(x)
-    if loop.function == NULL:
-        np.add.reduce(x, None, out=out)
-    elif size:
-        # An output that is also the first input, and stands still, is how NumPy asks a loop for a reduction.
-        loop.function(
-            [cnp.PyArray_BYTES(out), cnp.PyArray_BYTES(x), cnp.PyArray_BYTES(out)],
-            &size, [0, cnp.PyArray_ITEMSIZE(x), 0], loop.data,
-        )
-    if is_single(x):
-        (<float*>data(out))[0] /= size
-    else:
-        (<double*>data(out))[0] /= size
     return out

@@ -1,0 +1,76 @@
+"""Biases, activations, ranges and the other kernels that pass once over their elements."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from ...core.opdef import Array
+from ...core.registry import set_kernel
+from ...dtypes import DType
+from ...errors import InvalidArgumentError
+from ...execution._watch import all_finite
+from ...ops.checks import CHECK_NUMERICS, what_is_not_finite
+from ...ops.elementwise.arithmetic import SQRT_GRAD
+from ...ops.elementwise.powers import RECIPROCAL_GRAD, RSQRT_GRAD
+from ...ops.nn import activations
+from ...ops.nn.activations import CHANNEL_AXES
+from ...ops.ranges import RANGE, range_length
+from .native import _channels, _fused, _sums
+from .registration import kernel_of
+
+set_kernel(SQRT_GRAD, _fused.sqrt_grad)
+set_kernel(RSQRT_GRAD, _fused.rsqrt_grad)
+set_kernel(RECIPROCAL_GRAD, _fused.reciprocal_grad)
+set_kernel(activations.TANH_GRAD, _fused.tanh_grad)
+set_kernel(activations.SIGMOID_GRAD, _fused.sigmoid_grad)
+set_kernel(activations.erf, _fused.erf)
+set_kernel(activations.erfc, functools.partial(_fused.erf, complement=True))
+
+
+@kernel_of(activations.relu)
+def _relu(x: Array) -> Any:
+    return _channels.relu(x) if x.dtype.kind == "f" else np.maximum(x, 0)
+
+
+@kernel_of(activations.RELU_GRAD)
+def _relu_grad(g: Array, y: Array) -> Array:
+    return _channels.relu_grad(g, y) if g.shape == y.shape else np.where(y > 0, g, 0)
+
+
+@kernel_of(activations.BIAS_ADD)
+def _bias_add(value: Array, bias: Array, data_format: str) -> Any:
+    axis = CHANNEL_AXES[data_format]
+    if value.ndim < 2 or bias.shape != (value.shape[axis],):
+        raise ValueError
+    if axis == -1 and value.dtype.kind == "f":
+        return _channels.bias_add(value, bias)
+    return value + (bias if axis == -1 else bias.reshape(len(bias), *[1] * (value.ndim - 2)))
+
+
+@kernel_of(activations.BIAS_ADD_GRAD)
+def _bias_add_grad(g: Array, data_format: str) -> Array:
+    if g.ndim < 2:
+        raise ValueError
+    others = (0, *range(2, g.ndim)) if CHANNEL_AXES[data_format] == 1 else tuple(range(g.ndim - 1))
+    return _sums.total(g, 0 if g.ndim == 2 else others)
+
+
+@kernel_of(CHECK_NUMERICS)
+def _check(x: Array, message: str) -> Array:
+    if not all_finite(x):
+        raise InvalidArgumentError(f"{message} : Tensor had {what_is_not_finite(x)} values")
+    return x
+
+
+@kernel_of(RANGE)
+def _range(start: Any, limit: Any, delta: Any, dtype: DType) -> Array:
+    length = range_length(start, limit, delta, dtype)
+    if length is None:
+        raise TypeError
+    if dtype.is_floating and abs(limit - start) > float(dtype.max):  # The distance from the start overflows.
+        return 2 * _range(start / 2, limit / 2, delta / 2, dtype)
+    result = np.empty(length, dtype.dtype)  # For some lengths that are too large, np.arange gives nothing.
+    np.multiply(np.arange(len(result), dtype=dtype.dtype), delta, result)
+    result += start
+    return result

@@ -1,0 +1,39 @@
+"""Softmax, and the cross-entropies built on it."""
+
+import numpy as np
+
+from ...core.opdef import Array
+from ...errors import InvalidArgumentError
+from ...ops.nn.activations import LOG_SOFTMAX, SOFTMAX
+from ...ops.nn.losses import SOFTMAX_LOSS, SPARSE, SPARSE_GRAD
+from .native import _fused, _sums
+from .registration import kernel_of
+
+
+@kernel_of(SOFTMAX)
+def _softmax(logits: Array, axis: int) -> Array:
+    weights: Array = np.exp(logits - logits.max(axis, keepdims=True, initial=-np.inf))
+    weights /= _sums.total(weights, axis, True)
+    return weights
+
+
+@kernel_of(LOG_SOFTMAX)
+def _log_softmax(logits: Array, axis: int) -> Array:
+    shifted: Array = logits - logits.max(axis, keepdims=True, initial=-np.inf)
+    shifted -= np.log(_sums.total(np.exp(shifted), axis, True))
+    return shifted
+
+
+@kernel_of(SOFTMAX_LOSS)
+def _softmax_loss(logits: Array, labels: Array, axis: int) -> Array:
+    surprise = -_log_softmax(logits, axis)
+    # A class that is masked out by a logit of -inf, and has no weight, adds nothing.
+    return _sums.total(np.where((labels == 0) & (surprise == np.inf), 0, labels * surprise), axis)
+
+
+@kernel_of(SPARSE, SPARSE_GRAD)
+def _sparse_loss(*arrays: Array) -> Array:
+    try:
+        return _fused.sparse_cross_entropy(*arrays)
+    except IndexError as error:
+        raise InvalidArgumentError(str(error)) from None

@@ -1,0 +1,46 @@
+"""Ways to add many terms whose error does not grow with their number, for every kernel that needs one.
+
+NumPy adds pairwise only along the last axis. Along any other it keeps one running sum, which in float32 drifts from a
+few thousand terms on and stops growing at 2**24 of them.
+"""
+
+import functools
+import itertools
+import operator
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from ...core.opdef import Array
+from .native import _sums
+
+GROUP = 16
+"""The most arrays that one running sum takes."""
+MAX_OVERLAP = 256
+"""The most windows that may add to one pixel in single precision."""
+
+
+def total(x: Array, axis: Any = None, keepdims: bool = False) -> Any:
+    """The sum over axes, in the dtype of `x`."""
+    if x.dtype.kind in "iu":
+        return np.add.reduce(x, axis, x.dtype, keepdims=keepdims)
+    if x.itemsize == 2:
+        return _sums.total(x.astype(np.float32), axis, keepdims).astype(x.dtype)
+    return _sums.total(x, axis, keepdims)
+
+
+def add_all(terms: Iterable[Array], in_place: bool = False) -> Any:
+    """The sum of arrays that come one at a time. They are added in groups, and the groups' sums likewise.
+
+    With `in_place`, the terms may be overwritten.
+    """
+    add, remaining = operator.iadd if in_place else operator.add, iter(terms)
+    sums = (functools.reduce(add, itertools.islice(remaining, GROUP - 1), first) for first in remaining)
+    first, second = next(sums), next(sums, None)
+    return first if second is None else add_all(itertools.chain((first, second), sums), in_place)
+
+
+def widened(x: Array) -> Array:
+    """In double precision."""
+    return x.astype(np.promote_types(x.dtype, np.float64), copy=False)
