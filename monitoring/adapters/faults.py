@@ -23,6 +23,11 @@ class Guard:
     def __exit__(self, error_type: object, error: BaseException | None, traceback: object) -> bool:
         if not isinstance(error, Exception):  # Ctrl-C belongs to the user.
             return False
+        self.count(error)
+        return True
+
+    def count(self, error: Exception) -> None:
+        """For a path so hot that it uses `try`, which costs nothing, in place of `with`."""
         self._errors.increase_by(1)
         if not self._logged:
             self._logged = True
@@ -33,4 +38,3 @@ class Guard:
                 type(error).__name__,
                 str(error),  # A handler that kept the exception would keep the tensors in its frames.
             )
-        return True

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Generic, Self, SupportsFloat, TypeVar
 
+from ..copying import Unpicklable
 from ..ending import OPEN_RUNS
 from ..registry import CollectionRegistry
 from ..training import TrainingMonitor
@@ -12,12 +13,13 @@ from .faults import Guard
 T = TypeVar("T")
 
 
-class Handle:
+class Handle(Unpicklable):
     """A watched run. It ends at `close()`, at the end of its `with` block, or at the interpreter's exit."""
 
     def __init__(self, adapter: str, name: str, registry: CollectionRegistry | None) -> None:
-        self.monitor = TrainingMonitor(name, registry)
+        self.monitor = self._make_monitor(name, registry)
         self.closed = False
+        self._record_wait: Callable[[float], None] = self.monitor.record_data_wait
         self._step_guard = Guard(adapter, "step", registry)
         self._loss_guard = Guard(adapter, "loss", registry)
         self._examples_guard = Guard(adapter, "examples", registry)
@@ -56,6 +58,9 @@ class Handle:
         with self._accuracy_guard:
             self.monitor.record_accuracy(accuracy, split)
 
+    def _make_monitor(self, name: str, registry: CollectionRegistry | None) -> TrainingMonitor:
+        return TrainingMonitor(name, registry)
+
     def _take_examples(self) -> int:
         examples, self._examples, self._abandoned = self._examples, 0, 0
         return examples
@@ -64,7 +69,10 @@ class Handle:
         """Undoes whatever was done to the framework."""
 
     def _pass_began(self) -> None:
-        """The loop is about to ask the loader for its first batch."""
+        """The loop has begun a pass over the loader."""
+
+    def _asking(self) -> None:
+        """The loop is about to ask for a batch."""
 
     def _delivering(self, waited: float) -> None:
         """The loop is about to get a batch, after `waited` seconds."""
@@ -98,6 +106,7 @@ class Batches(Generic[T]):
         handle._examples = max(handle._examples - handle._abandoned, 0)
         handle._abandoned = size = 0
         handle._pass_began()
+        handle._asking()
         asked: float | None = time.perf_counter()
         try:
             for batch in self._loader:
@@ -105,6 +114,7 @@ class Batches(Generic[T]):
                     size = self._count(batch, time.perf_counter() - asked)
                 asked = None
                 yield batch
+                handle._asking()
                 asked = time.perf_counter()
             if not handle.closed:
                 handle.monitor.record_epoch()
@@ -113,15 +123,18 @@ class Batches(Generic[T]):
             handle._pass_ended(time.perf_counter() if asked is None else asked)
 
     def _count(self, batch: T, waited: float) -> int:
-        handle, before = self._handle, self._handle._examples
-        handle.monitor.record_data_wait(waited)
-        with handle._examples_guard:
+        handle = self._handle
+        try:
             size = int(self._size(batch))
             if size < 0:
                 raise ValueError(f"a batch cannot hold {size} examples")
-            handle._examples += size
+        except Exception as error:
+            size = 0
+            handle._examples_guard.count(error)
+        handle._examples += size
         handle._delivering(waited)
-        return handle._examples - before
+        handle._record_wait(waited)
+        return size
 
 
 def first_length(batch: object) -> int:

@@ -1,28 +1,32 @@
-"""Training metrics for a PyTorch loop, from the optimizer's step hooks.
+"""Training metrics for a PyTorch loop."""
 
-The model gets no hook. One there would be traced by `torch.compile`, copied by `deepcopy` and pickled by
-`torch.save`, and would turn off the fast path of the transformer layers.
-"""
-
-import time
 import weakref
-from typing import Any
+from collections.abc import Callable, Iterable
+from threading import get_ident
+from typing import Any, TypeVar
 
+from ..phases import PAUSES
 from ..registry import CollectionRegistry
-from .faults import Guard
-from .handle import Handle
+from ..training import TrainingMonitor
+from .handle import Batches, first_length
 from .requirements import check_interval, importing
 
 with importing("torch"):
     import torch
 
-from .torch_gradients import GradientInspector
-from .torch_ops import OpSampler
+from .torch_compilations import watch_compilations
+from .torch_loaders import watched_loader
+from .torch_loop import LoopRecorder
+from .torch_passes import count_tokens
+from .torch_patches import uncompiled
+from .torch_recorder import Recorder
 
-__all__ = ["TorchWatch", "watch"]
+__all__ = ["TorchWatch", "watch", "watch_compilations"]
+
+T = TypeVar("T")
 
 _watches: weakref.WeakValueDictionary[int, "TorchWatch"] = weakref.WeakValueDictionary()
-"""By the id of the optimizer, which an open watch keeps alive."""
+"""By the id of an optimizer, which an open watch keeps alive."""
 
 
 def watch(
@@ -41,7 +45,7 @@ def watch(
                 ...
                 run.record_loss(loss)
 
-    Gradients are inspected, and values on an accelerator read, in the first step and then once in `sample_every`.
+    Gradients are inspected in the first step and then once in `sample_every`.
     With `ops_every`, the ops of one step in that many are counted and timed.
     Watching an optimizer again closes its earlier watch, so that no step counts twice.
     """
@@ -49,21 +53,39 @@ def watch(
         raise TypeError(
             f"watch takes a Module and an Optimizer, got {type(model).__name__} and {type(optimizer).__name__}"
         )
+    if not isinstance(name, str):
+        raise TypeError(f"name must be a string, got {type(name).__name__}")
     check_interval("sample_every", sample_every)
     if ops_every is not None:
         check_interval("ops_every", ops_every)
-    if earlier := _watches.get(id(optimizer)):
-        earlier.close()
-    _watches[id(optimizer)] = run = TorchWatch(model, optimizer, name, sample_every, ops_every, registry)
+    family = _family(optimizer)
+    for key in family:
+        if earlier := _watches.get(key):
+            earlier.close()
+    run = TorchWatch(model, optimizer, name, sample_every, ops_every, registry)
+    _watches.update(dict.fromkeys(family, run))
     return run
 
 
-class TorchWatch(Handle):
-    """A step's time runs from the end of the step before, less the waits for data and the time between passes.
+def _family(optimizer: Any) -> dict[int, Any]:
+    """An optimizer and those that it wraps, by id. A wrapper such as Accelerate's runs no hooks of its own."""
+    family, unseen = {}, [optimizer]
+    while unseen:
+        if id(each := unseen.pop()) not in family:
+            family[id(each)] = each
+            for value in vars(each).values():
+                parts = value if isinstance(value, (list, tuple)) else (value,)
+                unseen += [part for part in parts if isinstance(part, torch.optim.Optimizer)]
+    if not any("_optimizer_step_pre_hooks" in vars(each) for each in family.values()):
+        raise TypeError(
+            f"the steps of this {type(optimizer).__name__} cannot be seen: it has not called "
+            "Optimizer.__init__, and holds no optimizer that has. Pass the optimizer that it steps"
+        )
+    return family
 
-    Unlike a timer around the calls, that holds on an accelerator too: wherever the host waits for the device,
-    the wait falls within some step.
-    """
+
+class TorchWatch(LoopRecorder):
+    """The watch of one optimizer. Its loop may say which batches it trains on, and what its loss is."""
 
     def __init__(
         self,
@@ -74,111 +96,112 @@ class TorchWatch(Handle):
         ops_every: int | None,
         registry: CollectionRegistry | None,
     ) -> None:
-        super().__init__("torch", name, registry)
-        self._optimizer, self._sample_every = optimizer, sample_every
-        self._gradients = GradientInspector(model, optimizer, self.monitor, registry)
-        self._ops = OpSampler(name, ops_every, registry)
-        self._gradients_guard = Guard("torch", "gradients", registry)
-        self._rate_guard = Guard("torch", "learning_rate", registry)
-        self._steps = 0
-        self._inspected_step = -1
-        self._in_optimizer = self._has_batch = False
-        self._unread_loss: torch.Tensor | None = None
-        self._rate: object = None
-        self._began = time.perf_counter()
-        self._idle_since: float | None = self._began
-        # A compiled step must not trace the hooks: it would guard on their counters, and compile anew each time.
-        self._hooks = [
-            optimizer.register_step_pre_hook(torch.compiler.disable(self._before_step)),
-            optimizer.register_step_post_hook(torch.compiler.disable(self._after_step)),
-        ]
+        self._family = _family(optimizer)
+        self._last_tokens = self._abandoned_tokens = 0
+        super().__init__(TrainingMonitor(name, registry), model, sample_every, ops_every)
+        with self._gradients_guard:
+            self._gradients.open_series(optimizer)
 
     def __exit__(self, *exc_info: object) -> None:
-        if isinstance(exc_info[1], Exception) and not self.closed and (self._has_batch or self._in_optimizer):
+        in_step = self._has_batch or self._updating or (self._passes.fresh and self._clock.phase == "forward")
+        if isinstance(exc_info[1], Exception) and not self.closed and in_step:
             self.monitor.record_failed_step()
         self.close()
 
-    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    def batches(
+        self,
+        loader: Iterable[T],
+        size: Callable[[T], int] | None = None,
+        *,
+        tokens: Callable[[T], int] | None = None,
+    ) -> Any:
+        """Wraps the training data, for examples, tokens, data wait and epochs. A DataLoader stays one.
+
+        `size(batch)` gives the number of examples. By default it is the length of the batch's first array.
+        `tokens(batch)` gives the number of tokens. By default it is the size of `input_ids`.
+        """
+        # Accelerate builds a new loader from this one's parts, whose batches are then claimed.
+        self._size, self._count_tokens = size, tokens or count_tokens
+        count_examples, count = size or first_length, self._count_tokens
+
+        def measure(batch: T) -> int:
+            self._last_tokens = 0
+            examples = count_examples(batch)
+            if (found := int(count(batch))) > 0:
+                self._last_tokens = found
+                self._tokens += found
+            return examples
+
+        if isinstance(loader, torch.utils.data.DataLoader):
+            return watched_loader(loader, lambda batches: Batches(self, batches, measure))
+        return Batches(self, loader, measure)
+
+    @uncompiled
     def record_loss(self, loss: Any) -> None:
-        """Takes a number or a tensor of one element. One on an accelerator is read at the next sampled step."""
-        if self.closed:
-            return
-        with self._loss_guard, self._ops.unseen():
-            if not isinstance(loss, torch.Tensor):
-                self.monitor.record_loss(loss)
-            elif loss.is_cpu:
-                self.monitor.record_loss(loss.item())
-            else:
-                self._unread_loss = loss.detach().clone()  # The loop may yet change or reuse the original.
-                return
-            self._unread_loss = None
+        """Takes a batch's loss, as a number or a tensor of one element. A step's is the mean of its batches'."""
+        if not self.closed:
+            self._give_loss(loss)
 
-    def _before_step(self, optimizer: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        self._in_optimizer = True
-        # Some optimizers overwrite the gradients, but with a closure there are none yet. args[0] is the optimizer.
-        if self._steps % self._sample_every == 0 and not any(
-            map(callable, (kwargs.get("closure"), *args[1:]))
-        ):
-            self._inspect_once()
+    def _update_began(self, optimizer: Any, has_closure: bool) -> None:
+        if id(optimizer) in self._family:
+            Recorder._update_began(self, optimizer, has_closure)
 
-    def _after_step(self, optimizer: object, args: object, kwargs: object) -> None:
-        if not self._in_optimizer:  # A step() that calls its base class's runs the hooks twice.
-            return
-        self._in_optimizer = self._has_batch = False
-        with self._step_guard:
-            if sampled := self._steps % self._sample_every == 0:
-                self._inspect_once()
-                self._read_loss()
-            groups = self._optimizer.param_groups
-            rate = groups[0].get("lr") if groups else None
-            # The step has emptied the CPU's caches, so even setting a gauge again has a cost that shows.
-            if sampled or type(rate) is not float or rate is not self._rate:
-                self._read_rate(rate, sampled)
-            self._steps += 1
-            now = time.perf_counter()
-            began, self._began = self._began, now
-            if self._idle_since is not None:  # As when what was left of an accumulation follows its pass.
-                self._idle_since = now
-            self.monitor.record_step(max(now - began, 0.0), self._take_examples())
-            if self._ops.step_ended(self._steps):
-                self._began = time.perf_counter()
+    def _update_ended(self, optimizer: Any) -> None:
+        if id(optimizer) in self._family:
+            Recorder._update_ended(self, optimizer)
+        elif self._updating is None:
+            self._loss.taken_by_another()
 
-    def _inspect_once(self) -> None:
-        if self._inspected_step != self._steps:
-            self._inspected_step = self._steps
-            with self._gradients_guard, self._ops.unseen():
-                self._gradients.inspect(self._steps + 1)
+    def _update_skipped(self, optimizer: Any) -> None:
+        if id(optimizer) in self._family:
+            super()._update_skipped(optimizer)
 
-    def _read_rate(self, rate: Any, sampled: bool) -> None:
-        self._rate = rate
-        with self._rate_guard, self._ops.unseen():
-            if rate is not None and (sampled or getattr(rate, "is_cpu", True)):
-                self.monitor.record_learning_rate(rate)
-
-    def _read_loss(self) -> None:
-        loss, self._unread_loss = self._unread_loss, None
-        if loss is not None:
-            with self._loss_guard, self._ops.unseen():
-                self.monitor.record_loss(loss.item())
+    def _optimizer_made(self, optimizer: Any) -> None:
+        pass
 
     def _pass_began(self) -> None:
         self._ops.discard()  # Workers are forked now, and would inherit a profiler that nothing stops.
-        if self._idle_since is not None:
-            self._began += time.perf_counter() - self._idle_since
-            self._idle_since = None
+        if not self.closed:
+            self._is_told_batches = True
+            self._tokens, self._abandoned_tokens = max(self._tokens - self._abandoned_tokens, 0), 0
+            with self._step_guard:
+                self._clock.leave_out_idle_time()
+
+    def _asking(self) -> None:
+        if not self.closed and get_ident() == self._thread:
+            self._fetches = 1
+            try:
+                if self._resumes is not None:
+                    self._end_evaluation("data")
+                elif self._clock.host.open[0] not in PAUSES:
+                    self._clock.enter("data")
+            except Exception as error:
+                self._step_guard.count(error)
 
     def _delivering(self, waited: float) -> None:
-        self._began += waited
-        if not self._has_batch:
-            self._has_batch = True
-            self._ops.step_began(self._steps + 1)
+        if get_ident() != self._thread:
+            return
+        self._fetches = 0
+        try:
+            if self._clock.host.open[0] == "data":
+                self._clock.enter("forward")
+            self._loss.batch_began()
+            if not self._has_batch:
+                self._has_batch = True
+                if self._ops.every:
+                    self._ops.step_began(self._steps + 1)
+        except Exception as error:
+            self._step_guard.count(error)
 
     def _pass_ended(self, since: float) -> None:
         self._ops.discard()  # An evaluation may come next, and its ops are not the step's.
-        self._idle_since = since
+        self._abandoned_tokens = self._last_tokens if self._abandoned and self._tokens else 0
+        if not self.closed and get_ident() == self._thread:
+            self._fetches = 0
+            with self._step_guard:
+                if self._clock.phase in ("data", "forward"):
+                    self._clock.enter("other")
 
-    def _detach(self) -> None:
-        for hook in self._hooks:
-            hook.remove()
-        self._ops.discard()
-        self._read_loss()
+    def _end_step(self, steps: int = 1) -> None:
+        self._abandoned_tokens = 0
+        Recorder._end_step(self, steps)

@@ -1,92 +1,184 @@
-"""The norm of a PyTorch model's gradients, and which of them are not finite."""
+"""The norm of a PyTorch model's gradients before clipping, and which of them are not finite."""
 
 import math
+import weakref
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
 
 from .. import catalogue
-from ..registry import CollectionRegistry
 from ..training import TrainingMonitor
 from .faults import log
+from .torch_device import DeviceQueue, local_part
+
+
+@dataclass
+class OptimizerState:
+    """What is kept of an optimizer. It holds no reference to it."""
+
+    ordinal: int
+    """From 1, in the order in which a run's optimizers first stepped."""
+    updates: int = 0
+    next_inspection: int = 0
+    norm: float = 0.0
+    last_step: int = -1
+    """The latest of the run's steps that it took part in."""
+    lead_updates: tuple[int, int] | None = None
+    """Which optimizer led when this one last stepped, and how often that had stepped."""
+
+
+@dataclass
+class _Clipping:
+    gradients: set[int]
+    norms: list[Any]
+    """Of their parts. Empty once they have gone into an optimizer's norm."""
 
 
 class GradientInspector:
-    def __init__(
-        self,
-        model: torch.nn.Module,
-        optimizer: torch.optim.Optimizer,
-        monitor: TrainingMonitor,
-        registry: CollectionRegistry | None,
-    ) -> None:
-        self._model, self._optimizer, self._monitor = model, optimizer, monitor
-        self._checks = catalogue.TRAIN_GRADIENT_CHECKS.on(registry).get_cell(monitor.model)
-        self._nonfinite = catalogue.TRAIN_NONFINITE_GRADIENTS.on(registry)
+    """Inspects an optimizer's gradients once in `every` updates. A norm that clipping took is used at each."""
+
+    def __init__(self, model: Any, monitor: TrainingMonitor, queue: DeviceQueue, every: int) -> None:
+        self._model, self._monitor, self._queue, self._every = model, monitor, queue, every
+        self._checks = catalogue.TRAIN_GRADIENT_CHECKS.on(monitor._registry).get_cell(monitor.model)
+        self._nonfinite = catalogue.TRAIN_NONFINITE_GRADIENTS.on(monitor._registry)
         self._logged = False
+        self.states: dict[int, OptimizerState] = {}
+        """By the id of an optimizer, for as long as that lives."""
+        self.clippings: list[_Clipping] = []
+
+    def add(self, optimizer: Any) -> OptimizerState:
+        taken = {state.ordinal for state in list(self.states.values())}
+        ordinal = min(set(range(1, len(taken) + 2)) - taken)
+        state = self.states[id(optimizer)] = OptimizerState(ordinal)
+        weakref.finalize(optimizer, self.states.pop, id(optimizer), None).atexit = False
+        self.open_series(optimizer, ordinal)
+        return state
+
+    def open_series(self, optimizer: Any, ordinal: int = 1) -> None:
+        """A series that starts at 0 lets Prometheus see its first increase."""
         for index, group in enumerate(optimizer.param_groups):
-            # A series that starts at 0 lets Prometheus see its first increase.
-            self._nonfinite.get_cell(monitor.model, _label(index, group))
+            self._nonfinite.get_cell(self._monitor.model, _label(ordinal, index, group))
 
-    def inspect(self, step: int) -> None:
-        """Waits for the device once for each parameter group, and further only if a norm is not finite."""
-        norms = []
+    def note_clipping(self, gradients: list[Any], norm: Any, order: float) -> None:
+        ids = set(map(id, gradients))
+        if any(ids & earlier.gradients for earlier in self.clippings):
+            return
+        norms = [local_part(norm)]
+        if float(order) != 2:
+            if self.states and all(state.updates < state.next_inspection for state in self.states.values()):
+                return
+            norms = _norms(list(map(_dense_values, gradients)))
+        self.clippings.append(_Clipping(ids, norms))
+
+    def forget_clippings(self, optimizer: Any) -> None:
+        """Its gradients have been unscaled, so a norm taken before that holds the scaler's factor."""
+        if self.clippings:
+            ids = {id(parameter.grad) for group in optimizer.param_groups for parameter in group["params"]}
+            self.clippings = [clipping for clipping in self.clippings if clipping.gradients.isdisjoint(ids)]
+
+    def inspect(self, optimizer: Any, state: OptimizerState) -> None:
+        """Call it when an inspection is due, or there are clippings."""
+        is_due = state.updates >= state.next_inspection
+        if is_due:
+            state.next_inspection = state.updates + self._every
+        found = [
+            (_label(state.ordinal, index, group), parameter)
+            for index, group in enumerate(optimizer.param_groups)
+            for parameter in group["params"]
+            if parameter.grad is not None
+        ]
+        ids = [id(parameter.grad) for _, parameter in found]
+        clippings = [clipping for clipping in self.clippings if not clipping.gradients.isdisjoint(ids)]
+        clipped = set().union(*(clipping.gradients for clipping in clippings))
+        if not found or not (is_due or clipped.issuperset(ids)):
+            return
+        before = [norm for clipping in clippings for norm in clipping.norms]
+        for clipping in clippings:
+            clipping.norms = []
         with torch.no_grad():
-            for index, group in enumerate(self._optimizer.param_groups):
-                parameters = [parameter for parameter in group["params"] if parameter.grad is not None]
-                if parameters:
-                    norm, culprits = _examine(parameters)
-                    norms.append(norm)
-                    cell = self._nonfinite.get_cell(self._monitor.model, _label(index, group))
-                    cell.increase_by(1 if culprits else 0)
-                    if culprits and not self._logged:
-                        self._log(step, culprits)
-        if norms:
-            # GradScaler leaves it to a fused optimizer to unscale the gradients, and hands it the factor.
-            scale = getattr(self._optimizer, "grad_scale", None)
-            norm = math.hypot(*norms)
-            if scale is None or math.isfinite(norm):  # An overflow is how the scaler finds its factor.
-                self._monitor.record_gradient_norm(norm / (1 if scale is None else float(scale)))
-            self._checks.increase_by(1)
+            norms = _norms([_dense_values(parameter.grad) for _, parameter in found]) if is_due else []
+        # GradScaler leaves it to a fused optimizer to unscale the gradients, or to skip the update.
+        overflow, scale = getattr(optimizer, "found_inf", None), getattr(optimizer, "grad_scale", None)
+        scaler = [0.0 if overflow is None else overflow, 1.0 if scale is None else scale]
+        unclipped = [gradient not in clipped for gradient in ids]
+        record = partial(self._record, state, state.updates + 1, found, unclipped, len(before))
+        self._queue.read([*scaler, *before, *norms], record, None if is_due else self)
 
-    def _log(self, step: int, culprits: list[torch.Tensor]) -> None:
+    def _record(
+        self,
+        state: OptimizerState,
+        update: int,
+        found: list[tuple[str, Any]],
+        unclipped: list[bool],
+        clippings: int,
+        numbers: list[float],
+    ) -> None:
+        overflow, scale, *rest = numbers
+        before, norms = rest[:clippings], rest[clippings:]
+        if overflow:  # That is how the scaler finds its factor.
+            state.next_inspection = 0
+            return
+        state.norm = math.hypot(*before, *(n for n, counts in zip(norms, unclipped, strict=False) if counts))
+        state.norm /= scale
+        self._monitor.record_gradient_norm(math.hypot(*(other.norm for other in list(self.states.values()))))
+        if norms:
+            culprits = [entry for entry, norm in zip(found, norms, strict=True) if not math.isfinite(norm)]
+        elif math.isnan(state.norm):
+            culprits = found  # Clipping has spread it to all.
+        else:
+            return
+        self._checks.increase_by(1)
+        for label in {label for label, _ in culprits}:
+            self._nonfinite.get_cell(self._monitor.model, label).increase_by(1)
+        if culprits and not self._logged:
+            self._log(update, culprits)
+
+    def _log(self, step: int, culprits: list[tuple[str, Any]]) -> None:
         self._logged = True
-        names = {id(parameter): name for name, parameter in self._model.named_parameters()}
-        found = [names.get(id(parameter), "a parameter outside the model") for parameter in culprits]
+        names = {id(p): name for name, p in self._model.named_parameters()} if self._model is not None else {}
+        found = [names.get(id(p), f"a {tuple(p.shape)} parameter of group {label}") for label, p in culprits]
         more = f" and {len(found) - 5} more" if len(found) > 5 else ""
         log.warning("In step %d, the gradient is not finite for %s%s.", step, ", ".join(found[:5]), more)
 
 
-def _label(index: int, group: dict[str, Any]) -> str:
-    return str(group.get("name", index))
+def _label(ordinal: int, index: int, group: dict[str, Any]) -> str:
+    label = str(group.get("name", index))
+    return label if ordinal == 1 else f"optimizer_{ordinal}/{label}"
 
 
-def _examine(parameters: list[torch.Tensor]) -> tuple[float, list[torch.Tensor]]:
-    """The norm of the parameters' gradients, and the parameters whose gradients are not finite."""
-    gradients = [_dense_values(parameter.grad) for parameter in parameters]
-    norm = _norm(gradients)
-    if math.isfinite(norm):
-        return norm, []
-    culprits = [p for p, gradient in zip(parameters, gradients, strict=True) if not gradient.isfinite().all()]
-    if culprits:
-        return norm, culprits
-    return math.hypot(*map(_norm_without_overflow, gradients)), []
-
-
-def _norm(gradients: list[torch.Tensor]) -> float:
-    if not all(g.is_cpu and g.dtype is torch.float32 and g.is_contiguous() for g in gradients):
-        return float(torch.nn.utils.get_total_norm(gradients))
-    # BLAS takes half of the time.
-    return math.sqrt(sum(flat.dot(flat).item() for flat in map(torch.flatten, gradients)))
-
-
-def _dense_values(gradient: torch.Tensor) -> torch.Tensor:
+def _dense_values(gradient: Any) -> Any:
+    # Coalescing waits for a GPU, where repeated rows are therefore measured apart.
     if gradient.is_sparse:
-        return gradient.coalesce().values()
-    # Of a sharded tensor, only this rank's part: a collective here could hang the ranks that do not watch.
-    return gradient.to_local() if hasattr(gradient, "to_local") else gradient
+        return gradient.coalesce().values() if gradient.is_cpu else gradient._values()
+    return local_part(gradient)
 
 
-def _norm_without_overflow(gradient: torch.Tensor) -> float:
-    largest = gradient.abs().max().item() if gradient.numel() else 0.0
+def _norms(gradients: list[Any]) -> list[Any]:
+    """Numbers for gradients on the CPU, and tensors for the others."""
+    norms: list[Any] = [_cpu_norm(gradient) if gradient.is_cpu else None for gradient in gradients]
+    alike = defaultdict(list)
+    for index, gradient in enumerate(gradients):
+        if norms[index] is None:
+            alike[gradient.device, gradient.dtype].append(index)
+    for (_, dtype), indices in alike.items():
+        wide = torch.promote_types(dtype, torch.float32)
+        taken = torch._foreach_norm([gradients[index] for index in indices], 2, dtype=wide)
+        for index, norm in zip(indices, taken, strict=True):
+            norms[index] = norm
+    return norms
+
+
+def _cpu_norm(gradient: Any) -> float:
+    if gradient.dtype is torch.float32 and gradient.is_contiguous():
+        flat = torch.flatten(gradient)
+        norm = math.sqrt(flat.dot(flat).item())  # BLAS takes half of the time.
+    else:
+        norm = torch.linalg.vector_norm(gradient).item()
+    if math.isfinite(norm) or not gradient.isfinite().all():
+        return norm
+    largest = gradient.abs().max().item()  # Only the squares overflowed.
     wide = torch.promote_types(gradient.dtype, torch.float32)
-    return largest and float(largest * (gradient.to(wide) / largest).norm().item())
+    return float(largest * (gradient.to(wide) / largest).norm().item())

@@ -25,27 +25,27 @@ class OpSampler:
     """Steps are numbered from 1. With `every` None, nothing is sampled."""
 
     def __init__(self, name: str, every: int | None, registry: CollectionRegistry | None) -> None:
-        self._name, self._every, self._registry = name, every, registry
+        self._name, self.every, self._registry = name, every, registry
         self._guard = Guard("torch", "ops", registry)
-        self._profiler: Any = None
+        self.profiler: Any = None
         self._saw_batches = False
 
     def unseen(self) -> AbstractContextManager[object]:
         """A block whose ops are the adapter's, and not the step's."""
-        return _NO_SCOPE if self._profiler is None else torch.profiler.record_function(_OUR_SCOPE)
+        return _NO_SCOPE if self.profiler is None else torch.profiler.record_function(_OUR_SCOPE)
 
     def step_began(self, step: int) -> None:
         self._saw_batches = True
-        if self._every and step % self._every == 0:
+        if self.every and step % self.every == 0:
             with self._guard, warnings.catch_warnings(action="ignore"):
                 from torch.autograd.profiler_legacy import profile
 
-                self._profiler = profile().__enter__()
+                self.profiler = profile().__enter__()
 
     def step_ended(self, step: int) -> bool:
         """Whether the step was sampled."""
-        if self._profiler is None:
-            if self._every and step % self._every == 0 and not self._saw_batches:
+        if self.profiler is None:
+            if self.every and step % self.every == 0 and not self._saw_batches:
                 with self._guard:
                     raise RuntimeError("ops_every needs batches(), which tells where a step begins")
             return False
@@ -59,12 +59,12 @@ class OpSampler:
 
     def discard(self) -> None:
         """Gives up on a sampled step that is under way, since part of one would skew the ops per step."""
-        if self._profiler is not None:
+        if self.profiler is not None:
             with self._guard:
                 self._stop()
 
     def _stop(self) -> Any:
-        profiler, self._profiler = self._profiler, None
+        profiler, self.profiler = self.profiler, None
         profiler.__exit__(None, None, None)
         return profiler.function_events
 

@@ -2,12 +2,14 @@
 
 import os
 import runpy
+import time
 from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+from tapewatch.monitoring.phases import PHASES
 from tapewatch.runtime.training import load_digits
 
 TRAIN = "/tapewatch/train/"
@@ -47,3 +49,20 @@ def faults(metrics, **labels):
 
 def logged(caplog):
     return [record.getMessage() for record in caplog.records if record.name == "tapewatch.adapters"]
+
+
+def phase_times(metrics, **labels):
+    """The phases that have taken any time."""
+    times = {phase: metrics.delta(TRAIN + "phase_time", phase=phase, **labels) for phase in PHASES}
+    return {phase: round(seconds, 6) for phase, seconds in times.items() if abs(seconds) > 1e-6}
+
+
+class FakeClock:
+    """Stands in for `time.perf_counter`, and moves only when told to."""
+
+    def __init__(self, monkeypatch):
+        self.now = float(round(time.perf_counter()))
+        monkeypatch.setattr(time, "perf_counter", lambda: self.now)
+
+    def sleep(self, seconds):
+        self.now += seconds

@@ -28,9 +28,12 @@ def run_cases(*arguments, hidden=(), **variables):
 
 def test_torch():
     require_modules("torch")
-    run_cases(
-        HERE / "torch_cases.py", HERE / "torch_compile_cases.py", ROOT / "examples/test_torch_training.py"
-    )
+    run_cases(*sorted(HERE.glob("torch*_cases.py")), ROOT / "examples/test_torch_training.py")
+
+
+def test_hugging_face_and_lightning():
+    require_modules("accelerate", "lightning", "pytorch_lightning", "transformers")
+    run_cases(HERE / "trainer_cases.py", HF_HUB_DISABLE_TELEMETRY="1")
 
 
 def test_jax():
@@ -69,7 +72,7 @@ def test_no_framework_is_imported_until_its_adapter_is_asked_for(run_python):
     """)
 
 
-@pytest.mark.parametrize("framework", ["torch", "jax", "keras"])
+@pytest.mark.parametrize("framework", ["torch", "jax", "keras", "transformers", "lightning"])
 def test_a_missing_framework_names_the_extra(run_python, framework):
     printed = run_python(f"""
         import sys

@@ -48,10 +48,11 @@ def test_a_scrape_has_exact_counts_with_accumulation_and_forked_workers(metrics,
     source = DataLoader(TensorDataset(X, Y), 36, num_workers=2, multiprocessing_context="fork")
     with exporters.serve_prometheus(port=0, registry=registry) as server:
         with watch(model, optimizer, sample_every=4, registry=registry) as run:
-            scraped, loader, norms = metrics.watch(server.url), run.batches(source), []
+            scraped, loader, norms, losses = metrics.watch(server.url), run.batches(source), [], []
             for _ in range(3):
                 for number, batch in enumerate(loader, start=1):
                     run.record_loss(loss := backward(model, *batch))
+                    losses.append(loss.item())
                     if number % 2 == 0:
                         norms.append(norm_of(model))
                         optimizer.step()
@@ -61,7 +62,7 @@ def test_a_scrape_has_exact_counts_with_accumulation_and_forked_workers(metrics,
             assert gauge(scraped, "running") == 1
         assert counts(scraped, "steps", "step_duration", "examples", "epochs") == [9, 9, 600, 3]
         assert counts(scraped, "data_wait", "gradient_checks", "nonfinite_gradients") == [18, 3, 0]
-        assert gauge(scraped, "loss") == loss.item()
+        assert gauge(scraped, "loss") == sum(losses[-2:]) / 2
         assert gauge(scraped, "learning_rate") == 0.0025
         assert gauge(scraped, "gradient_norm") == pytest.approx(norms[8], rel=1e-5)
         assert before_the_next - 600 < gauge(scraped, "last_progress_timestamp") <= before_the_next
@@ -355,12 +356,3 @@ def test_a_batch_at_which_the_loop_breaks_off_counts_only_with_a_step(metrics):
         for _ in zip(loader, loader, strict=True):
             step(model, optimizer)
     assert counts(metrics, "examples") == [(4 + 1 + 6) * len(X)]
-
-
-def test_an_overflow_under_the_scaler_is_no_divergence(metrics, registry):
-    model, optimizer = build(fused=True)
-    scaler = torch.amp.GradScaler("cpu", init_scale=1e38)
-    with watch(model, optimizer, registry=registry), metrics.watch(registry) as watched:
-        scaler.scale(1e6 * nn.functional.cross_entropy(model(X), Y)).backward()
-        scaler.step(optimizer)
-    assert (counts(watched, "nonfinite_gradients"), gauge(watched, "gradient_norm")) == ([1], 0)

@@ -1,0 +1,29 @@
+"""Training metrics for Lightning's `Trainer`."""
+
+import sys
+from importlib import import_module
+
+from ..registry import CollectionRegistry
+from .requirements import importing
+
+if not sys.modules.get("pytorch_lightning"):
+    with importing("lightning"):
+        import_module("lightning")
+
+from .lightning_hooks import LightningHooks, loaded_packages
+
+__all__ = ["Callback"]
+
+
+class Callback(LightningHooks, *(package.Callback for package in loaded_packages())):  # type: ignore[misc]
+    """Records the trainer's steps, with `name` as the label `model`. Each rank counts its own share.
+
+        Trainer(callbacks=[Callback()]).fit(module, loader)
+
+    It serves `pytorch_lightning` too, if that was imported before this module.
+    """
+
+    def __init__(
+        self, *, name: str = "default", sample_every: int = 10, registry: CollectionRegistry | None = None
+    ) -> None:
+        super().__init__(name=name, sample_every=sample_every, registry=registry)

@@ -1,0 +1,109 @@
+"""Watches a PyTorch loop that has not been edited."""
+
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import wrapt
+
+from ..registry import CollectionRegistry
+from ..training import SCRIPT_MONITORS, AutomaticMonitor
+from . import torch_collectives, torch_hooks
+from .faults import Guard
+from .torch_compilations import watch_compilations
+from .torch_loop import LoopRecorder
+from .torch_trainers import TrainerCallback
+
+_SAMPLE_EVERY = 10
+
+
+class _Starter(torch_hooks.Listener):
+    """Opens a watch when the process begins to train, and no other is open.
+
+    A launcher and an inference job import PyTorch too, and must not look like runs that have stalled.
+    """
+
+    def __init__(self) -> None:
+        self._step_guard = Guard("torch", "hooks", None)
+        self.optimizers: weakref.WeakSet[Any] = weakref.WeakSet()
+        self.watch: LoopRecorder | None = None
+        self.trainers = 0
+        """How many trainers are at work, each with a callback that knows better."""
+
+    def _open(self, event: str, *details: Any) -> None:
+        if not (SCRIPT_MONITORS or self.trainers):
+            self.watch = LoopRecorder(AutomaticMonitor(), None, _SAMPLE_EVERY)
+            getattr(self.watch, event)(*details)  # It was not yet listening when this event was sent.
+
+    def _optimizer_made(self, optimizer: Any) -> None:
+        self.optimizers.add(optimizer)
+
+    def _pass_opening(self, loader: Any) -> None:
+        if (self.watch is None or self.watch.closed) and self.optimizers:
+            self._open("_pass_opening", loader)
+
+    def _fetch_began(self, iterator: Any) -> None:
+        if (self.watch is None or self.watch.closed) and self.optimizers:
+            self._open("_fetch_began", iterator)
+
+    def _backward_began(self, roots: Sequence[Any]) -> None:
+        if (self.watch is None or self.watch.closed) and self.optimizers:
+            self._open("_backward_began", roots)
+
+    def _update_began(self, optimizer: Any, has_closure: bool) -> None:
+        if self.watch is None or self.watch.closed:
+            self._open("_update_began", optimizer, has_closure)
+
+
+_starter: _Starter | None = None
+
+
+def install() -> None:
+    """Call it when `torch` has been imported."""
+    global _starter
+    if _starter is None:
+        _starter = _Starter()
+        with _starter._step_guard:
+            torch_hooks.listen(_starter)
+            torch_collectives.start_timing(CollectionRegistry.default())
+            watch_compilations()
+            for module in ("safetensors.torch", "torch.distributed.checkpoint"):
+                wrapt.register_post_import_hook(_install_more, module)
+
+
+def _install_more(module: object) -> None:
+    if _starter is not None:
+        with _starter._step_guard:
+            torch_hooks.install()
+
+
+@contextmanager
+def trainer_at_work(holder: Any, make: Callable[[], TrainerCallback], trains: bool) -> Iterator[None]:
+    """Lends `holder.callbacks` a callback for the block, unless the script watches the trainer itself.
+
+    While it trains, no plain loop is looked for.
+    """
+    lent = failure = None
+    starter = _starter if trains else None
+    if starter is not None:
+        starter.trainers += 1
+    with Guard("torch", "hooks", None):
+        if starter is not None and starter.watch is not None:
+            starter.watch.close()
+        if not SCRIPT_MONITORS and not any(isinstance(each, TrainerCallback) for each in holder.callbacks):
+            lent = make()
+            holder.callbacks = [lent, *holder.callbacks]
+    try:
+        yield
+    except BaseException as error:
+        failure = error
+        raise
+    finally:
+        if lent is not None:
+            holder.callbacks = [each for each in holder.callbacks if each is not lent]
+            lent._close(failure)
+        del failure  # It would form a cycle with this frame.
+        if starter is not None:
+            starter.trainers -= 1
+            starter.optimizers.clear()  # A loader that is read from now on is no sign of more training.

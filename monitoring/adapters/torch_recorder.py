@@ -1,0 +1,299 @@
+"""What is recorded of a PyTorch step, whether a plain loop or a trainer says where steps and batches begin."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import partial
+from threading import get_ident
+from typing import Any
+
+import torch
+
+from ..peaks import known_peak
+from ..phases import PAUSES
+from ..training import SCRIPT_MONITORS, AutomaticMonitor, TrainingMonitor
+from . import torch_collectives, torch_hooks
+from .faults import Guard
+from .handle import Handle
+from .torch_checkpoints import record_save
+from .torch_clock import StepClock
+from .torch_compilations import watch_compilations
+from .torch_device import DeviceQueue
+from .torch_flops import count_flops
+from .torch_gradients import GradientInspector, OptimizerState
+from .torch_losses import StepLoss
+from .torch_memory import record_allocator
+from .torch_ops import OpSampler
+
+_FLOPS_EVERY = 10
+"""Sampled steps for each one whose FLOPs are counted."""
+
+
+class Recorder(Handle, torch_hooks.Listener):
+    """A step has emptied the CPU's caches by the time that it calls a hook, so each line on that path shows."""
+
+    def __init__(
+        self,
+        adapter: str,
+        monitor: TrainingMonitor,
+        model: Any,
+        sample_every: int,
+        ops_every: int | None = None,
+    ) -> None:
+        self.monitor, self._sample_every = monitor, sample_every
+        self._registry = registry = monitor._registry
+        self._gives_way = isinstance(monitor, AutomaticMonitor)
+        self._gradients_guard = Guard(adapter, "gradients", registry)
+        self._rate_guard = Guard(adapter, "learning_rate", registry)
+        self._flops_guard = Guard(adapter, "flops", registry)
+        self._memory_guard = Guard(adapter, "memory", registry)
+        self._queue = DeviceQueue(Guard(adapter, "step", registry))
+        self._clock = StepClock(monitor, self._queue)
+        self._loss = StepLoss(self._queue, monitor.record_loss)
+        self._gradients = GradientInspector(model, monitor, self._queue, sample_every)
+        self._ops = OpSampler(monitor.model, ops_every, registry)
+        self._thread = get_ident()
+        """The loop's. What other threads load or save runs beside its phases."""
+        self._steps = self._tokens = 0
+        self._updating: OptimizerState | None = None
+        self._inspects_after = self._closure_ran = False
+        self._lead: OptimizerState | None = None
+        """The optimizer whose loss and rate are the run's."""
+        self._rate: object = None
+        self._outer_phases: list[str | None] = []
+        self._save_began_at: dict[int, float] = {}
+        self._flops: Counter[Any] | None = Counter()
+        """Of the step under way. None if it is not being counted."""
+        self._counted_flops: float | None = None
+        super().__init__(adapter, monitor.model, registry)
+        self._record_wait = self._clock.record_wait
+        try:
+            torch_collectives.start_timing(registry)
+            torch_hooks.listen(self)
+            watch_compilations(registry)
+        except BaseException:
+            self.close()
+            raise
+
+    def _make_monitor(self, name: str, registry: object) -> TrainingMonitor:
+        return self.monitor
+
+    def _detach(self) -> None:
+        torch_hooks.stop_listening(self)
+        self._ops.discard()
+        with self._step_guard:
+            self._clock.enter(self._clock.phase)
+        if self._queue.drain():
+            with self._step_guard:  # The two clocks now agree, which settles the last correction.
+                self._clock.enter(self._clock.phase)
+            self._queue.drain()
+        torch_collectives.stop_timing(self._registry)
+        with self._memory_guard:
+            record_allocator(self._registry)
+
+    def _has_given_way(self) -> bool:
+        """An automatic watch ends as soon as the script has a monitor of its own."""
+        if SCRIPT_MONITORS:
+            self.close()
+        return self.closed
+
+    def _give_loss(self, loss: Any, factor: int = 1) -> None:
+        try:
+            if self._ops.profiler is not None:
+                with self._ops.unseen():
+                    self._loss.give(self._queue.keep(loss))
+            elif self._queue.gpu is None or not self._queue.is_capturing():
+                value = self._queue.keep(loss)
+                self._loss.give(value if factor == 1 else value * factor)
+        except Exception as error:
+            self._loss_guard.count(error)
+
+    def _backward_began(self, roots: Sequence[Any]) -> None:
+        if self._gives_way and self._has_given_way():
+            return
+        self._thread = get_ident()
+        clock, loss, queue = self._clock, self._loss, self._queue
+        if queue.gpu is None and getattr(roots[0], "is_cuda", False):
+            queue.gpu = roots[0].device
+        # Nothing announces a forward pass, but one has just ended.
+        phase = clock.host.open[0]
+        clock.enter("backward", None if phase in ("forward", "backward") else "forward")
+        if self._gradients.clippings:
+            self._gradients.clippings = []
+        if self._flops is not None:
+            self._count_flops(roots)
+        if self._updating is not None:
+            if self._closure_ran:  # As L-BFGS itself does, take the first evaluation's loss.
+                return
+            self._closure_ran = True
+        loss.backward_began()
+        if not loss.is_given and (queue.gpu is None or not queue.is_capturing()):
+            if self._ops.profiler is None:
+                self._add_roots(roots)
+            else:
+                with self._ops.unseen():
+                    self._add_roots(roots)
+
+    def _add_roots(self, roots: Sequence[Any]) -> None:
+        try:
+            for root in roots:
+                if isinstance(root, torch.Tensor) and root.numel() == 1:
+                    self._loss.add_root(self._queue.keep(root))
+        except Exception as error:
+            self._loss_guard.count(error)
+
+    def _count_flops(self, roots: Sequence[Any]) -> None:
+        so_far, self._flops = self._flops, None
+        with self._flops_guard, self._ops.unseen():
+            if so_far is not None and (flops := count_flops(roots)) is not None:
+                self._flops = so_far + flops
+
+    def _backward_ended(self) -> None:
+        self._clock.enter("optimizer" if self._updating else "other")
+
+    def _norm_taken(self, gradients: list[Any], norm: Any, order: float) -> None:
+        if not self._queue.is_capturing():
+            with self._gradients_guard, self._ops.unseen():
+                self._gradients.note_clipping(gradients, norm, order)
+
+    def _unscaled(self, optimizer: Any) -> None:
+        self._gradients.forget_clippings(optimizer)
+
+    def _update_began(self, optimizer: Any, has_closure: bool) -> None:
+        if self._gives_way and self._has_given_way():
+            return
+        gradients = self._gradients
+        state = self._updating = gradients.states.get(id(optimizer)) or gradients.add(optimizer)
+        self._inspects_after, self._closure_ran = has_closure, False
+        self._clock.enter("forward" if has_closure else "optimizer")
+        # Some optimizers overwrite the gradients, but with a closure there are none yet.
+        if not has_closure and (state.updates >= state.next_inspection or gradients.clippings):
+            self._inspect(optimizer, state)
+
+    def _inspect(self, optimizer: Any, state: OptimizerState) -> None:
+        if not self._queue.is_capturing():
+            with self._gradients_guard, self._ops.unseen():
+                self._gradients.inspect(optimizer, state)
+
+    def _update_ended(self, optimizer: Any) -> None:
+        state, self._updating = self._updating, None
+        if (
+            state is None
+        ):  # A step() that calls its base class's, or an inner optimizer's, runs the hooks twice.
+            return
+        if self._inspects_after and not self._closure_ran:  # It took no gradient, so nothing marked its end.
+            self._clock.enter("optimizer", "optimizer")
+        if self._inspects_after and (state.updates >= state.next_inspection or self._gradients.clippings):
+            self._inspect(optimizer, state)
+        if "found_inf" in optimizer.__dict__:
+            with self._ops.unseen():
+                self._queue.read([optimizer.found_inf], self._note_overflow)
+        self._finish_update(optimizer, state)
+
+    def _note_overflow(self, found: list[float]) -> None:
+        if found[0]:
+            self.monitor.record_skipped_step()
+
+    def _update_skipped(self, optimizer: Any) -> None:
+        if not (self._gives_way and self._has_given_way()):
+            self.monitor.record_skipped_step()
+            self._finish_update(
+                optimizer, self._gradients.states.get(id(optimizer)) or self._gradients.add(optimizer)
+            )
+
+    def _finish_update(self, optimizer: Any, state: OptimizerState) -> None:
+        state.updates += 1
+        groups = optimizer.param_groups
+        rate = groups[0].get("lr") if groups else None
+        if state is not self._lead:
+            self._choose_lead(state)
+        if state is self._lead:
+            self._loss.step_ended()
+            if type(rate) is not float or rate is not self._rate:
+                self._rate = rate
+                self._read_rate(rate, self.monitor.record_learning_rate)
+        elif self._loss.step_ended(partial(self.monitor.record_scalar, f"optimizer_{state.ordinal}/loss")):
+            self._read_rate(
+                rate, partial(self.monitor.record_scalar, f"optimizer_{state.ordinal}/learning_rate")
+            )
+        self._updated(state)
+
+    def _choose_lead(self, state: OptimizerState) -> None:
+        """The first optimizer to step leads, until another steps twice while it does not."""
+        lead = self._lead
+        if lead is None or state.lead_updates == (lead.ordinal, lead.updates):
+            self._lead, self._rate = state, None
+        else:
+            state.lead_updates = (lead.ordinal, lead.updates)
+
+    def _optimizer_made(self, optimizer: Any) -> None:
+        self._lead = None
+
+    def _read_rate(self, rate: Any, record: Callable[[float], None]) -> None:
+        if type(rate) is float:
+            record(rate)
+        elif rate is not None:
+            with self._rate_guard, self._ops.unseen():
+                self._queue.read([rate], lambda numbers: record(numbers[0]), "rate")
+
+    def _updated(self, state: OptimizerState) -> None:
+        """An optimizer has stepped, or been skipped."""
+        self._clock.enter("other")
+
+    def _end_step(self, steps: int = 1) -> None:
+        if self._steps % self._sample_every == 0:
+            self._end_sampled_step()
+        self._steps += 1
+        if self._steps % (self._sample_every * _FLOPS_EVERY) == 0:
+            self._flops = Counter()
+        examples, tokens = self._examples, self._tokens
+        self._examples = self._abandoned = self._tokens = 0
+        self._clock.end_step(examples, tokens, steps)
+
+    def _end_sampled_step(self) -> None:
+        with self._ops.unseen():
+            self._queue.read_held()
+        if self._queue.gpu is not None:
+            with self._memory_guard:
+                record_allocator(self._registry)
+        flops, self._flops = self._flops, None
+        if flops:
+            with self._flops_guard:
+                self._record_flops(flops)
+
+    def _record_flops(self, flops: Counter[Any]) -> None:
+        """What the script has given stays."""
+        progress = self.monitor._progress
+        if progress.step_flops in (None, self._counted_flops):
+            self._counted_flops = float(flops.total())
+            self.monitor.set_step_flops(self._counted_flops)
+        if progress.peak_flops is None and self._queue.gpu is not None:
+            dtype = str(flops.most_common(1)[0][0]).removeprefix("torch.")
+            if dtype == "float32" and torch.backends.cuda.matmul.fp32_precision == "tf32":
+                dtype = "tf32"
+            self.monitor.set_peak_flops(known_peak(torch.cuda.get_device_name(self._queue.gpu), dtype))
+
+    def _phase_began(self, phase: str) -> None:
+        if get_ident() == self._thread:
+            outer = self._clock.phase
+            self._outer_phases.append(outer)
+            if not (phase == "data" and outer in PAUSES):  # An evaluation's wait for data is part of it.
+                self._clock.enter(phase)
+
+    def _phase_ended(self, phase: str) -> None:
+        if get_ident() == self._thread and self._outer_phases:
+            self._clock.enter(self._outer_phases.pop())
+
+    def _save_began(self) -> None:
+        self._save_began_at[get_ident()] = time.perf_counter()
+        self._phase_began("checkpoint")
+
+    def _save_ended(self, path: object, error: BaseException | None) -> None:
+        self._phase_ended("checkpoint")
+        began = self._save_began_at.pop(get_ident(), None)
+        first = next(
+            (each for each in torch_hooks.listeners if getattr(each, "_registry", None) is self._registry),
+            None,
+        )
+        if began is not None and first is self:  # The metrics of checkpoints have no label for the model.
+            record_save(self._registry, time.perf_counter() - began, path, error)

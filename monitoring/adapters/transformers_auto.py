@@ -1,0 +1,31 @@
+"""Watches a Hugging Face `Trainer` that has not been given the callback."""
+
+from typing import Any
+
+from ..training import AutomaticMonitor
+from .faults import Guard
+from .torch_auto import trainer_at_work
+from .torch_patches import Function, Patches
+from .transformers import Callback, Trainer, _wrap_trainer
+
+_patches = Patches()
+
+
+class _AutomaticCallback(Callback):
+    _monitor_type = AutomaticMonitor
+
+
+def install() -> None:
+    """Call it when `transformers.trainer` has been imported."""
+    with Guard("transformers", "hooks", None):
+        _wrap_trainer()
+        for method in ("train", "evaluate", "predict"):
+            _patches.wrap(Trainer, method, _with_callback)
+
+
+def _with_callback(original: Function) -> Function:
+    def run(self: Any, *args: Any, **kwargs: Any) -> Any:
+        with trainer_at_work(self.callback_handler, _AutomaticCallback, trains=original.__name__ == "train"):
+            return original(self, *args, **kwargs)
+
+    return run
