@@ -180,6 +180,10 @@ def test_a_parallel_variable_is_copied_with_every_component():
         pickle.dumps(variable)
 
 
+def test_the_definition_of_a_built_in_op_is_its_own_copy():
+    assert copy.deepcopy(tw.tanh.definition) is tw.tanh.definition
+
+
 def test_a_gradient_passes_through_a_copied_tensor():
     variable = tw.Variable(3.0)
     with tw.GradientTape() as tape:

@@ -6,6 +6,7 @@ from typing import Any, Literal, TypeAlias
 
 from numpy.typing import NDArray
 
+from ...monitoring.copying import Shared
 from .. import dtypes as dt
 from ..errors import InvalidArgumentError, OpError
 from ..shapes import TensorSpec
@@ -18,7 +19,7 @@ Constraint: TypeAlias = Literal["T"] | frozenset[dt.DType]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class OpDef:
+class OpDef(Shared):
     """All there is to know of an op. `register_op` turns it into something to call."""
 
     name: str

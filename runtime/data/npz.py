@@ -4,7 +4,7 @@ import copy
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from io import BytesIO
+from io import BufferedIOBase, BytesIO
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -67,20 +67,30 @@ def _read_array(archive: "ZipFile", member: "ZipInfo") -> Array:
 
 @contextmanager
 def _opened(archive: "ZipFile", member: "ZipInfo") -> Iterator[Stream]:
-    """zipfile unpacks bzip2 with no limit, and a kilobyte of it can hold gigabytes. BZ2File reads in steps."""
+    """zipfile limits what one read unpacks only for deflate, the method that NumPy writes."""
     import zipfile
 
-    if member.compress_type != zipfile.ZIP_BZIP2:
-        with archive.open(member) as stream:
-            yield stream
-        return
-    import bz2
+    if member.compress_type == zipfile.ZIP_BZIP2:  # A kilobyte can hold gigabytes. BZ2File unpacks in steps.
+        import bz2
 
-    packed = copy.copy(member)
-    packed.compress_type, packed.file_size = zipfile.ZIP_STORED, member.compress_size
-    del packed.CRC  # It is that of the unpacked bytes, for which bzip2 has a checksum of its own.
-    with archive.open(packed) as raw, bz2.BZ2File(raw) as unpacked:
-        yield unpacked
+        packed = copy.copy(member)
+        packed.compress_type, packed.file_size = zipfile.ZIP_STORED, member.compress_size
+        del packed.CRC  # It is that of the unpacked bytes, for which bzip2 has a checksum of its own.
+        with archive.open(packed) as raw, bz2.BZ2File(raw) as stream:
+            yield stream
+    else:
+        with archive.open(member) as plain:
+            yield _SmallReads(plain) if member.compress_type == zipfile.ZIP_LZMA else plain
+
+
+class _SmallReads(BufferedIOBase):
+    """A read of `n` bytes unpacks `n` bytes of LZMA, which can grow 7,000 times."""
+
+    def __init__(self, stream: Stream) -> None:
+        self._stream = stream
+
+    def read(self, size: int | None = -1) -> bytes:
+        return self._stream.read(min(size or 0, _MAX_HEADER))
 
 
 def _read_header(stream: Stream, name: str) -> tuple[Layout, bool]:

@@ -15,8 +15,7 @@ from ..core.opdef import Array
 from ..errors import DataLossError, ResourceExhaustedError
 from .dataset import MAX_BYTES, Layout
 
-_CHUNK = 2**14
-"""Small, because zipfile unpacks this many bytes of LZMA at once, however large the result."""
+_CHUNK = 2**20
 _USUAL_COMPRESSION = 16
 
 Stream = BufferedIOBase | IO[bytes]

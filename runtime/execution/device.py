@@ -5,6 +5,7 @@ import weakref
 from typing import Any, NoReturn
 
 from ...monitoring import CollectionRegistry, catalogue
+from ...monitoring.copying import Unpicklable
 from ..core._dispatch import Op
 from ..core._tensor import Memory, Tensor
 from ..core.device_spec import DeviceSpec, short_name
@@ -18,7 +19,7 @@ from .fault_set import FaultSet
 _accounts: "weakref.WeakKeyDictionary[CollectionRegistry, dict[str, Memory]]" = weakref.WeakKeyDictionary()
 
 
-class Device:
+class Device(Unpicklable):
     def __init__(
         self, spec: DeviceSpec, backend: Backend, registry: CollectionRegistry, faults: FaultSet
     ) -> None:

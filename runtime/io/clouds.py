@@ -77,5 +77,5 @@ def _imported(module: str, scheme: str, extra: str) -> Any:
         return importlib.import_module(module)
     except ImportError as error:
         raise FailedPreconditionError(
-            f"{scheme}:// needs the {extra} extra ({error}): pip install 'tapewatch[{extra}]'"
+            f'{scheme}:// needs tapewatch[{extra}] ({error}); in a clone, run pip install ".[{extra}]"'
         ) from error

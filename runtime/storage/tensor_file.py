@@ -124,13 +124,12 @@ class TensorFile:
         if self.size < 12:
             raise Malformed(f"it has only {self.size} bytes")
         start = self._file.read(0, 9)
-        length = int.from_bytes(start[:8], "little")
-        if length > min(self.size - 12, MAX_HEADER):
-            if not start.endswith(b"{"):
-                raise DataLossError(
-                    f"{self.path} is no file of tapewatch's or TensorFlow's, or its start is damaged: "
-                    f"it begins with {start!r}"
-                )
+        if not start.endswith(b"{"):
+            raise DataLossError(
+                f"{self.path} is no file of tapewatch's or TensorFlow's, or its start is damaged: "
+                f"it begins with {start!r}"
+            )
+        if (length := int.from_bytes(start[:8], "little")) > min(self.size - 12, MAX_HEADER):
             raise Malformed(f"it claims a header of {length:,} bytes, and has {self.size:,} in all")
         raw = self._file.read(0, 8 + length)
         header = expect(json.loads(raw[8:].decode()), dict)

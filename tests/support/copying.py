@@ -380,6 +380,7 @@ VALUES = {
 
 SHARED = {
     tw.Context: lambda _: tw.context(),
+    type(tw.context().devices[0]): lambda _: tw.context().devices[1],
     tw.CancellationManager: lambda _: tw.CancellationManager(),
     tw.devices.CustomDevice: custom_device,
     tw.devices.ParallelDevice: lambda _: tw.devices.ParallelDevice(["CPU:0", "CPU:1"]),

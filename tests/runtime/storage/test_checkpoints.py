@@ -353,3 +353,10 @@ def test_tracing_a_layer_does_not_change_its_checkpoint(tmp_path):
     traced.layers[0] = tw.function(traced.layers[0])
     tw.train.Checkpoint(model=traced).restore(tw.train.Checkpoint(model=plain).save(tmp_path / "c"))
     assert bits(traced.variables) == bits(plain.variables)
+
+
+def test_another_programs_file_is_not_read_as_far_as_its_first_bytes_claim(tmp_path, metrics):
+    (tmp_path / "other.bin").write_bytes((2**20).to_bytes(8, "little") + bytes(2**21))
+    with pytest.raises(tw.errors.DataLossError, match="no file of tapewatch's"):
+        tw.train.load_checkpoint(tmp_path / "other.bin")
+    assert metrics.delta("/tapewatch/file/transferred") == 9
