@@ -27,7 +27,7 @@ class GcsFileSystem(ObjectStore):
         super().__init__(client, cache or BlockCache("gs"))
 
     def classify(self, error: Exception) -> OpError | None:
-        from gcsfs.retry import ChecksumError, HttpError, is_retriable
+        from gcsfs.retry import ChecksumError, HttpError, is_retriable  # type: ignore[import-untyped]
         from google.auth.exceptions import GoogleAuthError
 
         match error:
@@ -51,7 +51,7 @@ class S3FileSystem(ObjectStore):
 
     def classify(self, error: Exception) -> OpError | None:
         from aiohttp import ClientError
-        from botocore import exceptions as boto
+        from botocore import exceptions as boto  # type: ignore[import-untyped]
 
         match error:
             case boto.NoCredentialsError() | boto.PartialCredentialsError():

@@ -27,7 +27,7 @@ _STRUCTURAL = {op.name: op for op in (PLACEHOLDER, CONST, IF, WHILE)}
 
 
 class UnknownOp(Exception):
-    """The file may be whole, and this process lack an op that the one which saved it had."""
+    """The file uses an op that is not registered in this process, which is no sign of damage."""
 
 
 def encode_graph(graph: Graph, values: Encoder) -> dict[str, Any]:
@@ -161,7 +161,7 @@ def _check_feeding(op: Op, attrs: dict[str, Any], arity: int, fed: Sequence[Outp
     for name in attrs.keys() & op.definition.fed_attrs:
         map_attr(attrs[name], found.append)
     places = sorted(x.input for x in found if type(x) is Fed)
-    # Shape inference spells out what it knows of each value that is fed.
+    # Shape inference makes a tuple with an item for each element of a fed value, so its size is limited.
     small = all(max(filter(None, x.spec.dims or ()), default=0) <= MAX_OUTPUTS for x in fed)
     if places != list(range(arity, arity + len(fed))) or not small:
         raise Malformed(f"the attributes of {op.name} do not fit the inputs that feed them")
