@@ -46,22 +46,22 @@ class Exports:
         variables = "OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_METRICS_ENDPOINT"
         return self.otlp_endpoint is not None or any(os.environ.get(name, "").strip() for name in variables)
 
-    def serve(self, source: "Source | None" = None, **attributes: int) -> "PrometheusServer":
+    def serve(self, source: "Source | None" = None, rank: int | None = None) -> "PrometheusServer":
         from .. import exporters
 
         return exporters.serve_prometheus(
             self.port,
             self.host,
             registry=source,
-            resource=self._resource(attributes),
+            resource=self._resource(rank),
             certfile=self.tls_cert,
             keyfile=self.tls_key,
         )
 
-    def pushers(self, source: "Source | None" = None, **attributes: int) -> Iterator["Pusher"]:
+    def pushers(self, source: "Source | None" = None, rank: int | None = None) -> Iterator["Pusher"]:
         from .. import exporters
 
-        resource = self._resource(attributes)
+        resource = self._resource(rank)
         if self.pushes_otlp:
             protocol = self.otlp_protocol and str(self.otlp_protocol)
             yield exporters.push_otlp(
@@ -72,5 +72,6 @@ class Exports:
         if self.metrics_file is not None:
             yield exporters.write_textfile(self.metrics_file, registry=source, resource=resource)
 
-    def _resource(self, attributes: dict[str, int]) -> dict[str, str | int]:
-        return {**attributes, **({} if self.run_name is None else {"tapewatch.run.name": self.run_name})}
+    def _resource(self, rank: int | None) -> dict[str, str | int]:
+        attributes: dict[str, str | int | None] = {"rank": rank, "tapewatch.run.name": self.run_name}
+        return {key: value for key, value in attributes.items() if value is not None}

@@ -34,7 +34,6 @@ def train(**given: Any) -> None:
     options = Options(**given)
     show_warnings()
     rank = Rank()
-    attributes = {} if rank.label is None else {"rank": rank.label}
     own_file = options.metrics_file and rank.file(options.metrics_file)
     exports = replace(Exports.of(options), port=rank.port(options.port), metrics_file=own_file)
     pushers: list[Pusher] = []
@@ -44,9 +43,9 @@ def train(**given: Any) -> None:
                 run = _Run(options, rank, stack)
                 interrupts = stack.enter_context(Interrupts(run.trainer.stop))
                 state = RunMetrics()
-                server = stack.enter_context(exports.serve(**attributes))
+                server = stack.enter_context(exports.serve(rank=rank.label))
                 stack.callback(exporters.close_together, pushers)
-                pushers.extend(exports.pushers(**attributes))
+                pushers.extend(exports.pushers(rank=rank.label))
                 rank.announce(server.url, options.file_sd, options.run_name)
         except (tw.errors.OpError, exporters.ExporterError, PlotError) as error:
             rank.fail(error)

@@ -28,7 +28,7 @@ def install() -> None:
     _wrap(tw.GradientTape, "gradient", loop.gradient)
     _wrap(tw.nn.Layer, "__call__", loop.call_layer)
     _wrap(tw.optimizers.Optimizer, "apply_gradients", loop.apply_gradients)
-    _wrap(type(tw.function(install)), "__call__", loop.call_function)
+    _wrap(tw.graph.Function, "__call__", loop.call_function)
     _wrap(tw.training.Trainer, "step", loop.trainer_step)
 
 
@@ -152,7 +152,7 @@ class _Loop:
 
 
 def _rows(arguments: Iterable[Any]) -> int:
-    shapes = (getattr(argument, "shape", ()) for argument in arguments)
+    shapes: Iterable[Any] = (getattr(argument, "shape", ()) for argument in arguments)
     return next((shape[0] or 0 for shape in shapes if len(shape)), 0)
 
 

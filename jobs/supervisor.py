@@ -21,7 +21,7 @@ from .watch import Watch
 
 DEFAULT_STALL = 600.0
 
-_TICK = 0.5
+_TICK = 1.0
 _SAMPLE_EVERY = 10.0
 _TIME_TO_REPORT = 30.0
 _TIME_TO_STOP = 60.0
@@ -100,7 +100,7 @@ class Supervisor:
             now = time.monotonic()
             if now >= ticked + _TICK:
                 # Time in which the supervisor was suspended, as by Ctrl-Z, was not the job's to use.
-                self._tick(tree, min(now - ticked, 4 * _TICK))
+                self._tick(tree, min(now - ticked, 2 * _TICK))
                 ticked = now
                 oom_kills.happened_lately()
                 if now - began > _TIME_TO_REPORT:

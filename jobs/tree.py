@@ -1,8 +1,10 @@
 """The job's processes as the kernel knows them: starting the first, finding the others, and ending them all."""
 
 import ctypes
+import errno
 import os
 import resource
+import shutil
 import signal
 import sys
 import time
@@ -24,10 +26,8 @@ class Tree:
             ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
         self._us = psutil.Process()
         # A shell that ends in `exec tapewatch run` hands its own background jobs over to us.
-        self._outsiders = {outsider, *self._inherited_children()}
-        # Python ignores these two, which a program that it starts must not inherit.
-        defaults = signal.SIGPIPE, signal.SIGXFSZ
-        self.root = os.posix_spawnp(command[0], list(command), environment, setsigdef=defaults)
+        self._outsiders = {outsider, *(child.pid for child in self._us.children())}
+        self.root = _spawn(list(command), environment)
         self.peak_memory = 0
         """The most bytes that any one process, of those that have been reaped, had resident."""
         self._seen: list[psutil.Process] = []
@@ -64,10 +64,10 @@ class Tree:
 
     def end(self, meanwhile: Callable[[float], object]) -> int:
         """Ends what the job left running, and gives how many processes that was. `meanwhile(seconds)` waits."""
-        ended = set()
-        stages = (None, _TO_END_BY_ITSELF), (signal.SIGTERM, _TO_END_WHEN_ASKED), (signal.SIGKILL, _TO_DIE)
+        ended: set[psutil.Process] = set()
+        stages = (0, _TO_END_BY_ITSELF), (signal.SIGTERM, _TO_END_WHEN_ASKED), (signal.SIGKILL, _TO_DIE)
         for number, patience in stages:
-            deadline, told = time.monotonic() + patience, set()
+            deadline, told = time.monotonic() + patience, set[psutil.Process]()
             while left := self.members().keys():
                 if time.monotonic() > deadline:
                     break
@@ -81,5 +81,15 @@ class Tree:
                 break
         return len(ended)
 
-    def _inherited_children(self) -> list[int]:
-        return [child.pid for child in self._us.children()]
+
+def _spawn(command: list[str], environment: Mapping[str, str]) -> int:
+    # Python ignores these two, which a program that it starts must not inherit.
+    defaults = signal.SIGPIPE, signal.SIGXFSZ
+    try:
+        return os.posix_spawnp(command[0], command, environment, setsigdef=defaults)
+    except OSError as error:
+        if error.errno != errno.ENOEXEC:
+            raise
+    # A shell runs a script that has no #! line itself, and so do env and nohup.
+    script = shutil.which(command[0]) or command[0]
+    return os.posix_spawn("/bin/sh", ["sh", script, *command[1:]], environment, setsigdef=defaults)

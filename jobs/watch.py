@@ -115,7 +115,8 @@ class Watch(Receiver):
         self.mark_not_running(process)
 
     def _definition(self, name: str) -> MetricDescriptor:
-        return self._builtins[name].on(self._scratch).descriptor
+        descriptor: MetricDescriptor = self._builtins[name].on(self._scratch).descriptor
+        return descriptor
 
     def mark_not_running(self, process: Process | None = None) -> None:
         """For the runs of this process, or of all. One that was killed could not say so itself."""

@@ -17,7 +17,8 @@ from . import protocol
 from .changes import Changes
 from .protocol import Hello, Snapshot
 
-INTERVAL = 0.5
+INTERVAL = 0.8
+"""With the time that a snapshot takes, a process that is killed then loses less than a second."""
 _LONGEST_INTERVAL = 5.0
 _HEARTBEAT = 1.0
 _SHARE_OF_A_CORE = 0.02

@@ -23,6 +23,10 @@ class MetricsView:
     left out are summed over.
     """
 
+    _starts: Starts | None
+    _has_warned: bool
+    _final_doubt: str
+
     def __init__(self, source: object = None) -> None:
         self._origin = source
         self._source = open_source(source)
@@ -108,8 +112,7 @@ class MetricsView:
         return snapshot
 
     def _note_starts(self) -> None:
-        self._starts: Starts | None = None
-        self._has_warned, self._final_doubt = False, ""
+        self._starts, self._has_warned, self._final_doubt = None, False, ""
         if isinstance(self._source, RegistrySource):
             self._starts = Starts(self._source.registry)
             if isinstance(self._origin, Children):

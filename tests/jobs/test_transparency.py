@@ -72,6 +72,12 @@ def test_a_command_that_is_not_python_has_its_outcome_and_process_metrics(tmp_pa
     assert "Broken pipe" not in job.said  # `yes` got SIGPIPE, which Python itself ignores.
 
 
+def test_a_script_without_a_first_line_for_its_interpreter_runs_as_in_a_shell(tmp_path):
+    (script := tmp_path / "train.sh").write_text('echo "$1"')
+    script.chmod(0o755)
+    assert finished(tmp_path, [script, "two words"]).output == "two words\n"
+
+
 COUNTS_SIGNALS = """
     wanted = {signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2}
     signal.pthread_sigmask(signal.SIG_BLOCK, wanted)

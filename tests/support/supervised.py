@@ -125,6 +125,9 @@ def started(folder, command, *flags, **options):
         try:
             yield job
         finally:
+            job.terminate()  # So that it removes its folder.
+            with suppress(subprocess.TimeoutExpired):
+                job.wait(30)
             with suppress(ProcessLookupError):
                 os.killpg(job.pid, signal.SIGKILL)
 
