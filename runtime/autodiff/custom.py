@@ -5,6 +5,7 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from ..core import costs
 from .. import dtypes as dt
 from .. import nest
 from ..core import attributes as attr
@@ -18,6 +19,7 @@ from ..variables import Variable
 # Passes on its first `count` inputs, the function's results. The rest are what the gradient is by.
 CUSTOM_GRADIENT = define(
     "CustomGradient",
+    cost=costs.FREE,
     inputs={"*values": dt.ALL},
     attrs={"count": attr.output_count(), "backward": attr.function()},
     multiple=True,

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ..core import costs
 from .. import dtypes as dt
 from ..core import attributes as attr
 from ..core._dispatch import Op
@@ -19,6 +20,7 @@ def what_is_not_finite(*arrays: Array) -> str:
 
 CHECK_NUMERICS: Op = linear(
     "CheckNumerics",
+    cost=costs.per_input(),
     dtypes=dt.FLOATS | {dt.float16},
     attrs={"message": attr.text()},
     infer=unchanged,

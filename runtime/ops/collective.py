@@ -2,6 +2,10 @@
 
 from typing import Any
 
+import numpy as np
+
+from ..core import costs
+from ...monitoring import CollectionRegistry, catalogue
 from .. import dtypes as dt
 from ..core import attributes as attr
 from ..core._dispatch import Op
@@ -28,6 +32,7 @@ def _spec(x: TensorSpec, reduction: str, group: Any) -> TensorSpec:
 # group of one, and changes nothing.
 COLLECTIVE_REDUCE: Op = linear(
     "CollectiveReduce",
+    cost=costs.per_input(),
     dtypes=dt.NUMBERS,
     attrs={"reduction": attr.text("sum"), "group": attr.anything(None)},
     kernel=_reduce,

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from ..core import costs
 from .. import dtypes as dt
 from .. import shapes
 from ..core import attributes as attr
@@ -35,6 +36,7 @@ def _fill(value: Array, dims: tuple[int, ...]) -> Array:
 
 FILL = linear(
     "Fill",
+    cost=costs.COPY,
     inputs={"value": "T"},
     attrs={"dims": attr.ints(fed=True)},
     kernel=_fill,

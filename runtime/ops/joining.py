@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ..core import costs
 from .. import shapes
 from ..core import attributes as attr
 from ..core._dispatch import Op
@@ -55,6 +56,7 @@ def _unconcat(op: Record, g: Tensor) -> Any:
 
 CONCAT = linear(
     "ConcatV2",
+    cost=costs.COPY,
     inputs={"*values": "T"},
     attrs={"axis": attr.ints()},
     kernel=_concat,
@@ -153,6 +155,7 @@ def _unpack(x: Any, num: int, axis: int) -> list[Array]:
 
 PACK: Op = linear(
     "Pack",
+    cost=costs.COPY,
     inputs={"*values": "T"},
     attrs={"axis": attr.ints(0)},
     kernel=_pack,
@@ -162,6 +165,7 @@ PACK: Op = linear(
 )
 UNPACK: Op = linear(
     "Unpack",
+    cost=costs.COPY,
     attrs={"num": attr.output_count(), "axis": attr.ints(0)},
     multiple=True,
     kernel=_unpack,

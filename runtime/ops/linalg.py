@@ -2,6 +2,9 @@
 
 from typing import Any
 
+import numpy as np
+
+from ..core import costs
 from .. import dtypes as dt
 from .. import shapes
 from ..core import attributes as attr
@@ -109,6 +112,7 @@ def _band_spec(x: TensorSpec, num_lower: int | None, num_upper: int | None) -> T
 
 BAND_PART: Op = linear(
     "MatrixBandPart",
+    cost=costs.COPY,
     attrs={"num_lower": attr.ints(fed=True), "num_upper": attr.ints(fed=True)},
     infer=_band_spec,
     transpose=lambda op, g: BAND_PART(g, **op.attrs),

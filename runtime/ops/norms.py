@@ -6,6 +6,9 @@ Squares overflow or vanish long before their root does, so no op here is built f
 import math
 from typing import Any
 
+import numpy as np
+
+from ..core import costs
 from .. import dtypes as dt
 from ..core import attributes as attr
 from ..core._dispatch import Op
@@ -159,6 +162,7 @@ def _global_norm_jvp(op: Record, *tangents: Tensor | None) -> Tensor:
 # With `wide` the result is a float64, which can hold the norm of any float32 tensors.
 GLOBAL_NORM = define(
     "GlobalNorm",
+    cost=costs.per_operand(2),
     inputs={"*values": "T"},
     dtypes=dt.FLOATS,
     attrs={"wide": attr.flag(False)},

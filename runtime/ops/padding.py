@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from ..core import costs
 from .. import dtypes as dt
 from .. import shapes
 from ..core import attributes as attr
@@ -50,6 +51,7 @@ def _untiled(g: TensorSpec, shape: Dims, multiples: Dims) -> TensorSpec:
 
 TILE: Op = linear(
     "Tile",
+    cost=costs.COPY,
     attrs={"multiples": attr.ints(fed=True)},
     kernel=lambda x, multiples: np.tile(x, multiples),
     infer=_tiled,
@@ -57,6 +59,7 @@ TILE: Op = linear(
 )
 TILE_GRAD: Op = linear(
     "TileGrad",
+    cost=costs.per_input(),
     dtypes=dt.DIFFERENTIABLE,
     attrs={"shape": attr.ints(fed=True), "multiples": attr.ints(fed=True)},
     infer=_untiled,
@@ -129,6 +132,7 @@ PAD, PAD_GRAD = _padder("Pad")
 MIRROR_PAD, MIRROR_PAD_GRAD = _padder("MirrorPad", mode=attr.text())
 PAD_V2: Op = linear(
     "PadV2",
+    cost=costs.COPY,
     inputs={"x": "T", "constant_values": "T"},
     attrs=_WIDTHS,
     infer=_padded,

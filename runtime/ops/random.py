@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ..core import costs
 from .. import dtypes as dt
 from .. import shapes
 from ..core import attributes as attr
@@ -142,6 +143,7 @@ def _shuffle(value: Array, seed: int | None, state: RandomState) -> Array:
 # It has no gradient rule, so asking for one is NOT_FOUND rather than a silent None.
 SHUFFLE = define(
     "RandomShuffle",
+    cost=costs.COPY,
     inputs={"value": "T"},
     attrs={"seed": attr.seed(None), "state": _STATE},
     kernel=_shuffle,
@@ -169,6 +171,7 @@ def _classes_spec(logits: TensorSpec, num_samples: int | None, dtype: dt.DType, 
 
 MULTINOMIAL = define(
     "Multinomial",
+    cost=costs.per_input(4),
     inputs={"logits": dt.FLOATS},
     attrs={
         "num_samples": attr.ints(fed=True),

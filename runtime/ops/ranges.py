@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ..core import costs
 from .. import dtypes as dt
 from ..core import attributes as attr
 from ..core._tensor import Tensor
@@ -44,6 +45,7 @@ def range_length(start: Any, limit: Any, delta: Any, dtype: dt.DType) -> int | N
 
 RANGE = define(
     "Range",
+    cost=costs.per_output(),
     inputs={},
     attrs={
         "start": attr.number(0, fed=True),

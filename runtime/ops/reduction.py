@@ -3,6 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
+from ..core import costs
 from .. import dtypes as dt
 from .. import shapes
 from ..core import attributes as attr
@@ -94,6 +97,7 @@ def along_axis(x: TensorSpec, axis: int, **flags: bool) -> TensorSpec:
 
 CUMSUM: Op = linear(
     "Cumsum",
+    cost=costs.per_input(),
     dtypes=dt.NUMBERS,
     attrs={"axis": attr.ints(0), "exclusive": attr.flag(False), "reverse": attr.flag(False)},
     infer=along_axis,

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ..core import costs
 from .. import dtypes as dt
 from .. import shapes
 from ..core import attributes as attr
@@ -21,6 +22,7 @@ from .families import linear, safe_conj, unchanged
 
 identity = linear(
     "Identity",
+    cost=costs.FREE,
     inputs={"input": "T"},
     kernel=lambda x: x,
     infer=unchanged,
@@ -29,6 +31,7 @@ identity = linear(
 )
 stop_gradient = define(
     "StopGradient",
+    cost=costs.FREE,
     inputs={"input": "T"},
     kernel=lambda x: x,
     infer=unchanged,
@@ -37,6 +40,7 @@ stop_gradient = define(
 )
 IDENTITY_N = define(
     "IdentityN",
+    cost=costs.FREE,
     inputs={"*values": dt.ALL},
     multiple=True,
     kernel=lambda *values: values,
@@ -69,6 +73,7 @@ def _shape_spec(x: TensorSpec, out_type: dt.DType) -> TensorSpec:
 
 SHAPE = define(
     "Shape",
+    cost=costs.FREE,
     inputs={"x": "T"},
     attrs={"out_type": attr.dtype(dt.int32)},
     kernel=lambda x, out_type: _counts(x.shape, out_type),
@@ -84,6 +89,7 @@ def shape(input: TensorLike, out_type: dt.DTypeLike = dt.int32, name: str | None
 
 SIZE = define(
     "Size",
+    cost=costs.FREE,
     inputs={"x": "T"},
     attrs={"out_type": attr.dtype(dt.int32)},
     kernel=lambda x, out_type: _counts(x.size, out_type),
@@ -92,6 +98,7 @@ SIZE = define(
 )
 RANK = define(
     "Rank",
+    cost=costs.FREE,
     inputs={"input": "T"},
     kernel=lambda x: np.int32(x.ndim),
     infer=lambda x: TensorSpec.of((), dt.int32),
@@ -139,6 +146,7 @@ def _reshape(x: Array, shape: tuple[int, ...]) -> Array:
 
 RESHAPE: Op = linear(
     "Reshape",
+    cost=costs.FREE,
     attrs={"shape": attr.ints(fed=True)},
     kernel=_reshape,
     infer=_reshaped,
@@ -166,6 +174,7 @@ def _untranspose(op: Record, g: Tensor) -> Tensor:
 
 TRANSPOSE = linear(
     "Transpose",
+    cost=costs.COPY,
     attrs={"perm": attr.ints(None)},
     kernel=lambda x, perm: x.transpose(perm),
     infer=_transposed,
@@ -197,6 +206,7 @@ def _expand_dims(x: Array, axis: int) -> Array:
 
 EXPAND_DIMS = linear(
     "ExpandDims",
+    cost=costs.FREE,
     attrs={"axis": attr.ints()},
     kernel=_expand_dims,
     infer=expanded,
@@ -223,6 +233,7 @@ def _squeezed(x: TensorSpec, axis: tuple[int, ...] | None) -> TensorSpec:
 
 SQUEEZE: Op = linear(
     "Squeeze",
+    cost=costs.FREE,
     attrs={"axis": attr.ints(None)},
     kernel=lambda x, axis: x.squeeze(axis),
     infer=_squeezed,
@@ -257,6 +268,7 @@ def _summed_spec(x: TensorSpec, shape: Dims) -> TensorSpec:
 
 BROADCAST_TO: Op = linear(
     "BroadcastTo",
+    cost=costs.COPY,
     attrs={"shape": attr.ints(fed=True)},
     kernel=lambda x, shape: x if x.shape == shape else np.full(tuple(shape), x),  # NumPy 2.0 takes None.
     infer=_broadcast_spec,
@@ -264,6 +276,7 @@ BROADCAST_TO: Op = linear(
 )
 SUM_TO_SHAPE: Op = linear(
     "SumToShape",
+    cost=costs.per_input(),
     dtypes=dt.NUMBERS | {dt.float16},
     attrs={"shape": attr.ints(fed=True)},
     infer=_summed_spec,

@@ -2,6 +2,9 @@
 
 from typing import Any
 
+import numpy as np
+
+from ..core import costs
 from .. import dtypes as dt
 from .. import shapes
 from ..core import attributes as attr
@@ -14,6 +17,7 @@ from ..shapes import TensorSpec
 # A tape takes the variable itself for this op's one input.
 READ = define(
     "ReadVariableOp",
+    cost=costs.FREE,
     inputs={},
     attrs={"variable": attr.variable(access=attr.Access.READ)},
     kernel=lambda variable: variable._array,

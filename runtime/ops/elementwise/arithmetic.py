@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ...core import costs
 from ... import dtypes as dt
 from ...core import attributes as attr
 from ...core._dispatch import Op
@@ -63,6 +64,7 @@ sqrt = elementwise("Sqrt", np.sqrt, dtypes=INEXACT, saves=("y",), partials=[lamb
 
 ADD_N: Op = define(
     "AddN",
+    cost=costs.per_operand(),
     inputs={"*inputs": "T"},
     dtypes=NUMBERS,
     infer=alike,
@@ -72,6 +74,7 @@ ADD_N: Op = define(
 )
 CONJ: Op = linear(
     "Conj",
+    cost=costs.per_output(),
     dtypes=COMPLEX,
     kernel=np.conjugate,
     infer=unchanged,
@@ -86,6 +89,7 @@ def _cast(x: Array, dtype: dt.DType) -> Array:
 
 CAST: Op = linear(
     "Cast",
+    cost=costs.COPY,
     attrs={"dtype": attr.dtype()},
     kernel=_cast,
     infer=lambda x, dtype: x.with_dtype(dtype),

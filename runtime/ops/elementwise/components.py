@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from ...core import costs
 from ... import dtypes as dt
 from ... import shapes
 from ...core._dispatch import Op
@@ -41,6 +42,7 @@ def _complex(real: Array, imag: Array) -> Array:
 
 COMPLEX: Op = linear(
     "Complex",
+    cost=costs.COPY,
     inputs={"real": "T", "imag": "T"},
     dtypes=dt.FLOATS,
     kernel=_complex,
@@ -51,6 +53,7 @@ COMPLEX: Op = linear(
 )
 REAL: Op = linear(
     "Real",
+    cost=costs.COPY,
     dtypes=dt.COMPLEX,
     kernel=lambda x: x.real.copy(),
     infer=_real_spec,
@@ -59,6 +62,7 @@ REAL: Op = linear(
 )
 IMAG: Op = linear(
     "Imag",
+    cost=costs.COPY,
     dtypes=dt.COMPLEX,
     kernel=lambda x: x.imag.copy(),
     infer=_real_spec,
@@ -74,6 +78,7 @@ def _direction(op: Record) -> Tensor:
 
 COMPLEX_ABS = define(
     "ComplexAbs",
+    cost=costs.per_output(4),
     inputs={"x": "T"},
     dtypes=dt.COMPLEX,
     kernel=np.abs,

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from ...core import costs
 from ... import dtypes as dt
 from ... import shapes
 from ...core._dispatch import Op
@@ -28,6 +29,7 @@ def _unselect(op: Record, g: Tensor) -> Any:
 
 SELECT: Op = linear(
     "SelectV2",
+    cost=costs.COPY,
     inputs={"condition": dt.BOOLS, "x": "T", "y": "T"},
     output="z",
     kernel=np.where,
@@ -39,6 +41,7 @@ SELECT: Op = linear(
 )
 WHERE = define(
     "Where",
+    cost=costs.COPY,
     inputs={"condition": "T"},
     kernel=lambda condition: np.argwhere(condition).astype(np.int64, order="C"),
     infer=lambda condition: TensorSpec.of((None, condition.shape.rank), dt.int64),
@@ -64,6 +67,7 @@ def _share_of_larger(g: Array, x: Array, y: Array) -> Array:
 # `g` where x is the larger, and half of it where the two tie.
 MAXIMUM_GRAD: Op = linear(
     "MaximumGrad",
+    cost=costs.per_output(),
     inputs={"g": "T", "x": dt.FLOATS, "y": dt.FLOATS},
     output="z",
     dtypes=dt.FLOATS,
@@ -116,6 +120,7 @@ def _route_clipped(op: Record, *values: Tensor | None) -> list[Tensor | None]:
 
 CLIP_BY_VALUE = define(
     "ClipByValue",
+    cost=costs.per_output(2),
     inputs={"t": "T", "clip_value_min": "T", "clip_value_max": "T"},
     dtypes=dt.REALS,
     kernel=_clip,

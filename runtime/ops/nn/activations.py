@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from ...core import costs
 from ... import dtypes as dt
 from ... import shapes
 from ...core import attributes as attr
@@ -40,6 +41,7 @@ def bias_add_spec(value: TensorSpec, bias: TensorSpec, data_format: str) -> Tens
 
 BIAS_ADD = linear(
     "BiasAdd",
+    cost=costs.per_output(),
     inputs={"value": "T", "bias": "T"},
     dtypes=dt.NUMBERS,
     attrs={"data_format": attr.text("NHWC")},
@@ -49,6 +51,7 @@ BIAS_ADD = linear(
 )
 BIAS_ADD_GRAD: Op = linear(
     "BiasAddGrad",
+    cost=costs.per_input(),
     dtypes=dt.INEXACT,
     attrs={"data_format": attr.text("NHWC")},
     infer=lambda g, data_format: g.with_dims([_channel_count(g, data_format)]),
@@ -177,6 +180,7 @@ def _softmax_rule(op: Record, t: Tensor) -> Tensor:
 
 SOFTMAX = define(
     "Softmax",
+    cost=costs.per_output(5),
     inputs={"logits": "T"},
     dtypes=dt.FLOATS,
     attrs={"axis": attr.ints(-1)},
@@ -193,6 +197,7 @@ def softmax(logits: TensorLike, axis: int | None = None, name: str | None = None
 
 LOG_SOFTMAX = define(
     "LogSoftmax",
+    cost=costs.per_output(5),
     inputs={"logits": "T"},
     dtypes=dt.FLOATS,
     attrs={"axis": attr.ints(-1)},

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from ...core import costs
 from ... import dtypes as dt
 from ... import shapes
 from ...core import attributes as attr
@@ -53,6 +54,7 @@ def _sparse_grad_vjp(op: Record, t: Tensor) -> Any:
 
 SPARSE = define(
     "SparseSoftmaxCrossEntropyWithLogits",
+    cost=costs.per_input(4),
     inputs={"logits": "T", "labels": dt.INDICES},
     dtypes=dt.FLOATS,
     infer=_sparse_spec,
@@ -63,6 +65,7 @@ SPARSE = define(
 )
 SPARSE_GRAD: Op = define(
     "SparseSoftmaxCrossEntropyWithLogitsGrad",
+    cost=costs.per_output(5),
     inputs={"logits": "T", "labels": dt.INDICES, "g": "T"},
     dtypes=dt.FLOATS,
     infer=_sparse_grad_spec,
@@ -104,6 +107,7 @@ def _softmax_jvp(op: Record, *tangents: Tensor | None) -> Tensor:
 
 SOFTMAX_LOSS = define(
     "SoftmaxCrossEntropyWithLogits",
+    cost=costs.per_input(6),
     inputs={"logits": "T", "labels": "T"},
     dtypes=dt.FLOATS,
     attrs={"axis": attr.ints(-1)},
@@ -130,6 +134,7 @@ def _sigmoid_slope(op: Record, index: int) -> Tensor:
 
 SIGMOID_LOSS = define(
     "SigmoidCrossEntropyWithLogits",
+    cost=costs.per_input(6),
     inputs={"logits": "T", "labels": "T"},
     dtypes=dt.FLOATS,
     kernel=lambda x, labels: np.maximum(x, 0) - x * labels + np.log1p(np.exp(-np.abs(x))),
