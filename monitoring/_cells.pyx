@@ -255,6 +255,10 @@ cdef class SamplerCell(Cell):
         memset(self.counts, 0, self.table.size * sizeof(int64_t))
 
 
+cdef double* address_of(counter) except NULL:
+    return &(<DoubleCounterCell?>counter).total
+
+
 cdef int count_and_time(counter, sampler, double seconds) except -1:
     (<CounterCell?>counter).increase(1)
     (<SamplerCell?>sampler).record(seconds)

@@ -32,6 +32,8 @@ class CollectionRegistry(Shared):
     def __init__(self) -> None:
         self._metrics: dict[str, _Registration] = {}
         self._exported_names: dict[str, str] = {}
+        self._attached: dict[str, Any] = {}
+        """What a subsystem keeps for as long as this registry lives, by the subsystem's name."""
         # tapewatch's own quick functions, which bring a running clock's cells up to date for each collection.
         self._refreshers: dict[object, Callable[[], None]] = {}
         # Re-entrant, as a signal handler or finalizer may declare a metric. Only declaring takes it.

@@ -51,7 +51,7 @@ from .dtypes import (
 )
 from .execution import placement as _placement
 from .execution.cancellation import CancellationManager
-from .execution.context import Context, context, device, executing_eagerly, init_scope
+from .execution.context import Context, context, device, executing_eagerly, init_scope, name_scope
 from .execution.executor import Executor, executor_scope
 from .graph import Graph, cond, function, while_loop
 from .nn import Module

@@ -9,7 +9,7 @@ from .core._dispatch import Link, Op, Scope, proceed
 from .core._tensor import Operand, Tensor
 from .core.attributes import Access
 from .core.opdef import Array
-from .core.sites import Site, current_site
+from .core.sites import Site, current_site, layer_text
 from .errors import InvalidArgumentError
 from .execution._watch import FiniteCheck, all_finite
 from .execution.context import executing_eagerly
@@ -45,12 +45,19 @@ class Origin:
     def phase(self) -> str:
         return self.site.phase
 
+    @property
+    def layer(self) -> str | None:
+        """The path of the layer that the op belongs to, or None outside any."""
+        path = self.site._layer
+        return path.label if path is not None and layer_text(path) else None
+
     def __str__(self) -> str:
         inputs, outputs = (", ".join(map(str, specs)) for specs in (self.inputs, self.outputs))
         where = f"the backward pass of {self.site.forward_op}" if self.site.forward_op else "the forward pass"
         hint = _WHERE_HINT if (self.site.forward_op or self.op) in _PARTIAL_FUNCTIONS else ""
         found = f"{self.op}({inputs}) gave {self.found} in {outputs} at step {self.step}"
-        return f"{found}, in {where}, from {self.site}{hint}"
+        layer = layer_text(self.site._layer)
+        return f"{found},{layer and f' in {layer},'} in {where}, from {self.site}{hint}"
 
 
 class NumericsError(InvalidArgumentError, FloatingPointError):

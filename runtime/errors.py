@@ -35,6 +35,7 @@ class OpError(Exception):
     """A failure with a status code. `error_code.name` is the `code` label under which it is counted."""
 
     error_code: ClassVar[Code] = Code.UNKNOWN
+    _located = False  # Whether the message already says where in the user's model it happened.
 
     def __init__(self, *args: object) -> None:
         """Takes a message or, as in TensorFlow, `(node_def, op, message)`."""

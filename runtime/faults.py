@@ -18,7 +18,7 @@ __all__ = ["Fault", "FaultNeverFiredError", "inject", "installed", "parse"]
 _CODES = {code.name: code for code in Code if code is not Code.OK}
 _SETTINGS: dict[str, Any] = {
     "site": str, "match": str, "error": str, "nan": {"true": True, "1": True, "false": False, "0": False}.__getitem__,
-    "delay": float, "after": int, "times": int, "probability": float, "seed": int,
+    "delay": float, "after": int, "times": int, "probability": float, "seed": int, "layer": str,
 }  # fmt: skip
 
 
@@ -38,14 +38,16 @@ def inject(
     probability: float = 1.0,
     seed: int = 0,
     must_fire: bool = True,
+    layer: str | None = None,
 ) -> AbstractContextManager[Fault]:
     """A context manager in whose block, and in every thread of the current context, matching events go wrong.
 
     `match` is a name or a glob; None is everything. The first `after` matches are spared, and of the rest each is
     hit with `probability`, up to `times` in all. It gives the Fault, whose `fired` counts the hits. Leaving the
-    block with none raises FaultNeverFiredError, unless `must_fire` is False.
+    block with none raises FaultNeverFiredError, unless `must_fire` is False. `layer`, a path such as
+    `blocks/3` or a glob, keeps a fault at the site `op` or `gradient` to that layer and those within it.
     """
-    fault = Fault(site, match, _code(error), bool(nan), delay, after, times, probability, seed)
+    fault = Fault(site, match, _code(error), bool(nan), delay, after, times, probability, seed, layer)
     return installed(_checked(fault), must_fire)
 
 
@@ -111,6 +113,9 @@ def _checked(fault: Fault) -> Fault:
         "error and nan exclude each other": not (fault.error and fault.nan),
         "a pass computes no tensor, so nan cannot affect it": not (fault.nan and fault.site == "pass"),
         "a file holds no tensor, so nan cannot affect it": not (fault.nan and fault.site == "file"),
+        "a sample gives no tensor, so nan cannot affect it": not (fault.nan and fault.site == "sample"),
+        "layer must be a path or a glob, at the site op or gradient": fault.layer is None
+        or (isinstance(fault.layer, str) and fault.layer and fault.site in ("op", "gradient")),
         "after must be a whole number, 0 or more": isinstance(fault.after, int) and fault.after >= 0,
         "times must be a whole number, 1 or more": (
             fault.times is None or (isinstance(fault.times, int) and fault.times >= 1)
@@ -123,7 +128,11 @@ def _checked(fault: Fault) -> Fault:
     for rule, holds in rules.items():
         if not holds:
             raise InvalidArgumentError(f"{rule}; got {fault}")
-    if fault.match is not None and fault.site not in ("function", "file"):  # These need not exist yet.
+    if fault.match is not None and fault.site not in (
+        "function",
+        "sample",
+        "file",
+    ):  # These need not exist yet.
         kind = fault.site if fault.site in ("pass", "device") else "op"
         names = {
             "pass": passes.names,

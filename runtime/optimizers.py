@@ -46,6 +46,7 @@ class Optimizer:
         self._warned = False
         self.iterations = Variable(np.int64(0), trainable=False, name="iterations")
         self._rate = learning_rate if callable(learning_rate) else _rate_variable(learning_rate)
+        _mark_as_state([self.iterations, self._rate])
 
     @property
     def learning_rate(self) -> Any:
@@ -90,6 +91,7 @@ class Optimizer:
             with device(variable.device if beside else None):
                 slots = [Variable(zeros, False, name=f"{variable.name}/{slot}") for slot in self._slot_names]
         self._groups[id(variable)] = (variable, *slots)
+        _mark_as_state(slots)
 
     def _take_copied_slots(self, variable: Variable) -> list[Variable] | None:
         """An optimizer that was copied apart from its model holds copies of the variables, which nobody trains.
@@ -114,6 +116,7 @@ class Optimizer:
         vars(self).update(state)
         self._groups = {id(group[0]): group for group in self._groups.values()}
         self._unused_copies, self._warned = dict.fromkeys(self._groups), False
+        _mark_as_state([*self.variables, self._rate])
 
     def apply_gradients(self, grads_and_vars: Iterable[tuple[TensorLike, Variable]]) -> None:
         """Takes one step. A variable whose gradient is None is left as it is."""
@@ -191,6 +194,12 @@ class AdamW(Adam):
         epsilon: float = 1e-7,
     ) -> None:
         super().__init__(learning_rate, beta_1, beta_2, epsilon, weight_decay=weight_decay)
+
+
+def _mark_as_state(values: Iterable[object]) -> None:
+    for value in values:
+        if isinstance(value, Variable):
+            value._is_optimizer_state = True
 
 
 def _rate_variable(rate: float | Variable) -> Variable:

@@ -16,6 +16,7 @@ from .core.opdef import Array
 from .errors import UnimplementedError
 from .execution.context import device, init_scope
 from .execution.copies import copy_to
+from .execution.layer_samples import note_variable
 from .ops import state
 from .ops.operators import value_text
 
@@ -36,6 +37,7 @@ class Variable(Operand):
     """
 
     _storage = None  # On a custom device, what stands in place of `_array`.
+    _is_optimizer_state = False
     _frozen = False  # Whether it is only its layer that keeps it from being trained.
 
     def __init__(
@@ -65,6 +67,7 @@ class Variable(Operand):
         else:
             self._array = self._memory.adopt(np.asarray(tensor._value(), order="C"))
         super().__init__(tensor.dtype, self._array.shape if self._storage is None else tensor._dims)
+        note_variable(self)
 
     @functools.cached_property
     def _array(self) -> Array:

@@ -12,6 +12,7 @@ from .training import *
 from .jobs import *
 from .gpu import *
 from .runtime import *
+from .layers import *
 from .adapters import *
 from .exporting import *
 

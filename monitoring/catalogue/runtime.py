@@ -14,7 +14,7 @@ STATUS_CODES = (
 declare_label_values(
     code=STATUS_CODES[1:],
     effect={"error", "nan", "delay"},
-    site={"op", "gradient", "pass", "function", "executor", "device", "file"},
+    site={"op", "gradient", "pass", "function", "executor", "device", "file", "sample"},
     collective={"all_reduce", "broadcast", "barrier"},
     direction={"read", "write"},
     # The runtime adds these as passes, ops and devices come to exist.

@@ -5,10 +5,10 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ..core import costs
 from .. import dtypes as dt
 from .. import nest
 from ..core import attributes as attr
+from ..core import costs
 from ..core._dispatch import Interceptor, Link, Op, Scope, proceed
 from ..core._tensor import Operand, Tensor
 from ..core.conversion import convert_to_tensor

@@ -17,6 +17,7 @@ from ..core._tensor import Mark, Operand, Tensor
 from ..core.conversion import convert_to_tensor, from_array, is_symbolic
 from ..core.copying import Uncopyable
 from ..core.registry import GradientRegistry
+from ..execution.layer_samples import saved_by
 from ..ops.creation import ones_like, zeros, zeros_like
 from ..ops.elementwise.arithmetic import cast
 from ..ops.shaping import reshape, transpose
@@ -201,7 +202,9 @@ class GradientTape(Uncopyable, InterceptorBlock):
 
     def _backward(self, gradients: dict[Mark, Tensor], sources: list[Mark], release: bool) -> None:
         scope = current_scope()
-        cursor = Cursor()
+        cursor, first = Cursor(), self._recorder.first_layer
+        if first is not None and first.table is not None and first.backward().is_due():
+            scope.context._samples.saved(scope.context._faults, saved_by(self._recorder))
         start = time.perf_counter()
         try:
             with scopes.using(scope.with_cursor(cursor)):
@@ -213,7 +216,7 @@ class GradientTape(Uncopyable, InterceptorBlock):
                 count_gradient_error(scope, cursor.record.type, error)
             raise
         finally:
-            cursor.record = None
+            cursor.record = cursor.layer = None
             if scope.tracer is None:
                 scope.context._backward_duration.add(time.perf_counter() - start)
 
@@ -294,7 +297,7 @@ def gradient_site(scope: Scope) -> Callable[[str, Sequence[Any]], Sequence[Any]]
         return None
 
     def suffer(op_type: str, gradients: Sequence[Any]) -> Sequence[Any]:
-        for injection in faults.choose("gradient", [op_type]):
+        for injection in faults.choose("gradient", [op_type], None, current_scope().position()):
             injection.before()
             gradients = injection.after(gradients, _poison)
         return gradients

@@ -1,6 +1,7 @@
 cimport cython
 from libc.stdint cimport uint32_t
 
+from ._layers cimport LayerPath
 from ._tensor cimport Callable, Memory
 
 
@@ -42,6 +43,7 @@ cdef class Link:
 @cython.final
 cdef class Cursor:
     cdef public object record, site
+    cdef public LayerPath layer
 
 
 @cython.final
@@ -50,11 +52,13 @@ cdef class Scope:
     cdef readonly tuple cancellation, blocks
     cdef readonly Link link
     cdef readonly Cursor cursor
+    cdef readonly LayerPath layer
     cdef readonly bint pinned, training
     cdef dict entries
     cdef Memory memory
 
     cpdef Entry entry(self, Op op)
+    cpdef LayerPath position(self)
     cpdef Scope with_link(self, Link link)
     cdef Scope copy(self)
     cdef set_device(self, device)

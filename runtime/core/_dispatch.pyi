@@ -6,6 +6,7 @@ from ..execution.context import Context
 from ..execution.device import Device
 from ..execution.executor import Executor
 from ..graph.tracer import Tracer
+from ._layers import LayerPath
 from ._tape import Record
 from ._tensor import Tensor
 from .attributes import Access
@@ -58,6 +59,7 @@ class Link:
 class Cursor:
     record: Record | None
     site: Site | None
+    layer: LayerPath | None
 
 class Scope:
     context: Context
@@ -70,11 +72,13 @@ class Scope:
     cancellation: tuple[CancellationManager, ...]
     tracer: Tracer | None
     cursor: Cursor | None
+    layer: LayerPath
     link: Link | None
     """The innermost interceptor."""
     blocks: tuple[tuple[Block, dict[str, Any]], ...]
     """The open blocks, outermost first, each with the values that it replaced."""
     def __init__(self, context: Context, device: Device) -> None: ...
+    def position(self) -> LayerPath: ...
     def with_link(self, link: Link | None) -> Scope: ...
     def with_cursor(self, cursor: Cursor) -> Scope: ...
     def replace(self, **changes: Any) -> Scope: ...

@@ -6,6 +6,7 @@ cimport numpy as cnp
 from cpython.contextvars cimport get_value
 from libc.stdint cimport uint32_t
 
+from ._layers cimport LayerPath
 from ._tensor cimport Callable, Memory, Operand, Tensor, bits_of, wrap
 
 import contextvars
@@ -40,7 +41,7 @@ cdef class Scope:
     """Where and how ops run in this thread or task. Immutable. The stub file explains its fields."""
 
     def __init__(self, context, device):
-        self.context = context
+        self.context, self.layer = context, context._samples.top
         self.cancellation = self.blocks = ()
         self.set_device(device)
 
@@ -52,8 +53,12 @@ cdef class Scope:
         scope.context, scope.device, scope.pinned = self.context, self.device, self.pinned
         scope.executor, scope.cancellation, scope.training = self.executor, self.cancellation, self.training
         scope.link, scope.tracer, scope.cursor, scope.blocks = self.link, self.tracer, self.cursor, self.blocks
-        scope.entries, scope.memory = self.entries, self.memory
+        scope.entries, scope.memory, scope.layer = self.entries, self.memory, self.layer
         return scope
+
+    cpdef LayerPath position(self):
+        """The layer that an op belongs to now."""
+        return self.layer if self.cursor is None or self.cursor.layer is None else self.cursor.layer
 
     cpdef Scope with_link(self, Link link):
         cdef Scope scope = self.copy()
@@ -75,6 +80,7 @@ cdef class Scope:
         scope.tracer = changes.pop("tracer", self.tracer)
         scope.cursor = changes.pop("cursor", self.cursor)
         scope.training = changes.pop("training", self.training)
+        scope.layer = changes.pop("layer", self.layer)
         scope.blocks = changes.pop("blocks", self.blocks)
         if "device" in changes:
             scope.set_device(changes.pop("device"))

@@ -8,7 +8,6 @@ cdef class LayerMeters:
     cdef double* flops
     cdef double* bytes
     cdef double* executions
-    cdef Py_ssize_t until_sample
 
     cdef void add(self, double seconds, double flops, double bytes, double executions) noexcept
 
@@ -21,6 +20,7 @@ cdef class LayerPath:
     cdef readonly bint is_backward
     cdef public object model
     cdef public str root, label
+    cdef Py_ssize_t until_sample
     cdef dict children
     cdef LayerPath twin
     cdef LayerMeters meters_
@@ -29,5 +29,6 @@ cdef class LayerPath:
     cpdef LayerPath named(self, str name)
     cpdef LayerPath backward(self)
     cpdef LayerPath follow(self, LayerPath relative)
+    cpdef bint is_due(self)
     cdef LayerPath child(self, module, str name)
     cdef LayerMeters meters(self)

@@ -14,6 +14,7 @@ import weakref
 
 # A name scope that has the step's number in it must not grow the tree without end.
 cdef Py_ssize_t MAX_CHILDREN = 10_000
+cdef Py_ssize_t SAMPLE_PERIOD = 101
 
 
 @cython.final
@@ -80,6 +81,11 @@ cdef class LayerPath:
             return parent.backward()
         module = None if relative.module is None else relative.module()
         return parent.named(relative.name) if module is None else parent.inside(module)
+
+    cpdef bint is_due(self):
+        """True the first time and then now and again. The period is prime, so that callers who alternate all get a turn."""
+        self.until_sample = (self.until_sample or SAMPLE_PERIOD) - 1
+        return self.until_sample == SAMPLE_PERIOD - 1
 
     def forget_children(self):
         self.children.clear()

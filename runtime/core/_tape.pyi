@@ -3,9 +3,11 @@ from typing import Any
 
 from ..dtypes import DType
 from ._dispatch import Cursor, Interceptor, Op
+from ._layers import LayerPath
 from ._tensor import Mark, Operand, Tensor
 
 class Record:
+    _layer: LayerPath
     op: Op
     attrs: dict[str, Any]
     saved: tuple[Tensor, ...]
@@ -37,6 +39,8 @@ class ElementwiseRule:
     def __call__(self, record: Record, g: Tensor) -> Any: ...
 
 class Recorder(Interceptor):
+    records: list[Record]
+    first_layer: LayerPath | None
     paused: bool
     count: Callable[[int], None]
     variables: dict[Mark, Any]

@@ -9,6 +9,7 @@ from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
 
 from ._dispatch cimport Cursor, Interceptor, Link, Op, Scope, proceed
 from ._gradient_sum cimport GradientSum, count_elements, sum_for
+from ._layers cimport LayerPath
 from ._tensor cimport Mark, Operand, Tensor, bits_of
 
 from .. import dtypes
@@ -38,6 +39,7 @@ cdef class Record:
     cdef readonly tuple saved, output_marks
     cdef public tuple needs
     cdef readonly object lookup
+    cdef readonly LayerPath _layer
     cdef tuple input_marks, all_inputs, all_outputs
 
     def __init__(self, Op op not None, tuple inputs not None, tuple outputs not None, dict attrs not None):
@@ -152,7 +154,8 @@ cdef class Recorder(Interceptor):
     cdef readonly dict variables
     cdef bint keep_all, watch_variables
     cdef set tracked
-    cdef list records
+    cdef readonly list records
+    cdef readonly LayerPath first_layer
     cdef Py_ssize_t next_sweep
 
     def __init__(self, bint keep_all, bint watch_variables):
@@ -195,6 +198,9 @@ cdef class Recorder(Interceptor):
                 record = record or Record.__new__(Record)
         if record is not None:
             record.fill(op, inputs, outputs, attrs, self.keep_all)
+            record._layer = scope.position()
+            if self.first_layer is None or self.first_layer.model is None:
+                self.first_layer = record._layer
             self.records.append(record)
             self.count(1)
             if len(self.records) >= self.next_sweep:
@@ -241,7 +247,7 @@ cdef class Recorder(Interceptor):
         while path:
             record = path.pop()
             if has_gradient(record, gradients):
-                cursor.record = record
+                cursor.record, cursor.layer = record, record._layer.backward()
                 record.needs = self.needs(record.input_marks, reached)
                 if record.op.structural:  # Its rule runs those of other ops, which must come from the same registry.
                     record.lookup = lookup
@@ -253,7 +259,7 @@ cdef class Recorder(Interceptor):
         for mark in sources:
             if type(terms := gradients.get(mark)) is GradientSum:
                 gradients[mark] = (<GradientSum>terms).result(cursor, True)
-        cursor.record = None
+        cursor.record = cursor.layer = None
 
     cdef tuple needs(self, tuple marks, set reached):
         if len(marks) == 2:

@@ -5,7 +5,7 @@ The figures follow from shapes alone, so they are the same on every backend and 
 """
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -32,8 +32,8 @@ def size_in_bytes(specs: Sequence[TensorSpec]) -> int:
 class Cost:
     flops: Callable[[Call], float] = lambda call: 0
     bytes: Callable[[Call], float] = lambda call: size_in_bytes([*call.inputs, *call.outputs])
-    reads_attrs: bool = False
-    """Whether the shapes alone do not decide it. Otherwise it is worked out once for each set of shapes."""
+    key: Callable[[Mapping[str, Any]], Hashable] | None = None
+    """A cost is worked out once for each set of shapes. If attributes matter too, this gives those that do."""
 
     def of(self, call: Call) -> tuple[float, float]:
         """FLOPs and bytes. Both are 0 where a size is not known, as for a parallel tensor whose components differ."""

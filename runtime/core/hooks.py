@@ -5,7 +5,7 @@ Imports point down, so the higher layer assigns its function to `HOOKS` when it 
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 if TYPE_CHECKING:
@@ -63,6 +63,9 @@ class Hooks:
     constant: Unary
     convert: Callable[..., Tensor]
     find_op: Callable[[str], Op]
+
+    # From nn/members.py: each module and variable under a module, by path.
+    members_of: Callable[[Any], Mapping[str, Any]]
 
     # From backends/cpu/backend.py: what a context makes its devices with.
     cpu_backend: Callable[[], Any]

@@ -11,6 +11,7 @@ from .. import dtypes as dt
 from ..errors import InvalidArgumentError, OpError
 from ..shapes import TensorSpec
 from .attributes import REQUIRED, Attr
+from .costs import COPY, Cost
 
 Array: TypeAlias = NDArray[Any]
 Kernel: TypeAlias = Callable[..., Any]
@@ -62,6 +63,8 @@ class OpDef(Shared):
     has one, takes tensors and runs other ops."""
     kernel_checks_shapes: bool = False
     """Whether the kernel raises on everything that `infer` refuses, so that eager calls can skip `infer`."""
+    cost: Cost | Callable[..., float] | None = None
+    """`cost(*specs, **attrs)` gives the FLOPs of one execution. Its bytes are those of its inputs and outputs."""
     _attr_types: Mapping[str, Attr] = field(default_factory=dict, repr=False)
     """For a built-in op, each attribute's type, and what the op does to the state that it holds."""
 
@@ -88,6 +91,13 @@ class OpDef(Shared):
         for name in set(self.saves) - positions.keys():
             raise InvalidArgumentError(f"{self.name} saves {name!r}, but can only save {list(positions)}")
         return tuple(positions[name] for name in self.saves)
+
+    @property
+    def _cost(self) -> Cost:
+        rule = self.cost
+        if rule is None or isinstance(rule, Cost):
+            return rule or COPY
+        return Cost(lambda call: rule(*call.inputs, **call.attrs), key=repr)
 
     def check_attrs(self, attrs: Mapping[str, Any]) -> None:
         for name, value in attrs.items():

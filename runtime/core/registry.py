@@ -13,6 +13,7 @@ from ..dtypes import DType
 from ..errors import AlreadyExistsError, InternalError, InvalidArgumentError, NotFoundError
 from ._dispatch import Op
 from ._tensor import spec_of
+from .costs import Cost
 from .hooks import HOOKS
 from .opdef import Array, Kernel, OpDef, Rule
 
@@ -173,9 +174,9 @@ def did_you_mean(name: str, known: Any) -> str:
 def _check_declaration(definition: OpDef) -> None:
     """Refuses now what would otherwise fail obscurely at a call, when the op's name is already taken."""
     name = definition.name
-    for field in ("infer", "kernel", "vjp", "jvp"):
+    for field in ("infer", "kernel", "vjp", "jvp", "cost"):
         value = getattr(definition, field)
-        if not callable(value) and (value is not None or field == "infer"):
+        if not (callable(value) or isinstance(value, Cost)) and (value is not None or field == "infer"):
             raise InvalidArgumentError(f"{name}: {field} must be a function, got {value!r}")
     for allowed in (definition.dtypes, *(c for c in definition.inputs.values() if c != "T")):
         if not isinstance(allowed, Set) or not allowed or not all(isinstance(t, DType) for t in allowed):

@@ -10,6 +10,8 @@ import contextlib
 
 from ._dispatch import SCOPE
 
+cdef object set_scope = SCOPE.set
+
 
 cdef class using:
     """Runs a block in exactly this scope. The block must not yield."""
@@ -25,6 +27,33 @@ cdef class using:
 
     def __exit__(self, *exc_info):
         SCOPE.reset(self.token)
+
+
+cdef class inside:
+    """Runs a block as a call of this module, and with this `training` unless that is None. It must not yield."""
+
+    cdef object module, training
+    cdef Scope outer, inner
+
+    def __cinit__(self, module, training=None):
+        self.module, self.training = module, training
+
+    def __enter__(self):
+        self.outer = current_scope()
+        self.inner = self.outer.copy()
+        self.inner.layer, self.inner.cursor = self.outer.position().inside(self.module), None
+        if self.training is not None:
+            self.inner.training = self.training
+        set_scope(self.inner)
+
+    def __exit__(self, error_type, error, traceback):
+        cdef Scope scope = current_scope()
+        if scope is self.inner:
+            scope = self.outer
+        else:  # The call has left a block open, or ended one.
+            scope = scope.copy()
+            scope.layer, scope.cursor, scope.training = self.outer.layer, self.outer.cursor, self.outer.training
+        set_scope(scope)
 
 
 cdef class Block:

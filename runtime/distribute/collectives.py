@@ -11,6 +11,7 @@ from .. import dtypes as dt
 from .. import shapes
 from ..backends.cpu.heap import keep_freed_memory
 from ..core import attributes as attr
+from ..core import costs
 from ..core._dispatch import Op
 from ..core._tensor import Operand, Tensor
 from ..core.conversion import TensorLike, convert_to_tensor
@@ -30,7 +31,7 @@ _REDUCTIONS = {"sum": "SUM", "mean": "SUM", "min": "MIN", "max": "MAX"}
 
 def _collective(name: str, attrs: dict[str, attr.Attr], **fields: Any) -> Op:
     attrs = {**attrs, "registry": attr.instance(CollectionRegistry)()}
-    return define(name, attrs=attrs, stateful=True, communicates=True, **fields)
+    return define(name, attrs=attrs, cost=costs.COPY, stateful=True, communicates=True, **fields)
 
 
 def _described(arrays: Iterable[Array]) -> str:

@@ -1,10 +1,12 @@
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any
 
-from ...monitoring import CounterCell, SamplerCell
 from ..core._dispatch import Entry, Op
+from ..core._layers import LayerPath
 from ..core._tensor import Memory
 from ..core.opdef import Kernel
+from ..core.sites import Site
+from .device import Device
 
 class MeasuredEntry(Entry):
     op: Op
@@ -13,12 +15,16 @@ class MeasuredEntry(Entry):
     def __init__(
         self,
         op: Op,
+        device: Device,
         kernel: Kernel,
-        choose_kernel: Callable[[dict[str, Any]], Kernel] | None,
-        memory: Memory,
-        executions: CounterCell,
-        duration: SamplerCell,
-        fail: Callable[[Exception, Any, Any], NoReturn],
+        choose_kernel: Callable[[dict[str, Any], LayerPath], Kernel] | None,
     ) -> None: ...
-    def next_kernel(self, attrs: dict[str, Any]) -> Kernel: ...
-    def run(self, kernel: Kernel, values: tuple[Any, ...], attrs: dict[str, Any]) -> Any: ...
+    def next_kernel(self, attrs: dict[str, Any], layer: LayerPath) -> Kernel: ...
+    def run(
+        self,
+        kernel: Kernel,
+        values: tuple[Any, ...],
+        attrs: dict[str, Any],
+        layer: LayerPath,
+        site: Site | None,
+    ) -> Any: ...

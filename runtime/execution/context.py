@@ -8,11 +8,12 @@ from ..core import scopes
 from ..core._dispatch import current_scope
 from ..core.device_spec import DeviceSpec, short_name
 from ..core.hooks import HOOKS
-from ..errors import InvalidArgumentError, NotFoundError
+from ..errors import ArgumentValueError, InvalidArgumentError, NotFoundError
 from .backend import Backend
 from .device import Device
 from .executor import Executor, ExecutorMeters
 from .fault_set import FaultSet
+from .layer_samples import LayerSamples
 from .library import FunctionLibrary
 from .random_state import RandomState
 
@@ -35,6 +36,7 @@ class Context(Unpicklable, scopes.Block):
         self.registry = registry = registry or CollectionRegistry.default()
         self.functions = FunctionLibrary()
         self._faults = FaultSet(registry, self._drop_entries)
+        self._samples = LayerSamples.of(registry)
         self.devices: tuple[Device, ...] = ()
         for index in range(cpus):
             self._add_device(DeviceSpec("localhost", 0, 0, "CPU", index), HOOKS.cpu_backend())
@@ -87,7 +89,13 @@ class Context(Unpicklable, scopes.Block):
         return added
 
     def _changes(self) -> dict[str, Any]:
-        return {"context": self, "device": self.devices[0], "pinned": False, "executor": None}
+        return {
+            "context": self,
+            "device": self.devices[0],
+            "pinned": False,
+            "executor": None,
+            "layer": self._samples.top,
+        }
 
     def _drop_entries(self) -> None:
         for each in self.devices:
@@ -112,4 +120,19 @@ def executing_eagerly() -> bool:
 
 def init_scope() -> scopes.changed:
     """Runs a block eagerly and unrecorded, even while a function is being traced."""
-    return scopes.changed(link=None, tracer=None)
+    scope = current_scope()
+    return scopes.changed(
+        link=None, tracer=None, layer=scope.context._samples.top.follow(scope.layer), cursor=None
+    )
+
+
+class name_scope(scopes.Block):
+    """Counts the ops of its block under one more part of the layer's path, as in `encoder/loss`."""
+
+    def __init__(self, name: str) -> None:
+        if not isinstance(name, str) or not name.strip("/"):
+            raise ArgumentValueError(f"a name scope needs a name, got {name!r}")
+        self.name = name
+
+    def _changes(self) -> dict[str, Any]:
+        return {"layer": current_scope().layer.named(self.name.strip("/"))}

@@ -1,22 +1,25 @@
 """A device: its name, its backend, its memory, and its cache of ops that are ready to run."""
 
-import functools
-import weakref
+import math
+from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 from ...monitoring import CollectionRegistry, catalogue
 from ...monitoring.copying import Unpicklable
-from ..core._dispatch import Op
+from ...monitoring.layers import SAMPLE_EVERY
+from ..core._dispatch import Op, current_scope
+from ..core._layers import LayerPath
 from ..core._tensor import Memory, Tensor
+from ..core.costs import Call
 from ..core.device_spec import DeviceSpec, short_name
 from ..core.opdef import Array
+from ..core.sites import Site, current_site
+from ..errors import Code
 from ._entry import MeasuredEntry
 from .backend import Backend
-from .failures import explain
+from .failures import explain, locate, specs_of
 from .fault_set import FaultSet
-
-# Contexts that share a registry share its series, and so the accounts behind them.
-_accounts: "weakref.WeakKeyDictionary[CollectionRegistry, dict[str, Memory]]" = weakref.WeakKeyDictionary()
+from .layer_samples import LayerSamples, saved_by_open_tapes
 
 
 class Device(Unpicklable):
@@ -34,8 +37,12 @@ class Device(Unpicklable):
         self._executions = catalogue.OP_EXECUTIONS.on(registry)
         self._duration = catalogue.OP_DURATION.on(registry)
         self._errors = catalogue.OP_ERRORS.on(registry)
-        accounts = _accounts.setdefault(registry, {})
-        self._memory = memory = accounts.setdefault(self.label, Memory(self.name, backend.holds_arrays))
+        self._flops = catalogue.OP_FLOPS.on(registry)
+        self._bytes = catalogue.OP_BYTES.on(registry)
+        self._samples = LayerSamples.of(registry)
+        self._memory = memory = self._samples.accounts.setdefault(
+            self.label, Memory(self.name, backend.holds_arrays)
+        )
         catalogue.TENSOR_LIVE.on(registry).get_cell(self.label).set(lambda: memory.live)
         catalogue.TENSOR_PEAK.on(registry).get_cell(self.label).set(lambda: memory.peak)
         catalogue.LABEL_VALUES["device"].add(self.label)
@@ -47,27 +54,61 @@ class Device(Unpicklable):
         """The op bound to its kernel, faults and cells. It is made once, and again when the faults change."""
         if (entry := self._entries.get(op)) is not None:
             return entry
-        fail = functools.partial(self._fail, op)
         kernel = self._backend.find_kernel(op, self.device_type)
         delegated = self._backend.delegates(op, self.device_type)
-        executions = self._executions.get_cell(op.name, self.label)
-        duration = self._duration.get_cell(op.name, self.label)
         while True:
             faults = self._faults.active
             choose = self._faults.for_op(op, kernel, self.label, delegated, can_poison=not self.is_custom)
-            entry = self._entries[op] = MeasuredEntry(
-                op, kernel, choose, self._memory, executions, duration, fail
-            )
+            entry = self._entries[op] = MeasuredEntry(op, self, kernel, choose)
             # If another thread has changed the faults, it dropped the entries before this one was among them.
             if self._faults.active is faults:
                 return entry
 
+    def _cells(self, op: Op) -> list[Any]:
+        metrics = self._executions, self._duration, self._flops, self._bytes
+        return [metric.get_cell(op.name, self.label) for metric in metrics]
+
+    def _cost(
+        self, op: Op, inputs: Sequence[Array | Tensor], result: Any, attrs: dict[str, Any]
+    ) -> tuple[float, float]:
+        outputs = result if type(result) is tuple else [result]
+        try:
+            flops, moved = op.definition._cost.of(Call(specs_of(inputs), specs_of(outputs), attrs))
+            if 0 <= flops < math.inf:
+                return flops, moved
+        except Exception:  # A user's rule must not fail an op that has run.
+            pass
+        self._samples.errors.increase_by(1)
+        return 0, 0
+
+    def _before_update(self, gradients: Sequence[Array], attrs: dict[str, Any]) -> Callable[[], None] | None:
+        """On a sampled step, looks at the gradients, and gives what is to be called after the update."""
+        iterations = attrs["iterations"]
+        if self.is_custom or iterations._storage is not None or iterations._array.item() % SAMPLE_EVERY:
+            return None
+        return self._samples.before_update(self._faults, gradients, attrs["groups"])
+
+    def _after_activation(self, op: Op, attrs: dict[str, Any], layer: LayerPath, result: Any) -> None:
+        parts = op.definition.parts
+        if not op.multiple and (parts is None or list(parts(attrs))[-1:] == ["Relu"]):
+            self._samples.rectified(self._faults, layer, result)
+
     def _fail(
-        self, op: Op, error: Exception, inputs: tuple[Array | Tensor, ...], attrs: dict[str, Any]
+        self,
+        op: Op,
+        error: Exception,
+        inputs: tuple[Array | Tensor, ...],
+        attrs: dict[str, Any],
+        layer: LayerPath,
+        site: Site | None,
     ) -> NoReturn:
         """Counts an op's failure under its status code, and raises it."""
         failure = explain(op.definition, error, inputs, attrs)
         self._errors.get_cell(op.name, self.label, failure.error_code.name).increase_by(1)
+        scope = current_scope()
+        exhausted = failure.error_code is Code.RESOURCE_EXHAUSTED
+        holders = self._samples.largest_holders(saved_by_open_tapes(scope)) if exhausted else ""
+        locate(failure, layer, site or current_site(scope), holders)
         try:
             raise failure
         finally:

@@ -15,8 +15,10 @@ from ...monitoring import CollectionRegistry, catalogue
 from .. import errors
 from ..core import scopes
 from ..core._dispatch import Scope
+from ..core._layers import LayerPath
 from ..core._tensor import Tensor, deferred
 from ..core.opdef import Array, Kernel
+from ..core.sites import Site, current_site
 from ..core.storage import Storage
 from ..shapes import Dims, is_known
 from ._entry import MeasuredEntry
@@ -76,6 +78,8 @@ class _Pending(Storage):
 @dataclass(eq=False)
 class _Node:
     scope: Scope
+    layer: LayerPath
+    site: Site
     entry: MeasuredEntry
     kernel: Kernel
     inputs: tuple[Tensor, ...]
@@ -153,7 +157,7 @@ class Executor(scopes.Block):
         self, scope: Scope, entry: MeasuredEntry, inputs: tuple[Tensor, ...], attrs: dict[str, Any]
     ) -> Any:
         """Queues an op, and gives its pending outputs."""
-        op = entry.op
+        op, layer, site = entry.op, scope.position(), current_site(scope)
         try:
             specs = op.definition._output_specs([x._spec for x in inputs], attrs)
         except errors.OpError as error:
@@ -167,9 +171,11 @@ class Executor(scopes.Block):
             if self not in _working:  # First, since a node that no thread will take would block `wait`.
                 threading.Thread(target=self._work, name="tapewatch-executor", daemon=True).start()
                 _working.add(self)
-            kernel = entry.next_kernel(attrs)
+            kernel = entry.next_kernel(attrs, layer)
             injections = scope.context._faults.choose("executor", [op.name])
-            self._queue.append(_Node(scope, entry, kernel, inputs, attrs, injections, outcome, outputs))
+            self._queue.append(
+                _Node(scope, layer, site, entry, kernel, inputs, attrs, injections, outcome, outputs)
+            )
             self._changed.notify_all()
         tensors = tuple(
             deferred(source, spec, entry.memory) for source, spec in zip(outputs, specs, strict=True)
@@ -222,7 +228,9 @@ def _run(node: _Node) -> Exception | None:
         check_cancellation(node.scope, node.entry.op.name)
         for injection in node.injections:
             injection.before()
-        result = node.entry.run(node.kernel, tuple(x._value() for x in node.inputs), node.attrs)
+        result = node.entry.run(
+            node.kernel, tuple(x._value() for x in node.inputs), node.attrs, node.layer, node.site
+        )
         arrays = list(result) if node.entry.op.multiple else [result]
         for injection in node.injections:
             arrays = injection.after(arrays, lambda array: node.entry.memory.adopt(poisoned(array)))

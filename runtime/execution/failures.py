@@ -1,11 +1,15 @@
 """What a kernel's exception means."""
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
 from .. import errors
+from ..core._layers import LayerPath
 from ..core._tensor import Tensor, spec_of
 from ..core.opdef import Array, OpDef
+from ..core.sites import Site, layer_text
+from ..shapes import TensorSpec
 
 
 def explain(
@@ -19,7 +23,7 @@ def explain(
         # Callers take UNAVAILABLE to mean a lost peer, and retry.
         failure = errors.InternalError(f"{error} (UNAVAILABLE, from an op that does not communicate)")
     else:
-        specs = [x._spec if isinstance(x, Tensor) else spec_of(x) for x in values]
+        specs = specs_of(values)
         try:
             definition._output_specs(specs, attrs)
         except errors.OpError as reason:
@@ -38,6 +42,19 @@ def explain(
             )
     failure.__cause__ = error
     return definition._named(failure)
+
+
+def specs_of(values: Sequence[Array | Tensor]) -> list[TensorSpec]:
+    return [x._spec if isinstance(x, Tensor) else spec_of(x) for x in values]
+
+
+def locate(error: errors.OpError, layer: LayerPath, site: Site, more: str = "") -> None:
+    """Adds the layer and the user's line to an op's error, once. Outside any layer the traceback says as much."""
+    if not error._located:
+        error._located = True
+        place = layer_text(layer) and f"\nIn {layer_text(layer)}, in the {site.phase} pass, from {site}"
+        if place or more:
+            error.args = (f"{error}{place}{more}",)
 
 
 def _holding_none(definition: OpDef, attrs: dict[str, Any]) -> str | None:

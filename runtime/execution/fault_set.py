@@ -14,6 +14,7 @@ import numpy as np
 
 from ...monitoring import CollectionRegistry, catalogue
 from ..core._dispatch import Op
+from ..core._layers import LayerPath
 from ..core.opdef import Array, Kernel
 from ..errors import Code, exception_type_from_error_code
 
@@ -31,6 +32,7 @@ class Fault:
     times: int | None = None
     probability: float = 1.0
     seed: int = 0
+    layer: str | None = None
     fired: int = field(default=0, init=False)
     """Events that it affected. NaN has no effect on an op without floating-point outputs."""
 
@@ -42,6 +44,15 @@ class Fault:
         """`match` is a name or a glob. The leading parts of a dotted name may be left out."""
         pattern = self.match or "*"
         return fnmatch.fnmatchcase(name, pattern) or fnmatch.fnmatchcase(name, f"*.{pattern}")
+
+    def _reaches(self, layer: LayerPath | None) -> bool:
+        """`layer` is a path or a glob, with or without the root's name before it, and covers the layers within."""
+        if self.layer is None or layer is None:
+            return self.layer is None
+        paths = layer.label, f"{layer.root}/{layer.label}"
+        return any(
+            fnmatch.fnmatchcase(path, glob) for path in paths for glob in (self.layer, f"{self.layer}/*")
+        )
 
     def _choose(self) -> bool:
         self._seen += 1
@@ -59,7 +70,7 @@ class Fault:
     def __str__(self) -> str:
         """As `--inject` takes it."""
         default = Fault(self.site)
-        names = ("match", "error", "nan", "delay", "after", "times", "probability", "seed")
+        names = ("match", "error", "nan", "delay", "after", "times", "probability", "seed", "layer")
         given = {name: getattr(self, name) for name in names if getattr(self, name) != getattr(default, name)}
         return ",".join([f"site={self.site}", *(f"{k}={getattr(v, 'name', v)}" for k, v in given.items())])
 
@@ -120,7 +131,11 @@ class FaultSet:
         return any(fault.site == site for fault in self.active)
 
     def choose(
-        self, site: str, names: Iterable[str], among: Sequence[Fault] | None = None
+        self,
+        site: str,
+        names: Iterable[str],
+        among: Sequence[Fault] | None = None,
+        layer: LayerPath | None = None,
     ) -> list[Injection]:
         """Offers one event for each name to the faults at a site."""
         if not self.active:
@@ -130,7 +145,7 @@ class FaultSet:
                 Injection(fault, name, self._count)
                 for name in names
                 for fault in (self.active if among is None else among)
-                if fault.site == site and fault._matches(name) and fault._choose()
+                if fault.site == site and fault._matches(name) and fault._reaches(layer) and fault._choose()
             ]
 
     def choose_for_file(self, operation: str, paths: Sequence[str]) -> list[Injection]:
@@ -149,7 +164,7 @@ class FaultSet:
 
     def for_op(
         self, op: Op, kernel: Kernel, device: str, delegated: bool, can_poison: bool
-    ) -> Callable[[dict[str, Any]], Kernel] | None:
+    ) -> Callable[[dict[str, Any], LayerPath], Kernel] | None:
         """What picks the kernel for each execution of an op, or None if no fault can touch it.
 
         A `delegated` op meets the faults of the site `op` on the devices that it is passed on to, and not here.
@@ -159,13 +174,15 @@ class FaultSet:
         if not at_op and not any(fault.site == "device" and fault._matches(device) for fault in self.active):
             return None
 
-        def choose_kernel(attrs: dict[str, Any]) -> Kernel:
+        def choose_kernel(attrs: dict[str, Any], layer: LayerPath) -> Kernel:
             injections = self.choose("device", [device])
             if at_op:
                 names = list(parts(attrs)) if parts else []
                 # A fault meets a fused op as its parts or, if it matches none of them, as a whole.
                 whole = [fault for fault in self.active if not any(map(fault._matches, names))]
-                injections += self.choose("op", [op.name], whole) + self.choose("op", names)
+                injections += self.choose("op", [op.name], whole, layer) + self.choose(
+                    "op", names, None, layer
+                )
             return (
                 functools.partial(_run_with_faults, kernel, injections, can_poison) if injections else kernel
             )

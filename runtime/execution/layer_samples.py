@@ -16,14 +16,18 @@ import numpy as np
 
 from ...monitoring import CollectionRegistry, catalogue
 from ...monitoring.layers import NONE
+from ..core import scopes
+from ..core._dispatch import Scope
 from ..core._layers import LayerPath
-from ..core._tensor import Operand
+from ..core._tape import Recorder
+from ..core._tensor import Memory, Operand, Tensor
 from ..core.opdef import Array
 from .fault_set import FaultSet
 from .layers import Labels, LayerTable
 
 _WATCHED_WEIGHTS = 4096
 """How many of a variable's elements are compared across an update. A whole copy would raise the peak of memory."""
+_WORTH_LISTING = 100_000
 _BLOCK = 1 << 16
 
 VARIABLES: dict[int, weakref.ref[Any]] = {}
@@ -34,8 +38,8 @@ def note_variable(variable: Operand) -> None:
     VARIABLES[id(variable)] = weakref.ref(variable, functools.partial(VARIABLES.pop, id(variable)))
 
 
-def variables_in(registry_accounts: Iterable[object]) -> list[Any]:
-    accounts = list(registry_accounts)
+def variables_in(accounts: Iterable[Memory]) -> list[Any]:
+    accounts = list(accounts)
     alive = (reference() for reference in list(VARIABLES.values()))
     return [v for v in alive if v is not None and v._memory in accounts]
 
@@ -47,15 +51,17 @@ def size_of(operand: Operand) -> int:
 class LayerSamples:
     """Writes the sampled gauges of one registry."""
 
-    def __init__(self, registry: CollectionRegistry, accounts: dict[str, Any]) -> None:
+    def __init__(self, registry: CollectionRegistry) -> None:
         self.table = LayerTable(registry)
+        self.top = LayerPath(self.table)
+        self.accounts: dict[str, Memory] = {}
+        """Each device's memory. Contexts that share a registry share its series, and so the accounts behind them."""
         self._saved = catalogue.LAYER_SAVED_ACTIVATIONS.on(registry)
         self._gradient_norm = catalogue.LAYER_GRADIENT_NORM.on(registry)
         self._weight_norm = catalogue.LAYER_WEIGHT_NORM.on(registry)
         self._update_ratio = catalogue.LAYER_UPDATE_RATIO.on(registry)
         self._dead_units = catalogue.LAYER_DEAD_UNITS.on(registry)
-        self._errors = catalogue.LAYER_SAMPLE_ERRORS.on(registry).get_cell()
-        self._accounts = accounts
+        self.errors = catalogue.LAYER_SAMPLE_ERRORS.on(registry).get_cell()
         self._gradient_bytes = 0
         self.saved_by_layer: Counter[Labels] = Counter()
         self._failed = False
@@ -65,9 +71,30 @@ class LayerSamples:
         held.get_cell("gradients").set(lambda: self._gradient_bytes)
         held.get_cell("activations").set(lambda: self.saved_by_layer.total())
 
-    def variable_bytes(self, slots: bool) -> dict[Operand, int]:
-        variables = variables_in(self._accounts.values())
+    def variable_bytes(self, slots: bool) -> dict[Any, int]:
+        variables = variables_in(self.accounts.values())
         return {v.ref(): size_of(v) for v in variables if v._is_optimizer_state == slots}
+
+    @staticmethod
+    def of(registry: CollectionRegistry) -> "LayerSamples":
+        return registry._attached.get("layers") or registry._attached.setdefault(
+            "layers", LayerSamples(registry)
+        )
+
+    def largest_holders(self, kept: Iterable[tuple[LayerPath, Array]]) -> str:
+        """For an error that says that memory has run out. `kept` is what the open tapes have saved."""
+        holders: Counter[tuple[str, Labels]] = Counter()
+        for kind, slots in (("weights", False), ("optimizer state", True)):
+            for reference, size in self.variable_bytes(slots).items():
+                holders[kind, (NONE, NONE) if slots else self.table.find(reference.deref())] += size
+        for labels, size in (self.bytes_by_layer(kept) or self.saved_by_layer).items():
+            holders["saved activations", labels] += size
+        lines = [
+            f"\n  {size / 1e6:,.1f} MB of {kind}{'' if layer == NONE else f' in {layer} of {root}'}"
+            for (kind, (root, layer)), size in holders.most_common(5)
+            if size >= _WORTH_LISTING
+        ]
+        return "".join(["\nThe largest holders of memory are:", *lines] if lines else [])
 
     @contextmanager
     def _guarded(self, faults: FaultSet, what: str) -> Iterator[Callable[[], None]]:
@@ -81,7 +108,7 @@ class LayerSamples:
             with np.errstate(all="ignore"):
                 yield inject
         except Exception:
-            self._errors.increase_by(1)
+            self.errors.increase_by(1)
             if not self._failed:
                 self._failed = True
                 logging.getLogger("tapewatch").exception("Sampling %s failed. Training goes on.", what)
@@ -136,13 +163,27 @@ class LayerSamples:
 
     def bytes_by_layer(self, kept: Iterable[tuple[LayerPath, Array]]) -> dict[Labels, int]:
         """Each buffer counts once, for the first layer that keeps it. A variable's buffer is no activation."""
-        seen = {id(_buffer(v._array)) for v in variables_in(self._accounts.values()) if v._storage is None}
+        seen = {id(_buffer(v._array)) for v in variables_in(self.accounts.values()) if v._storage is None}
         sizes: Counter[Labels] = Counter()
         for layer, array in kept:
             if id(buffer := _buffer(array)) not in seen:
                 seen.add(id(buffer))
                 sizes[layer.root, layer.label] += buffer.nbytes
         return dict(sizes)
+
+
+def saved_by(recorder: Recorder) -> Iterator[tuple[LayerPath, Array]]:
+    """The arrays that a tape keeps for its backward pass, each with the layer of the op that needs it."""
+    for record in recorder.records if recorder.first_layer and recorder.first_layer.table else ():
+        for x in (*record.inputs, *record.outputs):
+            if type(x) is Tensor and x._storage is None:
+                yield record._layer, x._value()
+
+
+def saved_by_open_tapes(scope: Scope) -> list[tuple[LayerPath, Array]]:
+    return [
+        kept for each in scopes.interceptors(scope) if isinstance(each, Recorder) for kept in saved_by(each)
+    ]
 
 
 def _buffer(array: Array) -> Array:

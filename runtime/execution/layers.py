@@ -12,6 +12,8 @@ from ..core.hooks import HOOKS
 
 Labels = tuple[str, str]
 """A root's name, and a layer's path in it."""
+Owner = tuple[weakref.ref[Any], Labels, LayerMeters, float]
+"""A variable, the layer that holds it, that layer's meters for updates, and the variable's size."""
 
 
 class Model:
@@ -33,7 +35,10 @@ class Model:
 
     def survey(self) -> None:
         root = self.top.module and self.top.module()
-        members = {} if root is None else HOOKS.members_of(root)
+        try:
+            members = {} if root is None else HOOKS.members_of(root)
+        except Exception:  # Such as for a list that is nested too deep. Its layers then go by their names.
+            return
         modules = [path for path, member in members.items() if not isinstance(member, Operand)]
         labels = folded(modules)
         old, new = self._labels, {}
@@ -50,14 +55,17 @@ class LayerTable:
     """The layers that have been seen in one registry."""
 
     def __init__(self, registry: CollectionRegistry) -> None:
-        self._counters = [
-            metric.on(registry)
-            for metric in (catalogue.LAYER_TIME, catalogue.LAYER_FLOPS, catalogue.LAYER_BYTES, catalogue.LAYER_EXECUTIONS)
-        ]  # fmt: skip
+        metrics = (
+            catalogue.LAYER_TIME,
+            catalogue.LAYER_FLOPS,
+            catalogue.LAYER_BYTES,
+            catalogue.LAYER_EXECUTIONS,
+        )
+        self._counters = [metric.on(registry) for metric in metrics]
         self._meters: dict[tuple[str, str, str], LayerMeters] = {}
         self._admitted: set[Labels] = {(NONE, NONE)}
         self._models: dict[int, tuple[weakref.ref[Any], Model]] = {}
-        self._owners: dict[int, tuple[weakref.ref[Any], Labels, LayerMeters]] = {}
+        self.owners: dict[int, Owner] = {}
 
     def label(self, path: LayerPath) -> None:
         """Sets the model, root and label of a new path."""
@@ -71,7 +79,7 @@ class LayerTable:
         elif module is not None and parent.model is None:
             path.model, wanted, fallback = Model(path), (plain(path.name), ROOT), (OTHER, OTHER)
             self._models[id(module)] = _until_freed(module, self._models), path.model
-            self._owners.clear()  # A variable that had no layer may have one now.
+            self.owners.clear()  # A variable that had no layer may have one now.
         elif module is not None and parent.model and (label := parent.model.label_of(module)) is not None:
             wanted = parent.root, label
         else:
@@ -91,15 +99,14 @@ class LayerTable:
             found = self._meters.setdefault((root, layer, phase), LayerMeters(*cells))
         return found
 
-    def owner(self, variable: Operand) -> tuple[weakref.ref[Any], Labels, LayerMeters]:
-        """The layer that holds a variable, and that layer's meters for updates."""
-        if (found := self._owners.get(id(variable))) is None:
-            labels = self._find(variable)
-            found = _until_freed(variable, self._owners), labels, self.meters(*labels, "update")
-            self._owners[id(variable)] = found
+    def owner(self, variable: Operand) -> Owner:
+        if (found := self.owners.get(id(variable))) is None:
+            labels, size = self.find(variable), float(variable.shape.num_elements() or 1)
+            found = _until_freed(variable, self.owners), labels, self.meters(*labels, "update"), size
+            self.owners[id(variable)] = found
         return found
 
-    def _find(self, variable: Operand) -> Labels:
+    def find(self, variable: Operand) -> Labels:
         # A layer that was once called by itself is a root too, so the model that holds the most comes first.
         models = [model for _, model in list(self._models.values())]
         for model in models if not any(model.known_label(variable) for model in models) else ():

@@ -66,10 +66,10 @@ def _replay(scope: Scope, schedule: Schedule, inputs: Sequence[Tensor]) -> list[
     # A custom gradient may have closed over any value.
     keep_all = is_recording(scope) or scope.tracer is not None
     keep_all = keep_all and any(step.node.op is CUSTOM_GRADIENT for step in schedule.steps)
-    cursor = Cursor()
+    cursor, caller = Cursor(), scope.position()
     with scopes.using(scope.with_cursor(cursor)):
         for node, reads, writes, last_reads, unread in schedule.steps:
-            cursor.site = node.site
+            cursor.site, cursor.layer = node.site, caller.follow(node.site._layer)
             arguments = [values[slot] for slot in reads]
             attrs = node.attrs if node.arity == len(reads) else node.filled_attrs(arguments)
             if keep_all and node.op is CUSTOM_GRADIENT:

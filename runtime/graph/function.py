@@ -8,7 +8,7 @@ import reprlib
 import time
 import weakref
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any, Self, overload
 
@@ -18,7 +18,7 @@ from ..core import scopes
 from ..core._dispatch import current_scope
 from ..core._tensor import Tensor
 from ..errors import ConversionError, FailedPreconditionError, InvalidArgumentError, PreconditionValueError
-from ..nn.module import Layer
+from ..nn.module import Layer, Module
 from ..shapes import TensorSpec, compatible
 from .callee import Callee, Pack, Program
 from .concrete import ConcreteFunction
@@ -224,7 +224,9 @@ class Function(Callee):
     def _trace(self, call: Call, inputs: Sequence[Tensor]) -> ConcreteFunction:
         def body(*tensors: Tensor) -> Any:
             arguments = call.with_tensors(tensors)
-            return self.python_function(*arguments.args, **arguments.kwargs)
+            owner = getattr(self.python_function, "__self__", None)
+            with scopes.inside(owner) if isinstance(owner, Module) else nullcontext():
+                return self.python_function(*arguments.args, **arguments.kwargs)
 
         specs = [x if isinstance(x, TensorSpec) else x._spec for x in call.tensors]
         paths = [

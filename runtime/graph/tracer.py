@@ -13,6 +13,7 @@ from .. import nest
 from ..core import attributes as attr
 from ..core import scopes
 from ..core._dispatch import Interceptor, Link, Op, Scope, current_scope
+from ..core._layers import LayerPath
 from ..core._tensor import Operand, Tensor, deferred
 from ..core.attributes import map_attr
 from ..core.conversion import convert_to_tensor, is_symbolic
@@ -79,6 +80,7 @@ class Tracer(Interceptor):
         self.captures: list[Tensor] = []
         """Tensors of enclosing graphs. Each has become one more input of this one."""
         self.variables_made = 0
+        self._top = LayerPath()
         self._adopted: dict[int, Output] = {}
         self._outer: Tracer | None = current_scope().tracer
         self._given: dict[Node, Tensor] = {}
@@ -96,6 +98,7 @@ class Tracer(Interceptor):
                 executor=None,
                 cancellation=(),
                 cursor=None,
+                layer=self._top,
                 pinned=scope.pinned and scope.tracer is not None,  # A caller's device is no part of a trace.
             )
         )

@@ -5,6 +5,7 @@ import functools
 from collections.abc import Iterable
 from typing import Any
 
+from ..core.hooks import HOOKS
 from ..nest import MAX_MEMBER_DEPTH, NestingError
 from ..variables import Variable
 
@@ -38,7 +39,7 @@ def members(value: Any) -> Iterable[tuple[Any, Any]] | None:
     return None
 
 
-def parts_of(root: Holder) -> dict[str, Holder | Variable]:
+def members_of(root: Holder) -> dict[str, Holder | Variable]:
     """Each module and variable under `root` once, in the order of assignment, by path. `root` itself has ""."""
     found: dict[str, Holder | Variable] = {}
     _collect(root, "", found, set(), 0)
@@ -58,3 +59,6 @@ def _collect(value: Any, path: str, found: dict[str, Any], seen: set[int], depth
     for key, member in members(value) or ():
         if type(member) not in _PLAIN:
             _collect(member, f"{path}/{key}", found, seen, depth + 1)
+
+
+HOOKS.members_of = members_of

@@ -4,7 +4,7 @@ import functools
 import inspect
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, ClassVar
 
 from ..core import scopes
 from ..core._dispatch import current_scope
@@ -13,18 +13,44 @@ from ..core.conversion import TensorLike, convert_to_tensor
 from ..core.locks import BUILDING
 from ..shapes import TensorSpec
 from ..variables import Variable
-from .members import Holder, parts_of
+from .members import Holder, members_of
+
+_OURS = __name__.rpartition(".")[0]
+
+
+def _inside_module(method: Callable[..., Any]) -> Callable[..., Any]:
+    if inspect.isgeneratorfunction(method) or inspect.iscoroutinefunction(method):
+        return method
+
+    @functools.wraps(method)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        if not args or not isinstance(args[0], Module):
+            return method(*args, **kwargs)
+        with scopes.inside(args[0]):
+            return method(*args, **kwargs)
+
+    return wrapper
 
 
 class Module(Holder):
     """Finds the variables in its attributes, through other modules, lists, tuples, dicts and dataclasses."""
 
+    _CALLED_FROM_INSIDE: ClassVar[tuple[str, ...]] = ()
+
     def __init__(self, name: str | None = None) -> None:
         self.name = name or type(self).__name__.lower()
 
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        """The ops of a module's public methods count under the module's path."""
+        super().__init_subclass__(**kwargs)
+        for name, method in list(vars(cls).items()):
+            wanted = name == "__call__" or not (name.startswith("_") or name in cls._CALLED_FROM_INSIDE)
+            if wanted and inspect.isfunction(method) and not (method.__module__ or "").startswith(_OURS):
+                setattr(cls, name, _inside_module(method))
+
     def named_variables(self) -> dict[str, Variable]:
         """Each variable once, in the order of assignment, under a path such as `layers/0/kernel`."""
-        return {path: part for path, part in parts_of(self).items() if isinstance(part, Variable)}
+        return {path: part for path, part in members_of(self).items() if isinstance(part, Variable)}
 
     @property
     def variables(self) -> list[Variable]:
@@ -42,6 +68,7 @@ class Module(Holder):
 class Layer(Module):
     """A module that makes its variables in `build`, from its first input, and computes in `call`."""
 
+    _CALLED_FROM_INSIDE = ("build", "call")
     built = False
     _trainable = True
 
@@ -56,9 +83,7 @@ class Layer(Module):
             training = outer if training is None else training
             if position is not None:
                 kwargs["training"] = training
-        if training is outer:
-            return self.call(x, *args, **kwargs)
-        with scopes.changed(training=bool(training)):
+        with scopes.inside(self, bool(training)):
             return self.call(x, *args, **kwargs)
 
     def _build_once(self, spec: TensorSpec) -> None:
@@ -77,10 +102,10 @@ class Layer(Module):
     @contextmanager
     def _freezing_additions(self) -> Iterator[None]:
         """What a frozen layer gains is frozen too. What it had may have been thawed, and stays so."""
-        before = {} if self._trainable else {id(part): part for part in parts_of(self).values()}
+        before = {} if self._trainable else {id(part): part for part in members_of(self).values()}
         yield
         if not self._trainable:
-            _set_trainable([part for part in parts_of(self).values() if id(part) not in before], False)
+            _set_trainable([part for part in members_of(self).values() if id(part) not in before], False)
 
     def build(self, spec: Any) -> None:
         """`spec` is the TensorSpec of the first input."""
@@ -99,7 +124,7 @@ class Layer(Module):
 
     @trainable.setter
     def trainable(self, value: bool) -> None:
-        _set_trainable(parts_of(self).values(), bool(value))
+        _set_trainable(members_of(self).values(), bool(value))
 
 
 class Sequential(Layer):

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from ..core import costs
 from .. import dtypes as dt
 from ..core import attributes as attr
+from ..core import costs
 from ..core._dispatch import Op
 from ..core._tensor import Tensor
 from ..core.conversion import TensorLike

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from ..core import costs
 from ...monitoring import CollectionRegistry, catalogue
 from .. import dtypes as dt
 from ..core import attributes as attr
+from ..core import costs
 from ..core._dispatch import Op
 from ..core.opdef import Array
 from ..errors import InvalidArgumentError

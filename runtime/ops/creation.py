@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from ..core import costs
 from .. import dtypes as dt
 from .. import shapes
 from ..core import attributes as attr
+from ..core import costs
 from ..core._tensor import Operand, Tensor
 from ..core.conversion import TensorLike, convert_to_tensor, from_array, static_ints
 from ..core.opdef import Array

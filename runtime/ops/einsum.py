@@ -1,11 +1,14 @@
 """Sums of products in Einstein's notation."""
 
+import math
+import operator
 from collections.abc import Sequence
 from typing import Any
 
 from .. import dtypes as dt
 from .. import shapes
 from ..core import attributes as attr
+from ..core import costs
 from ..core._dispatch import Op
 from ..core._tape import Record
 from ..core._tensor import Tensor
@@ -66,8 +69,27 @@ def _multilinear_jvp(op: Record, *tangents: Tensor | None) -> Tensor | None:
     return total([op.op(*inputs, **op.attrs) for inputs in moved])
 
 
+def _flops(equation: str, operands: Sequence[TensorSpec]) -> float:
+    """Of contracting from left to right, as the kernel does."""
+    terms, output, sizes = equations.plan(equation, tuple(tuple(x.shape) for x in operands))[:3]
+    held, flops = set(terms[0]), 0
+    for at, term in enumerate(terms[1:], 2):
+        met = held | set(term)
+        held = met & set("".join((output, *terms[at:])))
+        flops += math.prod(sizes[letter] for letter in met) * (1 if held == met else 2)
+    return flops if len(terms) > 1 else costs.size(operands[0])
+
+
+def _gradient_flops(call: costs.Call) -> float:
+    others, index = call.inputs[1:], call.attrs["index"]
+    return _flops(call.attrs["equation"], [*others[:index], call.outputs[0], *others[index:]])
+
+
 EINSUM: Op = define(
     "Einsum",
+    cost=costs.Cost(
+        lambda call: _flops(call.attrs["equation"], call.inputs), key=operator.itemgetter("equation")
+    ),
     inputs={"*operands": "T"},
     dtypes=_DTYPES,
     attrs={"equation": attr.text()},
@@ -79,6 +101,7 @@ EINSUM: Op = define(
 # The gradient of operand `index`, which has the shape `shape`, from the output's and the other operands.
 EINSUM_GRAD: Op = define(
     "EinsumGrad",
+    cost=costs.Cost(_gradient_flops, key=operator.itemgetter("equation", "index")),
     inputs={"g": "T", "*others": "T"},
     dtypes=dt.INEXACT,
     attrs={"equation": attr.text(), "index": attr.ints(), "shape": attr.ints(fed=True)},

@@ -7,6 +7,7 @@ import numpy as np
 from .. import dtypes as dt
 from .. import shapes
 from ..core import attributes as attr
+from ..core import costs
 from ..core._dispatch import Op
 from ..core._tape import Record
 from ..core._tensor import Tensor
@@ -94,6 +95,7 @@ def _index_spec(x: TensorSpec, axis: int, output_type: dt.DType) -> TensorSpec:
 def _locator(name: str, locate: Any) -> Op:
     return define(
         name,
+        cost=costs.per_input(),
         inputs={"x": "T"},
         dtypes=dt.REALS | dt.BOOLS,
         attrs={"axis": attr.ints(0), "output_type": attr.dtype(dt.int64)},

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from .. import dtypes as dt
+from ..core import costs
 from ..core._dispatch import Op
 from ..core._tape import ElementwiseRule, Record
 from ..core._tensor import Tensor
@@ -55,6 +56,7 @@ def elementwise(
     Without partials the op is not differentiable. `result` is the output's dtype where it is not the inputs'.
     Without a `kernel`, the backends bring theirs.
     """
+    fields.setdefault("cost", costs.per_output())
     binary = max(arity, len(partials)) == 2
 
     def infer(x: TensorSpec, y: TensorSpec | None = None, **attrs: Any) -> TensorSpec:

@@ -7,6 +7,7 @@ import numpy as np
 from .. import dtypes as dt
 from .. import shapes
 from ..core import attributes as attr
+from ..core import costs
 from ..core._dispatch import Op
 from ..core._tape import Record, SliceRule
 from ..core._tensor import Tensor

@@ -13,6 +13,7 @@ import numpy as np
 from .. import dtypes as dt
 from .. import shapes
 from ..core import attributes as attr
+from ..core import costs
 from ..core._dispatch import Op
 from ..core._tape import Record, SliceRule
 from ..core._tensor import Operand, Tensor
@@ -121,6 +122,7 @@ def _indexer(name: str, **fields: Any) -> tuple[Op, Op]:
 
     backward = linear(
         f"{name}Grad",
+        cost=costs.COPY,
         dtypes=dt.DIFFERENTIABLE,
         attrs={"shape": attr.ints(fed=True), **_ATTRS},
         infer=_scattered,

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from ..core import costs
 from .. import shapes
 from ..core import attributes as attr
+from ..core import costs
 from ..core._dispatch import Op
 from ..core._tape import Record
 from ..core._tensor import Operand, Tensor, spec_of
@@ -103,6 +103,7 @@ def _cut(x: Array, sections: list[TensorSpec], axis: int) -> list[Array]:
 def _splitter(name: str, infer: Any, **attrs: attr.Attr) -> Op:
     return linear(
         name,
+        cost=costs.COPY,
         attrs={**attrs, "axis": attr.ints(0)},
         multiple=True,
         kernel=lambda x, **attrs: _cut(x, infer(spec_of(x), **attrs), attrs["axis"]),

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from ..core import costs
 from .. import dtypes as dt
 from .. import shapes
 from ..core import attributes as attr
+from ..core import costs
 from ..core._dispatch import Op
 from ..core._tape import Record
 from ..core._tensor import Operand, Tensor
@@ -62,6 +62,7 @@ def _gradient_of_b(op: Record, g: Tensor, a: Tensor) -> Tensor:
 def _product(name: str, **fields: Any) -> Op:
     return bilinear(
         name,
+        cost=costs.PRODUCT,
         dtypes=dt.INEXACT | dt.INDICES,
         attrs={"transpose_a": attr.flag(False), "transpose_b": attr.flag(False)},
         transposes=(_gradient_of_a, _gradient_of_b),

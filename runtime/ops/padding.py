@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from ..core import costs
 from .. import dtypes as dt
 from .. import shapes
 from ..core import attributes as attr
+from ..core import costs
 from ..core._dispatch import Op
 from ..core._tape import Record
 from ..core._tensor import Tensor
@@ -110,9 +110,10 @@ def _cropped(g: TensorSpec, before: Dims, after: Dims, mode: str | None = None) 
 def _padder(name: str, **attrs: attr.Attr) -> tuple[Op, Op]:
     """A way to pad and its transpose, each the other's gradient."""
     attrs = _WIDTHS | attrs
-    forward: Op = linear(name, attrs=attrs, infer=_padded, transpose=lambda op, g: backward(g, **op.attrs))
+    forward: Op = linear(name, cost=costs.COPY, attrs=attrs, infer=_padded, transpose=lambda op, g: backward(g, **op.attrs))
     backward: Op = linear(
         f"{name}Grad",
+        cost=costs.COPY,
         dtypes=dt.DIFFERENTIABLE,
         attrs=attrs,
         infer=_cropped,

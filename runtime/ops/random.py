@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from ..core import costs
 from .. import dtypes as dt
 from .. import shapes
 from ..core import attributes as attr
+from ..core import costs
 from ..core._dispatch import Op
 from ..core._tensor import Tensor
 from ..core.conversion import TensorLike, convert_to_tensor, static, static_ints
@@ -51,6 +51,7 @@ def _sampler(name: str, dtypes: frozenset[dt.DType], **extra: attr.Attr) -> Op:
     }
     return define(
         name,
+        cost=costs.per_output(),
         inputs={},
         attrs=attrs,
         infer=infer,

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from ..core import costs
 from .. import dtypes as dt
 from .. import shapes
 from ..core import attributes as attr
+from ..core import costs
 from ..core._dispatch import Op
 from ..core._tensor import Tensor
 from ..core.conversion import TensorLike, static
@@ -49,6 +49,7 @@ def _linear_reduction(name: str) -> tuple[Op, Op]:
     """A reduction and its transpose, each the other's gradient."""
     forward: Op = linear(
         name,
+        cost=costs.per_input(),
         dtypes=dt.NUMBERS,
         attrs=REDUCTION_ATTRS,
         infer=reduced,
@@ -57,6 +58,7 @@ def _linear_reduction(name: str) -> tuple[Op, Op]:
     )
     backward: Op = linear(
         f"{name}Grad",
+        cost=costs.COPY,
         dtypes=dt.INEXACT,
         attrs={"shape": attr.ints(fed=True), **REDUCTION_ATTRS},
         infer=spread_spec,

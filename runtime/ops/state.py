@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from ..core import costs
 from .. import dtypes as dt
 from .. import shapes
 from ..core import attributes as attr
+from ..core import costs
 from ..core._dispatch import Op
 from ..core._tape import pass_on
 from ..core.registry import define
@@ -43,6 +43,7 @@ def _assignment_spec(value: TensorSpec, variable: Any) -> tuple[()]:
 def _assignment(name: str, dtypes: frozenset[dt.DType], access: attr.Access) -> Op:
     return define(
         name,
+        cost=costs.per_operand(1, passes=3) if access is attr.Access.MODIFY else costs.FREE,
         inputs={"value": "T"},
         dtypes=dtypes,
         attrs={"variable": attr.variable(access=access)},
@@ -64,10 +65,11 @@ def _update_spec(*gradients: TensorSpec, groups: tuple[tuple[Any, ...], ...], **
     return ()
 
 
-def _update(name: str, **settings: attr.Attr) -> Op:
+def _update(name: str, cost: costs.Cost, **settings: attr.Attr) -> Op:
     """One optimizer step."""
     return define(
         name,
+        cost=cost,
         inputs={"*gradients": dt.FLOATS},
         attrs={
             "groups": attr.variable_groups(access=attr.Access.OPTIMIZE),
@@ -84,6 +86,6 @@ def _update(name: str, **settings: attr.Attr) -> Op:
     )
 
 
-APPLY_DESCENT = _update("ResourceApplyGradientDescent")
-APPLY_MOMENTUM = _update("ResourceApplyKerasMomentum", momentum=attr.number(), nesterov=attr.flag())
-APPLY_ADAM = _update("ResourceApplyAdam", beta_1=attr.number(), beta_2=attr.number(), epsilon=attr.number())
+APPLY_DESCENT = _update("ResourceApplyGradientDescent", costs.per_operand(3, passes=3))
+APPLY_MOMENTUM = _update("ResourceApplyKerasMomentum", costs.per_operand(5, passes=5), momentum=attr.number(), nesterov=attr.flag())
+APPLY_ADAM = _update("ResourceApplyAdam", costs.per_operand(12, passes=7), beta_1=attr.number(), beta_2=attr.number(), epsilon=attr.number())

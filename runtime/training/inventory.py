@@ -8,7 +8,7 @@ from ..core._tensor import Tensor
 from ..errors import InvalidArgumentError, OperatorNotAllowedInGraphError
 from ..graph.tracer import trace
 from ..nn import Layer, Module, Sequential
-from ..nn.members import parts_of
+from ..nn.members import members_of
 from ..nn.module import apply
 from ..optimizers import Optimizer
 from ..variables import Variable
@@ -50,7 +50,7 @@ class Inventory:
         self._outline = _outline(self._parts)
 
     def _survey(self, optimizer: Optimizer) -> list[object]:
-        parts = parts_of(self.model).values()
+        parts = members_of(self.model).values()
         # A sequence may also hold plain functions, and a layer twice.
         return [
             optimizer,
@@ -59,7 +59,7 @@ class Inventory:
         ]
 
     def _has_unbuilt_layers(self) -> bool:
-        return any(isinstance(part, Layer) and not part.built for part in parts_of(self.model).values())
+        return any(isinstance(part, Layer) and not part.built for part in members_of(self.model).values())
 
 
 def _outline(parts: Iterable[object]) -> list[tuple[int, bool]]:

@@ -47,7 +47,9 @@ class CustomBackend(Backend):
 
     def call(self, method: Callable[..., T], *arguments: Any) -> T:
         """Calls the user's method. Its ops run on the CPU, unseen by tapes, which have seen the op that it serves."""
-        scope = current_scope().replace(device=self.cpu, pinned=False, link=None, tracer=None, cursor=None)
+        scope = current_scope()
+        layer = scope.context._samples.top.follow(scope.position())
+        scope = scope.replace(device=self.cpu, pinned=False, link=None, tracer=None, cursor=None, layer=layer)
         try:
             with scopes.using(scope):
                 return method(*arguments)

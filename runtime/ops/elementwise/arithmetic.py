@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from ...core import costs
 from ... import dtypes as dt
 from ...core import attributes as attr
+from ...core import costs
 from ...core._dispatch import Op
 from ...core._tensor import Operand, Tensor
 from ...core.conversion import TensorLike, convert_to_tensor, convert_together

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from ...core import costs
 from ... import dtypes as dt
 from ... import shapes
+from ...core import costs
 from ...core._dispatch import Op
 from ...core._tape import Record
 from ...core._tensor import Operand, Tensor

@@ -3,11 +3,13 @@
 A convolution and its two gradients are each bilinear, and the gradients of any one are the other two.
 """
 
+import math
 from typing import Any
 
 from ... import dtypes as dt
 from ... import shapes
 from ...core import attributes as attr
+from ...core import costs
 from ...core._dispatch import Op
 from ...core._tape import Record
 from ...core._tensor import Tensor
@@ -66,8 +68,14 @@ def _window(op: Record) -> dict[str, Any]:
     return {name: op.attrs[name] for name in _ATTRS}
 
 
+def _flops(filters: TensorSpec, result: TensorSpec) -> int:
+    """Each element of the result takes a multiplication and an addition for each weight of its filter."""
+    return 2 * costs.size(result) * math.prod(filters.shape[:-1])
+
+
 CONV_2D: Op = bilinear(
     "Conv2D",
+    cost=costs.Cost(lambda call: _flops(filters=call.inputs[1], result=call.outputs[0])),
     inputs={"input": "T", "filters": "T"},
     dtypes=dt.FLOATS,
     attrs=_ATTRS,
@@ -80,6 +88,7 @@ CONV_2D: Op = bilinear(
 )
 BACKPROP_INPUT: Op = bilinear(
     "Conv2DBackpropInput",
+    cost=costs.Cost(lambda call: _flops(filters=call.inputs[0], result=call.inputs[1])),
     inputs={"filters": "T", "g": "T"},
     dtypes=dt.FLOATS,
     attrs={"input_sizes": attr.ints(fed=True), **_ATTRS},
@@ -92,6 +101,7 @@ BACKPROP_INPUT: Op = bilinear(
 )
 BACKPROP_FILTER: Op = bilinear(
     "Conv2DBackpropFilter",
+    cost=costs.Cost(lambda call: _flops(filters=call.outputs[0], result=call.inputs[1])),
     inputs={"input": "T", "g": "T"},
     dtypes=dt.FLOATS,
     attrs={"filter_sizes": attr.ints(fed=True), **_ATTRS},

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from ...core import costs
 from ... import dtypes as dt
 from ... import shapes
 from ...core import attributes as attr
+from ...core import costs
 from ...core._dispatch import Op
 from ...core._tape import Record
 from ...core._tensor import Tensor

@@ -5,6 +5,7 @@ from typing import Any
 from ... import dtypes as dt
 from ... import shapes
 from ...core import attributes as attr
+from ...core import costs
 from ...core._dispatch import Op
 from ...core._tensor import Tensor
 from ...core.conversion import TensorLike, static, static_ints
@@ -52,6 +53,7 @@ def _by_winners(name: str, infer: Rule, transpose: Rule) -> Op:
     """An op that moves `g` to or from the places where `x` wins. It is linear in `g`, and flat in `x`."""
     return define(
         name,
+        cost=costs.per_input(),
         inputs={"x": "T", "g": "T"},
         dtypes=dt.FLOATS,
         attrs=_ATTRS,
@@ -65,6 +67,7 @@ def _by_winners(name: str, infer: Rule, transpose: Rule) -> Op:
 
 MAX_POOL = define(
     "MaxPool",
+    cost=costs.per_input(),
     inputs={"x": "T"},
     dtypes=dt.FLOATS,
     attrs=_ATTRS,
@@ -81,6 +84,7 @@ MAX_POOL_GRAD_GRAD: Op = _by_winners("MaxPoolGradGrad", _picked, MAX_POOL_GRAD)
 
 AVG_POOL: Op = linear(
     "AvgPool",
+    cost=costs.per_input(),
     dtypes=dt.FLOATS,
     attrs=_ATTRS,
     infer=_pooled,
@@ -89,6 +93,7 @@ AVG_POOL: Op = linear(
 )
 AVG_POOL_GRAD: Op = linear(
     "AvgPoolGrad",
+    cost=costs.per_output(),
     dtypes=dt.FLOATS,
     attrs={"shape": attr.ints(fed=True), **_ATTRS},
     infer=lambda g, shape, **attrs: _unpooled(g.with_dims(shapes.checked_sizes(shape)), g, **attrs),
