@@ -57,9 +57,11 @@ cdef class GradientSum:
     cdef Tensor result(self, Cursor cursor, bint may_defer):
         if not self.slices:
             return self.dense_sum()
-        waiting, cursor.record = cursor.record, self.slices[0][0]  # A failure here is the slicing op's.
+        waiting = cursor.record, cursor.layer
+        cursor.record = self.slices[0][0]  # The time, and a failure, are the slicing op's.
+        cursor.layer = cursor.record._layer.backward()
         total = hooks.add_slices(self.slices, self.dense_sum(), may_defer)
-        cursor.record = waiting
+        cursor.record, cursor.layer = waiting
         return total
 
 

@@ -2,9 +2,6 @@
 
 from typing import Any
 
-import numpy as np
-
-from ...monitoring import CollectionRegistry, catalogue
 from .. import dtypes as dt
 from ..core import attributes as attr
 from ..core import costs

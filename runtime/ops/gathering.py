@@ -53,6 +53,7 @@ def _regather(op: Record, g: Tensor) -> Any:
 
 GATHER_GRAD: Op = linear(
     "GatherGrad",
+    cost=costs.per_input(),
     inputs={"g": "T", "indices": dt.INDICES},
     dtypes=dt.DIFFERENTIABLE,
     attrs={"shape": attr.ints(fed=True), "axis": attr.ints(None), "batch_dims": attr.ints(0)},
@@ -62,6 +63,7 @@ GATHER_GRAD: Op = linear(
 )
 GATHER: Op = linear(
     "GatherV2",
+    cost=costs.SELECTION,
     inputs={"params": "T", "indices": dt.INDICES},
     attrs={"axis": attr.ints(None), "batch_dims": attr.ints(0)},
     infer=gathered,
@@ -98,6 +100,7 @@ def _one_hot_spec(
 
 ONE_HOT = define(
     "OneHot",
+    cost=costs.COPY,
     inputs={"indices": dt.INTEGERS, "on_value": "T", "off_value": "T"},
     attrs={"depth": attr.ints(fed=True), "axis": attr.ints(-1)},
     infer=_one_hot_spec,

@@ -129,7 +129,9 @@ def _indexer(name: str, **fields: Any) -> tuple[Op, Op]:
         transpose=index,
         **fields,
     )
-    forward: Op = linear(name, attrs=_ATTRS, infer=_indexed, transpose=SliceRule(backward), **fields)
+    forward: Op = linear(
+        name, cost=costs.SELECTION, attrs=_ATTRS, infer=_indexed, transpose=SliceRule(backward), **fields
+    )
     return forward, backward
 
 

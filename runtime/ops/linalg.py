@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import numpy as np
-
 from .. import dtypes as dt
 from .. import shapes
 from ..core import attributes as attr

@@ -6,8 +6,6 @@ Squares overflow or vanish long before their root does, so no op here is built f
 import math
 from typing import Any
 
-import numpy as np
-
 from .. import dtypes as dt
 from ..core import attributes as attr
 from ..core import costs
@@ -79,6 +77,7 @@ EUCLIDEAN_NORM: Op = reduction(
 # `x / max(norm, min_norm)`, which is right even where the norm is too large for the dtype, and 0 for 0 / 0.
 L2_NORMALIZE: Op = reduction(
     "L2Normalize",
+    cost=costs.per_input(3),
     dtypes=dt.INEXACT,
     attrs={"axis": attr.ints(None), "min_norm": attr.number(0.0)},
     infer=over_axes,

@@ -110,7 +110,9 @@ def _cropped(g: TensorSpec, before: Dims, after: Dims, mode: str | None = None) 
 def _padder(name: str, **attrs: attr.Attr) -> tuple[Op, Op]:
     """A way to pad and its transpose, each the other's gradient."""
     attrs = _WIDTHS | attrs
-    forward: Op = linear(name, cost=costs.COPY, attrs=attrs, infer=_padded, transpose=lambda op, g: backward(g, **op.attrs))
+    forward: Op = linear(
+        name, cost=costs.COPY, attrs=attrs, infer=_padded, transpose=lambda op, g: backward(g, **op.attrs)
+    )
     backward: Op = linear(
         f"{name}Grad",
         cost=costs.COPY,

@@ -38,6 +38,7 @@ def _others_jvp(op: Record, *tangents: Tensor | None) -> Tensor | None:
 # For each element, the product of the others that are reduced with it, differentiated along each direction.
 PROD_GRAD: Op = define(
     "ProdGrad",
+    cost=costs.per_output(3),
     inputs={"x": "T", "*directions": "T"},
     dtypes=dt.INEXACT,
     attrs={"axis": attr.ints(None)},

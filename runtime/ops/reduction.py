@@ -3,8 +3,6 @@
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
 from .. import dtypes as dt
 from .. import shapes
 from ..core import attributes as attr
@@ -75,6 +73,7 @@ MEAN, MEAN_GRAD = _linear_reduction("Mean")
 def reduction(name: str, attrs: Mapping[str, attr.Attr] = REDUCTION_ATTRS, **fields: Any) -> Op:
     """Declares a reduction that is not linear."""
     fields.setdefault("infer", reduced)
+    fields.setdefault("cost", costs.per_input())
     return define(name, inputs={"x": "T"}, attrs=attrs, kernel_checks_shapes=True, **fields)
 
 

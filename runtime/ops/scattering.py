@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from .. import dtypes as dt
 from .. import shapes
 from ..core import attributes as attr
-from ..core import scopes
+from ..core import costs, scopes
 from ..core._dispatch import Op, Scope, current_scope
 from ..core._tape import Record
 from ..core._tensor import Tensor, deferred
@@ -79,6 +79,7 @@ def _add_tangents(op: Record, *tangents: Tensor | None) -> Tensor:
 # the number of its indices, and that op's attributes in order.
 ADD_SLICES: Op = define(
     "AddSlices",
+    cost=costs.per_operand(),
     inputs={"*inputs": dt.ALL},
     attrs={"shape": attr.ints(fed=True), "slices": attr.nested(str, int, NoneType)(fed=True)},
     infer=_sum_spec,

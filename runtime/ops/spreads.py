@@ -4,6 +4,7 @@ from typing import Any
 
 from .. import dtypes as dt
 from ..core import attributes as attr
+from ..core import costs
 from ..core._dispatch import Op
 from ..core._tape import Record
 from ..core._tensor import Tensor
@@ -47,6 +48,7 @@ def _standardize_rule(op: Record, t: Tensor) -> Tensor:
 # `(x - mean) / sqrt(variance + epsilon)`, which is right whatever the offset and scale of `x`, and 0 for 0 / 0.
 STANDARDIZE: Op = reduction(
     "Standardize",
+    cost=costs.per_input(5),
     dtypes=dt.INEXACT,
     attrs={"axis": attr.ints(None), "epsilon": attr.number(0.0)},
     infer=over_axes,

@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import numpy as np
-
 from .. import dtypes as dt
 from .. import shapes
 from ..core import attributes as attr
@@ -87,5 +85,13 @@ def _update(name: str, cost: costs.Cost, **settings: attr.Attr) -> Op:
 
 
 APPLY_DESCENT = _update("ResourceApplyGradientDescent", costs.per_operand(3, passes=3))
-APPLY_MOMENTUM = _update("ResourceApplyKerasMomentum", costs.per_operand(5, passes=5), momentum=attr.number(), nesterov=attr.flag())
-APPLY_ADAM = _update("ResourceApplyAdam", costs.per_operand(12, passes=7), beta_1=attr.number(), beta_2=attr.number(), epsilon=attr.number())
+APPLY_MOMENTUM = _update(
+    "ResourceApplyKerasMomentum", costs.per_operand(5, passes=5), momentum=attr.number(), nesterov=attr.flag()
+)
+APPLY_ADAM = _update(
+    "ResourceApplyAdam",
+    costs.per_operand(12, passes=7),
+    beta_1=attr.number(),
+    beta_2=attr.number(),
+    epsilon=attr.number(),
+)
