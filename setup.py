@@ -1,4 +1,4 @@
-"""Builds the compiled modules. Everything else is declared in pyproject.toml."""
+"""Lists the packages and builds the compiled modules. Everything else is declared in pyproject.toml."""
 
 import os
 import shutil
@@ -18,7 +18,7 @@ def extension(source: Path) -> Extension:
         ".".join(("tapewatch", *source.with_suffix("").parts)),
         [source.as_posix()],
         include_dirs=[numpy.get_include(), source.parent.as_posix()],
-        depends=[header.as_posix() for header in source.parent.glob("*.h")],
+        depends=[header.as_posix() for header in source.parent.rglob("*.h")],
         define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION")],
         extra_compile_args=FLAGS,
         libraries=["m"],  # Unlinked, glibc gives the oldest and slowest version of each function.
@@ -32,7 +32,12 @@ for declarations in [*Path("monitoring").rglob("*.pxd"), *Path("runtime").rglob(
     shutil.copy2(declarations, staged)
 
 sources = sorted(source for package in ("monitoring", "runtime") for source in Path(package).rglob("*.pyx"))
+# `tapewatch` is a namespace package whose parts are the top-level folders, a layout that setuptools cannot discover.
+parts = [marker.parent for marker in Path().glob("*/py.typed")]
 setup(
+    packages=[
+        ".".join(("tapewatch", *init.parent.parts)) for part in parts for init in part.rglob("__init__.py")
+    ],
     options={"build_ext": {"parallel": os.cpu_count()}},
     ext_modules=cythonize(
         [extension(source) for source in sources],

@@ -20,6 +20,7 @@ from . import (
     nest,
     nn,
     optimizers,
+    profiler,
     random,
     training,
 )

@@ -13,7 +13,19 @@ def test_nothing_that_users_rely_on_has_gone_or_changed(current):
 
 
 def test_everything_public_is_on_record(current):
-    assert current == public_api.recorded(), "run `make docs`, or make the new name private"
+    assert public_api.promised(current) == public_api.recorded(), (
+        "run `make docs`, or make the new name private"
+    )
+
+
+def test_the_manual_mentions_whatever_a_module_offers(current):
+    assert public_api.unmentioned(public_api.in_modules(current)) == []
+
+
+def test_a_sampler_may_gain_limits_but_lose_none():
+    old = {"/x": "sampler x{} up to 1 5"}
+    assert public_api.broken(old, {"/x": "sampler x{} up to 1 2 5"}) == []
+    assert public_api.broken(old, {"/x": "sampler x{} up to 1 2 6"}) == ["/x"]
 
 
 @pytest.mark.parametrize(

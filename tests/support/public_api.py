@@ -1,10 +1,15 @@
-"""The names, signatures, flags and metrics that users may rely on. Run it to record new ones."""
+"""The names, signatures, flags and metrics that users may rely on. Run it to record new ones.
+
+A new name is promised only if its module lists it in `__all__`, or it is a member of such a class, and the manual
+mentions it. That an attribute has no underscore is not enough.
+"""
 
 import ast
 import contextlib
 import enum
 import importlib
 import inspect
+import re
 import sys
 import textwrap
 import types
@@ -16,12 +21,12 @@ from tapewatch.cli import app
 from tapewatch.monitoring import catalogue, naming
 from tapewatch.monitoring.adapters import handle
 
-RECORD = Path(__file__).parents[1] / "public_api.txt"
-MODULES = ["monitoring", "monitoring.testing", "monitoring.tfe", "exporters", "runtime"]
+ROOT = Path(__file__).parents[2]
+RECORD = ROOT / "tests" / "public_api.txt"
+MODULES = ["monitoring", "monitoring.testing", "monitoring.tfe", "monitoring.gpu", "exporters", "runtime"]
 # These import their framework, so they are read as text.
-ADAPTERS = ["torch", "jax", "keras"]
+ADAPTERS = ["torch", "jax", "keras", "transformers", "lightning"]
 _HOOKS = {"intercept", "only_looks"}  # How interceptors talk to the dispatcher.
-_INTERNAL_MODULES = {"eager", "ops", "shapes", "variables", "storage", "schedules"}
 
 
 def _parameters(function):
@@ -45,10 +50,9 @@ def _is_ours(value):
 
 def _walk(path, value, classes):
     if isinstance(value, types.ModuleType):
+        # A module without `__all__` can gain no public name.
         names = getattr(value, "__all__", None) or [
-            name
-            for name, member in vars(value).items()
-            if not name.startswith("_") and _belongs(value, name, member)
+            name for name in vars(value) if f"{path}.{name}" in _RECORDED
         ]
         for name in names:
             yield from _walk(f"{path}.{name}", getattr(value, name), classes)
@@ -81,14 +85,6 @@ def _members(kind):
     return {name for name in names - _HOOKS if not name.startswith("_")}
 
 
-def _belongs(module, name, member):
-    if module.__name__ == "tapewatch.runtime":
-        return name not in _INTERNAL_MODULES
-    return not isinstance(member, types.ModuleType) and getattr(member, "__module__", "tapewatch").startswith(
-        module.__name__ if callable(member) else "tapewatch"
-    )
-
-
 def _adapter(name):
     source = Path(handle.__file__).with_name(f"{name}.py")
     for node in ast.parse(source.read_text()).body:
@@ -118,7 +114,7 @@ def current():
         found.update({f"$ {name} {flag}": "" for parameter in command.params for flag in parameter.opts})
     for name, metric in catalogue.descriptors().items():
         limits = metric.bucket_limits
-        buckets = f" {len(limits)} buckets from {limits[0]} to {limits[-1]}" if limits else ""
+        buckets = f" up to {' '.join(f'{limit:g}' for limit in limits[:-1])}" if limits else ""
         found[name] = (
             f"{metric.kind_name} {naming.prometheus_name(metric)}{{{','.join(metric.label_names)}}}{buckets}"
         )
@@ -127,6 +123,9 @@ def current():
 
 def recorded():
     return dict(line.partition(": ")[::2] for line in RECORD.read_text().splitlines())
+
+
+_RECORDED = recorded()
 
 
 def accepts(new, old):
@@ -146,12 +145,47 @@ def _split(text):
     return words[:star], [word for word in words[star:] if word != "*"]
 
 
+def _keeps(name, new, old):
+    if not name.startswith("/"):
+        return accepts(new, old)
+    # A sampler may gain bucket limits, but lose none.
+    (definition, _, limits), (old_definition, _, old_limits) = (
+        text.partition(" up to ") for text in (new, old)
+    )
+    return definition == old_definition and set(old_limits.split()) <= set(limits.split())
+
+
 def broken(before, after):
-    return [name for name, old in before.items() if name not in after or not accepts(after[name], old)]
+    return [name for name, old in before.items() if name not in after or not _keeps(name, after[name], old)]
+
+
+def unmentioned(names):
+    """Those Python names that neither the manual nor the record has. Flags and metrics document themselves."""
+    pages = [
+        ROOT / "README.md",
+        *(page for page in ROOT.glob("docs/**/*.md") if page.parent.name != "reference"),
+    ]
+    words, record = set(re.findall(r"\w+", " ".join(page.read_text() for page in pages))), recorded()
+    return [
+        name
+        for name in names
+        if name[0] not in "$/" and name not in record and name.split(".")[-1] not in words
+    ]
+
+
+def promised(found):
+    left_out = set(unmentioned(found))
+    return {name: text for name, text in found.items() if not {name, name.rpartition(".")[0]} & left_out}
+
+
+def in_modules(found):
+    """The names that stand in a module, as against the members of classes."""
+    owners = {name: name.rpartition(".")[0] for name in found}
+    return [name for name, owner in owners.items() if owner not in found]
 
 
 if __name__ == "__main__":
-    now = current()
+    now = promised(current())
     if lost := broken(recorded(), now):
         sys.exit(f"These would break users' programs: {lost}")
     RECORD.write_text("".join(f"{name}{text and ': '}{text}\n" for name, text in sorted(now.items())))
