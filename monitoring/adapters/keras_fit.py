@@ -12,11 +12,11 @@ from typing import Any, NamedTuple
 
 import keras
 
-from .. import catalogue
 from ..ending import OPEN_RUNS
 from ..training import TrainingMonitor
 from .dispatch import DispatchPhases
 from .faults import Guard
+from .torch_checkpoints import record_save
 
 _SAVERS = ("save", "save_weights")
 
@@ -172,14 +172,13 @@ class Fit:
             yield batch
 
     def _save(self, save: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        registry, began = self._monitor._registry, time.perf_counter()
+        began, failure = time.perf_counter(), None
         try:
             with self._monitor.phase("checkpoint"):
-                result = save(*args, **kwargs)
-        except Exception:
-            catalogue.CHECKPOINT_ERRORS.on(registry).get_cell("save", "UNKNOWN").increase_by(1)
+                return save(*args, **kwargs)
+        except BaseException as error:
+            failure = error
             raise
         finally:
-            catalogue.CHECKPOINT_DURATION.on(registry).get_cell("save").add(time.perf_counter() - began)
-        catalogue.CHECKPOINT_LAST_SUCCESS.on(registry).get_cell("save").set(time.time())
-        return result
+            path = args[0] if args else kwargs.get("filepath")
+            record_save(self._monitor._registry, time.perf_counter() - began, path, failure)

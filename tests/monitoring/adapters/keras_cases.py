@@ -123,6 +123,7 @@ def test_on_any_backend_time_goes_to_its_phase_and_a_resumed_fit_knows_its_place
     place = [gauge(watched, name) for name in ("steps", "current_step", "planned_steps", "progress")]
     assert (place, faults(watched)) == ([8, 20, 20, 1], 0)
     watched.assert_samples("/tapewatch/checkpoint/duration", count=2, operation="save")
+    assert watched.value("/tapewatch/checkpoint/size") == (tmp_path / "model.weights.h5").stat().st_size
 
 
 def test_a_step_that_raises_is_counted_and_ends_the_run(metrics):

@@ -92,6 +92,16 @@ def test_with_the_real_pytorch(run_python):
         with pytest.raises(AssertionError, match="torch.compile are seen only after"):
             unwatched.assert_no_retrace()
 
+        adapters.torch.watch_compilations()
+        compiled = torch.compile(lambda x: model(x), backend="eager", dynamic=False)
+        with Metrics() as once:
+            train(compiled, [torch.ones(2, 2)] * 2)
+        once.assert_no_retrace()
+        with Metrics() as again:
+            train(compiled, [torch.ones(3, 2)])
+        with pytest.raises(AssertionError, match="Recompiled"):
+            again.assert_no_retrace()
+
         with Metrics() as sampled, adapters.torch.watch(model, optimizer, ops_every=1) as run:
             train(model, run.batches([torch.ones(1, 2)] * 2))
         sampled.assert_at_most(OPS, 2, torch_op="aten::linear")
