@@ -13,6 +13,7 @@ from .jobs import *
 from .gpu import *
 from .runtime import *
 from .layers import *
+from .kernels import *
 from .adapters import *
 from .exporting import *
 

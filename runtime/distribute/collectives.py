@@ -9,7 +9,6 @@ import numpy as np
 from ...monitoring import CollectionRegistry
 from .. import dtypes as dt
 from .. import shapes
-from ..backends.cpu.heap import keep_freed_memory
 from ..core import attributes as attr
 from ..core import costs
 from ..core._dispatch import Op
@@ -152,7 +151,6 @@ def _average(
             )
         if not job.has_peers:
             return results
-        keep_freed_memory()
         share = float(weight) / sum(weights)
         with job.communicating():
             for bucket in _buckets(values, bucket_bytes):

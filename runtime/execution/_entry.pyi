@@ -8,6 +8,8 @@ from ..core.opdef import Kernel
 from ..core.sites import Site
 from .device import Device
 
+def prepare_kernels(setting: Callable[[], object]) -> None: ...
+
 class MeasuredEntry(Entry):
     op: Op
     kernel: Kernel

@@ -31,6 +31,11 @@ cdef object quiet = contextvars.Context()
 quiet.run(np.seterr, all="ignore")
 
 
+def prepare_kernels(setting):
+    """Calls `setting()` in the context that kernels run in, where it may set more of NumPy's variables."""
+    quiet.run(setting)
+
+
 cdef object call_quietly(kernel, tuple arrays, dict attrs):
     context = PyContext_Copy(quiet)
     PyContext_Enter(context)

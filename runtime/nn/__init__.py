@@ -13,7 +13,7 @@ from ..ops.nn.activations import (
     softplus,
     tanh,
 )
-from ..ops.nn.convolution import conv2d
+from ..ops.nn.convolution import conv2d, depthwise_conv2d
 from ..ops.nn.dropout import dropout
 from ..ops.nn.embedding import embedding_lookup
 from ..ops.nn.losses import (
@@ -24,7 +24,7 @@ from ..ops.nn.losses import (
 from ..ops.nn.normalization import batch_normalization, l2_normalize, moments
 from ..ops.nn.pooling import avg_pool2d, max_pool2d
 from .attention import MultiHeadAttention
-from .images import AveragePool2D, Conv2D, MaxPool2D
+from .images import AveragePool2D, Conv2D, DepthwiseConv2D, MaxPool2D
 from .layers import Dense, Dropout, Embedding, Flatten
 from .module import Layer, Module, Sequential
 from .normalization import BatchNorm, LayerNorm
@@ -32,9 +32,11 @@ from .normalization import BatchNorm, LayerNorm
 avg_pool, max_pool, swish = avg_pool2d, max_pool2d, silu
 
 __all__ = [
-    "AveragePool2D", "BatchNorm", "Conv2D", "Dense", "Dropout", "Embedding", "Flatten", "Layer", "LayerNorm",
+    "AveragePool2D", "BatchNorm", "Conv2D", "Dense", "DepthwiseConv2D",
+    "Dropout", "Embedding", "Flatten", "Layer", "LayerNorm",
     "MaxPool2D", "Module", "MultiHeadAttention", "Sequential", "avg_pool", "avg_pool2d", "batch_normalization",
-    "bias_add", "conv2d", "dropout", "elu", "embedding_lookup", "gelu", "l2_normalize", "leaky_relu",
+    "bias_add", "conv2d", "depthwise_conv2d",
+    "dropout", "elu", "embedding_lookup", "gelu", "l2_normalize", "leaky_relu",
     "log_softmax", "max_pool", "max_pool2d", "moments", "relu", "sigmoid", "sigmoid_cross_entropy_with_logits",
     "silu", "softmax", "softmax_cross_entropy_with_logits", "softplus",
     "sparse_softmax_cross_entropy_with_logits", "swish", "tanh",

@@ -10,6 +10,7 @@ from . import (  # noqa: F401
     products,
     random,
     reductions,
+    resources,
     softmax,
     variables,
 )

@@ -27,10 +27,7 @@ set_kernel(MATMUL, matmul)
 def _batch_matmul(a: Array, b: Array, transpose_a: bool, transpose_b: bool) -> Any:
     if a.ndim < 2 or b.ndim < 2:
         raise ValueError
-    a, b = a.mT if transpose_a else a, b.mT if transpose_b else b
-    if b.ndim == 2 and a.size:  # One large product is much faster than many small ones.
-        return product(a.reshape(-1, a.shape[-1]), b).reshape(*a.shape[:-1], b.shape[1])
-    return product(a, b)
+    return product(a.mT if transpose_a else a, b.mT if transpose_b else b)
 
 
 @kernel_of(FUSED_MATMUL)

@@ -13,10 +13,11 @@ from ...core import costs
 from ...core._dispatch import Op
 from ...core._tape import Record
 from ...core._tensor import Tensor
-from ...core.conversion import TensorLike, static, static_ints
-from ...errors import InvalidArgumentError, UnimplementedError
+from ...core.conversion import TensorLike, convert_to_tensor, static, static_ints
+from ...errors import InvalidArgumentError
 from ...shapes import Dims, TensorSpec
 from ..families import bilinear
+from ..shaping import RESHAPE
 from .windows import Axes, check_format, output_dims, slide
 
 _ATTRS = {
@@ -34,13 +35,14 @@ def geometry(
     check_format(data_format)
     channels = shapes.with_rank(x, 4, "input")[3]
     *taps, taken, given = shapes.with_rank(filters, 4, "filters")
-    if not shapes.same_size(channels, taken):
+    if channels is not None and taken is not None and channels != taken:
         problem = (
             f"an input of shape {x} has {channels} channels, but filters of shape {filters} take {taken}"
         )
-        if channels and taken and given and channels % taken == 0 and given % (channels // taken) == 0:
-            raise UnimplementedError(f"{problem}, and grouped convolution is not implemented")
-        raise InvalidArgumentError(problem)
+        if not (channels and taken and channels % taken == 0):
+            raise InvalidArgumentError(problem)
+        if given is not None and given % (groups := channels // taken):
+            raise InvalidArgumentError(f"{problem}, and {groups} groups cannot share {given} outputs evenly")
     if 0 in taps:
         raise InvalidArgumentError(f"filters need a height and a width of 1 or more, got shape {filters}")
     axes = slide(x, taps, strides, padding, dilations)
@@ -55,8 +57,7 @@ def gradient_axes(x: Dims, filters: Dims, g: Dims, **attrs: Any) -> Axes:
 
 def _backprop_input_spec(filters: TensorSpec, g: TensorSpec, input_sizes: Dims, **attrs: Any) -> TensorSpec:
     gradient_axes(input_sizes, filters.dims, g.dims, **attrs)
-    batch, channels = shapes.with_rank(g.dims, 4, "g")[0], shapes.with_rank(filters.dims, 4, "filters")[2]
-    return g.with_dims(shapes.merge(input_sizes, (batch, None, None, channels)))
+    return g.with_dims(shapes.merge(input_sizes, (shapes.with_rank(g.dims, 4, "g")[0], None, None, None)))
 
 
 def _backprop_filter_spec(x: TensorSpec, g: TensorSpec, filter_sizes: Dims, **attrs: Any) -> TensorSpec:
@@ -125,7 +126,8 @@ def conv2d(
 ) -> Tensor:
     """Slides `filters`, of shape (height, width, in, out), over a batch of images, without flipping them.
 
-    `padding` is "SAME", "VALID" or `[[0, 0], [top, bottom], [left, right], [0, 0]]`.
+    `padding` is "SAME", "VALID" or `[[0, 0], [top, bottom], [left, right], [0, 0]]`. If `in` is a fraction of the
+    images' channels, those are cut into groups of `in`, and each group gives its own share of the `out` channels.
     """
     return CONV_2D(
         input,
@@ -136,3 +138,31 @@ def conv2d(
         dilations=static_ints(1 if dilations is None else dilations),
         name=name,
     )
+
+
+def depthwise_conv2d(
+    input: TensorLike,
+    filter: TensorLike,
+    strides: Any,
+    padding: Any,
+    data_format: str | None = None,
+    dilations: Any = None,
+    name: str | None = None,
+) -> Tensor:
+    """Convolves each channel by itself. `filter` has the shape (height, width, channels, multiplier).
+
+    Output channel `c * multiplier + m` comes from input channel `c`. It runs as a Conv2D with a group for each.
+    """
+    images = convert_to_tensor(input)
+    filters = convert_to_tensor(filter, dtype_hint=images.dtype)
+    height, width, taken, _ = shapes.with_rank(filters._dims, 4, "depthwise_conv2d: filter")
+    if height is None or width is None:
+        raise InvalidArgumentError(f"depthwise_conv2d: the filter's size must be known, got {filters.shape}")
+    check_format(data_format or "NHWC")
+    if not shapes.same_size(shapes.with_rank(images._dims, 4, "depthwise_conv2d: input")[3], taken):
+        raise InvalidArgumentError(
+            f"depthwise_conv2d: an input of shape {images.shape} and a filter of shape {filters.shape} "
+            "differ in their channels"
+        )
+    grouped = RESHAPE(filters, shape=(height, width, 1, -1))
+    return conv2d(images, grouped, strides, padding, dilations=dilations, name=name)

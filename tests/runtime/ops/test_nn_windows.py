@@ -8,7 +8,6 @@ import pytest
 
 import tapewatch.runtime as tw
 from tapewatch.runtime.autodiff.checker import check_gradients
-from tapewatch.runtime.backends.cpu.native import _indexed
 
 STRIDES = [1, 2, (1, 3), (1, 3, 2, 1)]
 PADDINGS = ["SAME", "VALID"]
@@ -42,7 +41,6 @@ def assert_agree(tf, f, *arrays):
 @pytest.mark.parametrize(("strides", "padding"), list(itertools.product(STRIDES, PADDINGS)))
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_convolution_agrees_with_tensorflow(tf, strides, padding, dtype):
-    # In float32, multiples of 16 channels take the indexed product, and the rest BLAS.
     for filters in [(3, 3, 1, 16), (3, 3, 16, 32), (2, 4, 16, 5), (1, 1, 3, 2), (5, 1, 2, 48), (2, 2, 1, 1)]:
         x = normal(3, 7, 8, filters[2], dtype=dtype)
         assert_agree(tf, lambda nn, x, w: nn.conv2d(x, w, strides, padding), x, normal(*filters, dtype=dtype))
@@ -63,11 +61,62 @@ def test_dilations_and_explicit_padding_agree_with_tensorflow(tf, channels, padd
     assert_agree(tf, lambda nn, x, w: nn.conv2d(x, w, 1, padding, dilations=dilations), x, w)
 
 
-@pytest.mark.parametrize("indexed", [False, _indexed.AVAILABLE])
 @pytest.mark.parametrize("shape", [(23, 14, 14, 16), (2, 61, 47, 32), (3, 2, 1, 16)])
-def test_blocks_of_any_size_join_up(tf, monkeypatch, indexed, shape):
-    monkeypatch.setattr(_indexed, "AVAILABLE", indexed)
+def test_blocks_of_any_size_join_up(tf, shape):
     assert_agree(tf, lambda nn, x, w: nn.conv2d(x, w, 1, "SAME"), normal(*shape), normal(3, 3, shape[3], 32))
+
+
+@pytest.mark.parametrize(("strides", "padding"), list(itertools.product([1, 2], PADDINGS)))
+def test_grouped_convolution_agrees_with_tensorflow(tf, strides, padding):
+    def by_group(nn, x, w):  # TensorFlow has no gradient of a grouped convolution on the CPU.
+        if nn is tw.nn:
+            return nn.conv2d(x, w, strides, padding)
+        pairs = zip(tf.split(x, 3, 3), tf.split(w, 3, 3), strict=True)
+        return tf.concat([nn.conv2d(*pair, strides, padding) for pair in pairs], 3)
+
+    x, w = normal(2, 7, 8, 6), normal(3, 2, 2, 15)
+    assert_agree(tf, by_group, x, w)
+    np.testing.assert_allclose(by_group(tw.nn, x, w), tf.nn.conv2d(x, w, strides, padding), atol=1e-5)
+
+
+@pytest.mark.parametrize(("stride", "dilations"), [(1, None), (2, None), (1, [2, 3])])
+@pytest.mark.parametrize(("multiplier", "padding"), list(itertools.product([1, 3], PADDINGS)))
+def test_depthwise_convolution_agrees_with_tensorflow(tf, stride, dilations, multiplier, padding):
+    def depthwise(nn, x, w):
+        return nn.depthwise_conv2d(x, w, [1, stride, stride, 1], padding, dilations=dilations)
+
+    assert_agree(tf, depthwise, normal(2, 9, 8, 19), normal(3, 2, 19, multiplier))
+
+
+def test_grouped_and_depthwise_layers_have_the_weights_and_results_of_keras(tf):
+    x = normal(2, 6, 5, 6)
+    for name, options in [
+        ("Conv2D", {"filters": 9, "groups": 3}),
+        ("DepthwiseConv2D", {"depth_multiplier": 2}),
+    ]:
+        ours, theirs = (
+            getattr(library, name)(kernel_size=3, padding="same", activation="relu", **options)
+            for library in (tw.nn, tf.keras.layers)
+        )
+        ours(x), theirs.build(x.shape)
+        ours.bias.assign(normal(*ours.bias.shape))
+        theirs.set_weights([ours.kernel.numpy(), ours.bias.numpy()])
+        np.testing.assert_allclose(ours(x), tf.keras.ops.convert_to_numpy(theirs(x)), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda x: tw.nn.conv2d(x, tw.ones((1, 1, 2, 4)), 1, "SAME"), "3 groups cannot share 4 outputs"),
+        (lambda x: tw.nn.conv2d(x, tw.ones((1, 1, 4, 4)), 1, "SAME"), "has 6 channels, but filters"),
+        (lambda x: tw.nn.depthwise_conv2d(x, tw.ones((1, 1, 3, 2)), 1, "SAME"), "differ in their channels"),
+        (lambda x: tw.nn.Conv2D(4, 1, groups=3), "3 groups cannot share 4 filters"),
+        (lambda x: tw.nn.Conv2D(4, 1, groups=4)(x), "4 groups cannot share the channels"),
+    ],
+)
+def test_groups_that_do_not_divide_the_channels_are_refused(call, message):
+    with pytest.raises(tw.errors.InvalidArgumentError, match=message):
+        call(tw.ones((1, 2, 2, 6)))
 
 
 @pytest.mark.parametrize(("strides", "padding"), list(itertools.product(STRIDES, PADDINGS)))
@@ -82,6 +131,8 @@ def test_pooling_agrees_with_tensorflow(tf, pool, strides, padding):
     ("f", "shapes"),
     [
         (lambda x, w: tw.nn.conv2d(x, w, (2, 1), "SAME", dilations=(1, 2)), [(2, 4, 3, 2), (3, 2, 2, 3)]),
+        (lambda x, w: tw.nn.conv2d(x, w, 2, "SAME"), [(1, 3, 3, 4), (2, 2, 2, 6)]),
+        (lambda x, w: tw.nn.depthwise_conv2d(x, w, 1, "SAME"), [(1, 3, 3, 2), (2, 2, 2, 2)]),
         (lambda x: tw.nn.max_pool(x, 3, 2, "SAME"), [(2, 4, 5, 9)]),
         (lambda x: tw.nn.avg_pool(x, 3, 2, "SAME"), [(2, 4, 5, 9)]),
     ],
@@ -152,7 +203,6 @@ def test_convolution_needs_no_temporary_that_grows_with_the_batch(channels):
     ("call", "message"),
     [
         (lambda x: tw.nn.conv2d(x, tw.ones((1, 1, 4, 2)), 1, "SAME", "NCHW"), "Conv2D: only NHWC"),
-        (lambda x: tw.nn.conv2d(x, tw.ones((1, 1, 2, 2)), 1, "SAME"), "Conv2D: .* grouped convolution"),
         (
             lambda x: tw.nn.conv2d(x, tw.ones((1, 1, 4, 2)), [2, 1, 1, 1], "SAME"),
             r"strides .* \(2, 1, 1, 1\)",

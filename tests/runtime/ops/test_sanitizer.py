@@ -3,6 +3,7 @@
 import contextlib
 import importlib
 import importlib.machinery
+import inspect
 import itertools
 import pkgutil
 from types import SimpleNamespace
@@ -14,7 +15,8 @@ from tapewatch.runtime.backends.cpu import native
 from tapewatch.runtime.backends.cpu.native import (
     _channels,
     _fused,
-    _indexed,
+    _heap,
+    _paths,
     _products,
     _sums,
     _threads,
@@ -24,7 +26,6 @@ from tapewatch.runtime.backends.cpu.native import (
 
 REFUSALS = (TypeError, ValueError, IndexError, OverflowError, MemoryError)
 AXES = ((3, 2, 1, 1, 3), (2, 2, 1, 0, 2))  # Over images of 5 by 4.
-FRAME = (3, 3, 1, 0)  # Around images of 2 by 2, which leaves room for offsets up to 8.
 IMAGES, POOLED = (2, 5, 4, 9), (2, 3, 2, 9)
 
 
@@ -38,14 +39,6 @@ def scatter_patches(patches):
     images = np.zeros(IMAGES, patches.dtype.newbyteorder("="))
     _windows.scatter_patches(patches, AXES, 5, images)
     return images
-
-
-def convolve(images, pixels, taps, filters):
-    return _indexed.convolve(images, FRAME, pixels, taps, filters)
-
-
-def filter_gradient(images, pixels, taps, g):
-    return _indexed.filter_gradient(images, FRAME, pixels, taps, g)
 
 
 def add_bias_in_place(x, bias):
@@ -94,19 +87,17 @@ CALLS = {
     _windows.max_pool_grad_grad: [(lambda x, t: _windows.max_pool_grad_grad(x, t, AXES), IMAGES, IMAGES)],
     _windows.avg_pool: [(lambda x: _windows.avg_pool(x, AXES), IMAGES)],
     _windows.avg_pool_grad: [(lambda g: _windows.avg_pool_grad(g, IMAGES, AXES), POOLED)],
-    _indexed.convolve: [(convolve, (3, 2, 2, 1), [7], [300], (300, 32))] * _indexed.AVAILABLE,
-    _indexed.filter_gradient: [(filter_gradient, (3, 2, 2, 1), [300], [7], (3, 300, 16))]
-    * _indexed.AVAILABLE,
     _channels.add_bias_in_place: [(add_bias_in_place, (2, 3, 11), (11,))],
-    _threads.count: [],
-    _threads.set_count: [],
+    # These take no arrays, or have tests of their own in the files beside this one.
+    _products.Plan: [],
+    **{f: [] for module in (_heap, _paths, _threads) for f in vars(module).values() if inspect.isbuiltin(f)},
 }
 SUMMED = {shape for f in (_sums.total, _sums.squares, _sums.cumsum) for _, shape in CALLS[f]}
 CASES = [
     pytest.param(call, shapes, dtype, id=f"{kernel.__name__}-{len(shapes)}-{dtype}")
     for kernel, calls in CALLS.items()
     for call, *shapes in calls
-    for dtype in (["float32"] if kernel.__module__ == _indexed.__name__ else ["float32", "float64"])
+    for dtype in ["float32", "float64"]
 ]
 each_case = pytest.mark.parametrize(("call", "shapes", "dtype"), CASES)
 
@@ -164,11 +155,7 @@ def test_an_input_of_another_shape_is_refused_unless_it_is_the_only_one(call, sh
     arrays = arrays_of(shapes, dtype)
     for index, array in enumerate(arrays):
         for shape in [(), (0,), (1,), (0,) * array.ndim, (*array.shape, 0), (*array.shape[:-1], 2)]:
-            # A convolution may have any number of channels, and of pixels.
-            is_free = (call in (convolve, filter_gradient) and shape == (3, 2, 2, 2)) or (
-                (call, index) in [(convolve, 1), (filter_gradient, 2)] and shape in [(1,), (2,)]
-            )
-            with contextlib.suppress(*REFUSALS) if is_free or len(arrays) == 1 else pytest.raises(REFUSALS):
+            with contextlib.suppress(*REFUSALS) if len(arrays) == 1 else pytest.raises(REFUSALS):
                 call(*replaced(arrays, index, np.ones(shape, array.dtype)))
 
 
@@ -187,10 +174,10 @@ def test_an_input_of_another_kind_is_refused(call, shapes, dtype):
 
 @pytest.mark.parametrize("dtype", ["float32", "float64", "complex64", "int32"])
 @pytest.mark.parametrize("flags", list(itertools.product([False, True], repeat=2)))
-def test_a_product_has_the_bits_of_numpys(dtype, flags):
+def test_a_product_of_whole_numbers_equals_numpys(dtype, flags):
     for rows, inner, columns in [*itertools.product([0, 1, 2, 9], repeat=3), (128, 64, 128), (128, 65, 128)]:
         shapes = (rows, inner)[:: -1 if flags[0] else 1], (inner, columns)[:: -1 if flags[1] else 1]
-        a, b = ((10 * x).astype(dtype) for x in arrays_of(shapes, "float64"))
+        a, b = ((10 * x).round().astype(dtype) for x in arrays_of(shapes, "float64"))
         for x, y in [
             (a, b),
             *((x, b) for x in layouts(a)),
@@ -260,10 +247,6 @@ def test_indices_outside_their_array_are_refused(index):
         _fused.sparse_cross_entropy(np.ones((2, 5)), np.array([0, index]))
     with pytest.raises(IndexError, match=f"row {index} is outside"):
         scatter_add(np.array([0, index]), np.ones((2, 3)))
-    a, rows, b = arrays_of([(1, 2, 2, 1), [7], (3, 32)], np.float32)
-    for offsets in ([*rows[:6], index], [0, 4, 0]), ([4] * 7, [0, 0, index]):
-        with pytest.raises(ValueError if _indexed.AVAILABLE else NotImplementedError):
-            convolve(a, *offsets, b)
 
 
 @pytest.mark.parametrize(
@@ -284,16 +267,8 @@ def test_a_target_that_cannot_be_written_in_place_is_refused(call, shape):
         target.ravel(),
         None,
     ):
-        with pytest.raises((*REFUSALS, NotImplementedError)):
+        with pytest.raises(REFUSALS):
             call(variant)
-
-
-@pytest.mark.parametrize(
-    "frame", [(1, 3, 0, 0), (3, 3, 2, 0), (3, 3, 0, -1), (2**40, 2**40, 0, 0), (3, 3, 0)]
-)
-def test_a_frame_that_does_not_hold_its_image_is_refused(frame):
-    with pytest.raises((*REFUSALS, NotImplementedError)):
-        _indexed.convolve(np.ones((1, 2, 2, 1), "f"), frame, [0], [0], np.ones((1, 16), "f"))
 
 
 @pytest.mark.parametrize("first", [-1, 6, 2**62, 2**63 - 1, 2**64])

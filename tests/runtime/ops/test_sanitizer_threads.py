@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tapewatch.runtime as tw
-from tapewatch.runtime.backends.cpu.native import _indexed, _threads
+from tapewatch.runtime.backends.cpu.native import _paths, _threads
 
 
 @pytest.fixture(autouse=True)
@@ -39,7 +39,7 @@ def assert_same(actual, expected):
 def test_shared_work_gives_the_right_values(count):
     _threads.set_count(count)
     results = layer_and_update()
-    assert_same(results, layer_and_update(np.float64))  # That convolves by BLAS.
+    assert_same(results, layer_and_update(np.float64))
     x = np.random.default_rng(1).integers(-9, 9, (4099, 48)).astype(np.float32)
     v, bias = tw.Variable(x), tw.Variable(x[0])
     with tw.GradientTape() as tape:
@@ -52,7 +52,7 @@ def test_shared_work_gives_the_right_values(count):
     np.testing.assert_array_equal(pooled, x[:4096].reshape(64, 4, 2, 4, 2, 48).max((2, 4)))
 
 
-def test_neither_threads_nor_vector_width_change_a_bit(monkeypatch):
+def test_neither_threads_nor_vector_width_change_a_bit():
     def train():
         tw.random.set_seed(0)
         layers = [tw.nn.Conv2D(filters, 3, padding="same", activation="relu") for filters in (16, 32)]
@@ -66,8 +66,12 @@ def test_neither_threads_nor_vector_width_change_a_bit(monkeypatch):
     expected = train()
     _threads.set_count(3)
     assert_same(train(), expected)
-    monkeypatch.setattr(_indexed, "wide_vectors", False)
-    assert_same(train(), expected)
+    try:
+        for path in _paths.available()[1:]:  # The portable one has no fused multiply-add.
+            _paths.use(path)
+            assert_same(train(), expected)
+    finally:
+        _paths.use(_paths.available()[-1])
 
 
 def test_several_python_threads_may_ask_at_once():

@@ -1,6 +1,8 @@
 ctypedef void (*Worker)(void* job, Py_ssize_t task) noexcept nogil
 
+# Calls `work(job, task)` for each task below `tasks`, on any threads and in any order. The GIL may be held or not.
 cdef void share(Worker work, void* job, Py_ssize_t tasks) noexcept nogil
+cdef int thread_count() noexcept nogil
 
 
 cdef inline Py_ssize_t count_tasks(Py_ssize_t count, Py_ssize_t each) noexcept nogil:

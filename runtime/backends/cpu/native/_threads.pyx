@@ -1,39 +1,53 @@
 """The threads among which compiled kernels share large work. None starts before it is first needed.
 
-How work is cut into tasks depends on its size alone, so the number of threads never changes a result.
+A kernel must cut its sums by their shapes alone, so that the number of threads never changes a result.
 """
 
-import os
+from libc.stdint cimport int64_t
 
-cdef extern from "threads.h" nogil:
-    int threads_wanted
-    void share_tasks(Worker, void*, Py_ssize_t)
+cdef extern from "pool.h" nogil:
+    ctypedef enum Outcome:
+        POOL_WORKED, POOL_STALLED, POOL_LACKS_THREADS
+    Outcome share_tasks(Worker, void*, Py_ssize_t)
+    int count_threads()
+    void set_threads(int)
+    bint inject_delay(int64_t)
     void prepare_for_fork()
 
-_MOST_THREADS = 8  # These kernels are soon bound by memory.
+_MOST_THREADS = 64
+
+cdef object count_stalls = int, count_start_failures = int
 
 
 cdef void share(Worker work, void* job, Py_ssize_t tasks) noexcept nogil:
-    share_tasks(work, job, tasks)
+    cdef Outcome outcome = share_tasks(work, job, tasks)
+    if outcome != POOL_WORKED:
+        with gil:
+            (count_stalls if outcome == POOL_STALLED else count_start_failures)(1)
+
+
+cdef int thread_count() noexcept nogil:
+    return count_threads()
 
 
 def count():
-    return threads_wanted
+    """With the caller's."""
+    return count_threads()
 
 
 def set_count(int wanted):
-    global threads_wanted
-    threads_wanted = max(1, min(wanted, _MOST_THREADS))
+    set_threads(max(1, min(wanted, _MOST_THREADS)))
 
 
-cdef int usual_count() except -1:
-    """What BLAS would take."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    for name in ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"):
-        if os.environ.get(name, "").isdecimal():
-            return min(int(os.environ[name]), cores) or cores
-    return cores
+def count_with(stalls, start_failures):
+    """Each is called with a number to add. They must be compiled, since no Python code may run within an update."""
+    global count_stalls, count_start_failures
+    count_stalls, count_start_failures = stalls, start_failures
+
+
+def delay_next(double seconds):
+    """Makes the helpers stop within this thread's next shared loop. Says whether an earlier delay was still due."""
+    return inject_delay(<int64_t>(max(0.0, min(seconds, 1e9)) * 1e9))
 
 
 prepare_for_fork()
-set_count(usual_count())
