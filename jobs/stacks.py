@@ -14,7 +14,8 @@ from ..monitoring.processes import protocol, sender
 from ..monitoring.processes.receiver import Process
 
 _PATIENCE = 3.0
-_FRAMES_OF_OTHER_THREADS = 3
+_FRAMES_OF_WORKERS, _FRAMES_OF_OTHER_THREADS = 8, 3
+"""The outer frames only tell how these were started, and would push the ranks' stacks off the screen."""
 _FRAME = re.compile(r'^  (File ".*", line \S+ in .*)$', re.MULTILINE)
 _OUR_THREAD = re.compile(r'processes/sender\.py", line \S+ in _run$')
 
@@ -81,7 +82,8 @@ def describe(taken: Iterable[Stacks]) -> Iterator[str]:
         process = stacks.process
         groups[process.worker, process.rank is None, stacks.unresponsive, stacks.main].append(stacks)
     for key, members in sorted(groups.items(), key=lambda item: (item[0][:2], len(item[1]), not item[0][2])):
-        _, _, unresponsive, main = key
+        worker, _, unresponsive, main = key
+        main = main[-_FRAMES_OF_WORKERS:] if worker else main
         note = " (not answering: it holds the GIL, or is stopped)" if unresponsive else ""
         yield f"{_names([each.process for each in members])}{note}:"
         yield from (f"    {frame}" for frame in main or ["no Python stack"])

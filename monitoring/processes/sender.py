@@ -104,10 +104,12 @@ class Sender:
 
     def _run(self) -> None:
         self._thread = _thread.get_native_id()
+        costs = [0.0] * 3  # One slow snapshot says little, since the garbage collector may have run in it.
         while not self._closed:
             began = time.thread_time()
             self._send(0)
-            pause = (time.thread_time() - began) / _SHARE_OF_A_CORE
+            costs = [*costs[1:], time.thread_time() - began]
+            pause = min(costs) / _SHARE_OF_A_CORE
             due = time.monotonic() + min(max(INTERVAL, pause), _LONGEST_INTERVAL)
             while not self._closed and (left := due - time.monotonic()) > 0:
                 self._wait(left)
