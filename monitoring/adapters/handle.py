@@ -103,9 +103,9 @@ class Batches(Generic[T]):
 
     def __iter__(self) -> Iterator[T]:
         handle = self._handle
+        handle._pass_began()
         handle._examples = max(handle._examples - handle._abandoned, 0)
         handle._abandoned = size = 0
-        handle._pass_began()
         handle._asking()
         asked: float | None = time.perf_counter()
         try:

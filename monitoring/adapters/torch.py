@@ -19,7 +19,6 @@ from .torch_loaders import watched_loader
 from .torch_loop import LoopRecorder
 from .torch_passes import count_tokens
 from .torch_patches import uncompiled
-from .torch_recorder import Recorder
 
 __all__ = ["TorchWatch", "watch", "watch_compilations"]
 
@@ -96,14 +95,13 @@ class TorchWatch(LoopRecorder):
         ops_every: int | None,
         registry: CollectionRegistry | None,
     ) -> None:
-        self._family = _family(optimizer)
-        self._last_tokens = self._abandoned_tokens = 0
-        super().__init__(TrainingMonitor(name, registry), model, sample_every, ops_every)
+        family, self._last_tokens = _family(optimizer), 0
+        super().__init__(TrainingMonitor(name, registry), model, sample_every, ops_every, family)
         with self._gradients_guard:
             self._gradients.open_series(optimizer)
 
     def __exit__(self, *exc_info: object) -> None:
-        in_step = self._has_batch or self._updating or (self._passes.fresh and self._clock.phase == "forward")
+        in_step = self._has_batch or self._updating or (self._passes.fresh and self._host.phase == "forward")
         if isinstance(exc_info[1], Exception) and not self.closed and in_step:
             self.monitor.record_failed_step()
         self.close()
@@ -122,14 +120,17 @@ class TorchWatch(LoopRecorder):
         """
         # Accelerate builds a new loader from this one's parts, whose batches are then claimed.
         self._size, self._count_tokens = size, tokens or count_tokens
-        count_examples, count = size or first_length, self._count_tokens
+        count_examples, count, is_usual = size or first_length, self._count_tokens, not (size or tokens)
 
-        def measure(batch: T) -> int:
+        def measure(batch: Any) -> int:
             self._last_tokens = 0
+            if is_usual and type(batch) in (list, tuple) and batch:  # The short way for the commonest batch.
+                first = batch[0]
+                if type(first) is torch.Tensor and first.dtype is torch.float32 and (shape := first.shape):
+                    return shape[0]  # type: ignore[no-any-return]
             examples = count_examples(batch)
-            if (found := int(count(batch))) > 0:
-                self._last_tokens = found
-                self._tokens += found
+            self._last_tokens = max(int(count(batch)), 0)
+            self._tokens += self._last_tokens
             return examples
 
         if isinstance(loader, torch.utils.data.DataLoader):
@@ -139,22 +140,15 @@ class TorchWatch(LoopRecorder):
     @uncompiled
     def record_loss(self, loss: Any) -> None:
         """Takes a batch's loss, as a number or a tensor of one element. A step's is the mean of its batches'."""
-        if not self.closed:
+        if self.closed:
+            return
+        if type(loss) is torch.Tensor and loss.is_cpu and not loss.ndim and self._ops.profiler is None:
+            try:
+                self._loss.give(float(loss.item()))
+            except Exception as error:
+                self._loss_guard.count(error)
+        else:
             self._give_loss(loss)
-
-    def _update_began(self, optimizer: Any, has_closure: bool) -> None:
-        if id(optimizer) in self._family:
-            Recorder._update_began(self, optimizer, has_closure)
-
-    def _update_ended(self, optimizer: Any) -> None:
-        if id(optimizer) in self._family:
-            Recorder._update_ended(self, optimizer)
-        elif self._updating is None:
-            self._loss.taken_by_another()
-
-    def _update_skipped(self, optimizer: Any) -> None:
-        if id(optimizer) in self._family:
-            super()._update_skipped(optimizer)
 
     def _optimizer_made(self, optimizer: Any) -> None:
         pass
@@ -163,7 +157,8 @@ class TorchWatch(LoopRecorder):
         self._ops.discard()  # Workers are forked now, and would inherit a profiler that nothing stops.
         if not self.closed:
             self._is_told_batches = True
-            self._tokens, self._abandoned_tokens = max(self._tokens - self._abandoned_tokens, 0), 0
+            if self._abandoned:
+                self._tokens = max(self._tokens - self._last_tokens, 0)
             with self._step_guard:
                 self._clock.leave_out_idle_time()
 
@@ -173,7 +168,7 @@ class TorchWatch(LoopRecorder):
             try:
                 if self._resumes is not None:
                     self._end_evaluation("data")
-                elif self._clock.host.open[0] not in PAUSES:
+                elif self._host.phase not in PAUSES:
                     self._clock.enter("data")
             except Exception as error:
                 self._step_guard.count(error)
@@ -183,10 +178,10 @@ class TorchWatch(LoopRecorder):
             return
         self._fetches = 0
         try:
-            if self._clock.host.open[0] == "data":
+            if self._host.phase == "data":
                 self._clock.enter("forward")
-            self._loss.batch_began()
             if not self._has_batch:
+                self._loss.batch_began()
                 self._has_batch = True
                 if self._ops.every:
                     self._ops.step_began(self._steps + 1)
@@ -195,13 +190,8 @@ class TorchWatch(LoopRecorder):
 
     def _pass_ended(self, since: float) -> None:
         self._ops.discard()  # An evaluation may come next, and its ops are not the step's.
-        self._abandoned_tokens = self._last_tokens if self._abandoned and self._tokens else 0
         if not self.closed and get_ident() == self._thread:
             self._fetches = 0
             with self._step_guard:
-                if self._clock.phase in ("data", "forward"):
+                if self._host.phase in ("data", "forward"):
                     self._clock.enter("other")
-
-    def _end_step(self, steps: int = 1) -> None:
-        self._abandoned_tokens = 0
-        Recorder._end_step(self, steps)

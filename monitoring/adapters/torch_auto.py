@@ -19,7 +19,7 @@ _SAMPLE_EVERY = 10
 
 
 class _Starter(torch_hooks.Listener):
-    """Opens a watch when the process begins to train, and no other is open.
+    """Opens a watch when the process begins to train. It listens only while none of its own is open.
 
     A launcher and an inference job import PyTorch too, and must not look like runs that have stalled.
     """
@@ -33,27 +33,42 @@ class _Starter(torch_hooks.Listener):
 
     def _open(self, event: str, *details: Any) -> None:
         if not (SCRIPT_MONITORS or self.trainers):
-            self.watch = LoopRecorder(AutomaticMonitor(), None, _SAMPLE_EVERY)
+            self.watch = _AutomaticWatch(self)
+            torch_hooks.stop_listening(self)
             getattr(self.watch, event)(*details)  # It was not yet listening when this event was sent.
 
     def _optimizer_made(self, optimizer: Any) -> None:
         self.optimizers.add(optimizer)
 
     def _pass_opening(self, loader: Any) -> None:
-        if (self.watch is None or self.watch.closed) and self.optimizers:
+        if self.optimizers:
             self._open("_pass_opening", loader)
 
     def _fetch_began(self, iterator: Any) -> None:
-        if (self.watch is None or self.watch.closed) and self.optimizers:
+        if self.optimizers:
             self._open("_fetch_began", iterator)
 
     def _backward_began(self, roots: Sequence[Any]) -> None:
-        if (self.watch is None or self.watch.closed) and self.optimizers:
+        if self.optimizers:
             self._open("_backward_began", roots)
 
     def _update_began(self, optimizer: Any, has_closure: bool) -> None:
-        if self.watch is None or self.watch.closed:
-            self._open("_update_began", optimizer, has_closure)
+        self._open("_update_began", optimizer, has_closure)
+
+
+class _AutomaticWatch(LoopRecorder):
+    def __init__(self, starter: _Starter) -> None:
+        self._starter = starter
+        super().__init__(AutomaticMonitor(), None, _SAMPLE_EVERY)
+
+    def _optimizer_made(self, optimizer: Any) -> None:
+        super()._optimizer_made(optimizer)
+        self._starter.optimizers.add(optimizer)
+
+    def _detach(self) -> None:
+        if self._starter not in torch_hooks.listeners:
+            torch_hooks.listen(self._starter)
+        super()._detach()
 
 
 _starter: _Starter | None = None

@@ -1,5 +1,6 @@
 """Times a PyTorch run's phases and steps: by the host's clock, and on a GPU by the device's."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -23,6 +24,8 @@ class StepClock:
         for phase in ("data", "forward"):  # Tells the monitor not to work these out from durations.
             monitor.move_time(0.0, "other", phase)
         self._monitor, self._queue, self.host = monitor, queue, monitor._clock
+        self.enter: Callable[..., str | None] = self.host.enter
+        self.is_on_host = True
         self._latest: tuple[Any, float] | None = None
         """The last event, and the host's time when it was recorded."""
         self._correction = self._data_correction = self._all_data_corrections = 0.0
@@ -30,24 +33,17 @@ class StepClock:
         totals = self.totals()
         self._counted, self._other = sum(totals[phase] for phase in _STEP_PHASES), totals["other"]
 
-    @property
-    def phase(self) -> str | None:
-        return self.host.open[0]
+    def use_device(self, gpu: Any) -> None:
+        self._queue.gpu, self.enter, self.is_on_host = self._queue.gpu or gpu, self._enter_and_mark, False
 
-    def enter(self, phase: str | None, was: str | None = None) -> str | None:
-        """Returns the phase that was open. With `was`, its time since it was entered goes to that one instead."""
-        host = self.host
-        since = host.open[1]
-        previous = host.enter(phase)
-        if was is not None:
-            host.move(host.open[1] - since, previous, was)
-        if self._queue.gpu is not None:
-            self._mark(was or previous)
+    def _enter_and_mark(self, phase: str | None, was: str | None = None) -> str | None:
+        previous = self.host.enter(phase, was)
+        self._mark(was or previous)
         return previous
 
     def totals(self) -> Totals:
-        self.enter(self.phase)
-        return dict(self.host._totals)
+        self.enter(self.host.phase)
+        return self.host._totals
 
     def rebook(self, since: Totals, target: str) -> None:
         """Gives `target` what has been booked to data and to steps since those totals were taken."""
@@ -78,11 +74,11 @@ class StepClock:
 
     def end_step(self, examples: int, tokens: int, steps: int = 1) -> None:
         self.enter("other")
-        totals = self.host._totals
-        self._other = totals["other"]
-        counted = totals["forward"] + totals["backward"] + totals["optimizer"] + self._other
+        counted, self._other = self.host.time_in(_STEP_PHASES), self.host.time_in(("other",))
         duration, self._counted = counted - self._counted, counted
-        if self._latest is None:
+        if self.is_on_host and steps == 1 and duration >= 0:
+            self._monitor._count_step(duration, examples, tokens)
+        elif self._latest is None:
             self._record(duration, examples, tokens, steps)
         else:
             self._queue.after(self._latest[0], partial(self._record, duration, examples, tokens, steps))
@@ -100,7 +96,7 @@ class StepClock:
         if self._queue.is_capturing():
             self._latest = None
             return
-        earlier, self._latest = self._latest, (self._queue.mark(), self.host.open[1])
+        earlier, self._latest = self._latest, (self._queue.mark(), self.host.since)
         if earlier is not None and closed is not None:
             self._queue.after(self._latest[0], partial(self._correct, closed, earlier, self._latest))
         self._queue.poll()

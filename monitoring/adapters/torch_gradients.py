@@ -15,7 +15,7 @@ from .faults import log
 from .torch_device import DeviceQueue, local_part
 
 
-@dataclass
+@dataclass(slots=True)
 class OptimizerState:
     """What is kept of an optimizer. It holds no reference to it."""
 
@@ -47,7 +47,7 @@ class GradientInspector:
         self._logged = False
         self.states: dict[int, OptimizerState] = {}
         """By the id of an optimizer, for as long as that lives."""
-        self.clippings: list[_Clipping] = []
+        self.clippings: tuple[_Clipping, ...] = ()
 
     def add(self, optimizer: Any) -> OptimizerState:
         taken = {state.ordinal for state in list(self.states.values())}
@@ -71,13 +71,13 @@ class GradientInspector:
             if self.states and all(state.updates < state.next_inspection for state in self.states.values()):
                 return
             norms = _norms(list(map(_dense_values, gradients)))
-        self.clippings.append(_Clipping(ids, norms))
+        self.clippings += (_Clipping(ids, norms),)
 
     def forget_clippings(self, optimizer: Any) -> None:
         """Its gradients have been unscaled, so a norm taken before that holds the scaler's factor."""
         if self.clippings:
             ids = {id(parameter.grad) for group in optimizer.param_groups for parameter in group["params"]}
-            self.clippings = [clipping for clipping in self.clippings if clipping.gradients.isdisjoint(ids)]
+            self.clippings = tuple(each for each in self.clippings if each.gradients.isdisjoint(ids))
 
     def inspect(self, optimizer: Any, state: OptimizerState) -> None:
         """Call it when an inspection is due, or there are clippings."""

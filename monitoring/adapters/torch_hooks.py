@@ -13,6 +13,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from torch.compiler import is_dynamo_compiling
 from torch.optim import optimizer as optimizers
 from torch.utils.data import dataloader, get_worker_info
 
@@ -74,6 +75,8 @@ class _State(threading.local):
 
 
 listeners: tuple[Listener, ...] = ()
+_handlers: dict[str, tuple[Any, ...]] = {name: () for name in vars(Listener) if not name.startswith("__")}
+"""For each event, the methods of the listeners that want it."""
 _patches = Patches()
 _optimizer_hooks: list[Any] = []
 _thread = _State()
@@ -87,17 +90,27 @@ _updates = 0
 def listen(listener: Listener) -> None:
     global listeners
     listeners = (*listeners, listener)
+    _gather_handlers()
     install()
 
 
 def stop_listening(listener: Listener) -> None:
     global listeners, _scaled
     listeners = tuple(other for other in listeners if other is not listener)
+    _gather_handlers()
     if not listeners:
         _scaled = None
         _patches.undo()
         while _optimizer_hooks:
             _optimizer_hooks.pop().remove()
+
+
+def _gather_handlers() -> None:
+    for event in _handlers:
+        methods = [getattr(listener, event) for listener in listeners]
+        _handlers[event] = tuple(each for each in methods if each.__func__ is not getattr(Listener, event))
+        for method in _handlers[event]:
+            uncompiled(method.__func__)
 
 
 def install() -> None:
@@ -127,11 +140,17 @@ def install() -> None:
 
 @uncompiled
 def tell(event: str, *details: Any) -> None:
-    for listener in listeners:
+    """The hooks that every step passes have this written out, since the call would cost as much as the work."""
+    for handler in _handlers[event]:
         try:
-            getattr(listener, event)(*details)
+            handler(*details)
         except Exception as error:
-            listener._step_guard.count(error)
+            _count_fault(handler, error)
+
+
+@uncompiled
+def _count_fault(handler: Any, error: Exception) -> None:
+    handler.__self__._step_guard.count(error)
 
 
 def _backward(original: Function) -> Function:
@@ -145,11 +164,19 @@ def _backward(original: Function) -> Function:
             roots = tensors if isinstance(tensors, (tuple, list)) else (tensors,)
         try:
             _in_backward, _scaled = True, None
-            tell("_backward_began", roots)
+            for handler in _handlers["_backward_began"]:
+                try:
+                    handler(roots)
+                except Exception as error:
+                    _count_fault(handler, error)
             return original(tensors, *args, **kwargs)
         finally:
             _in_backward = False
-            tell("_backward_ended")
+            for handler in _handlers["_backward_ended"]:
+                try:
+                    handler()
+                except Exception as error:
+                    _count_fault(handler, error)
 
     backward._torchdynamo_disable = True  # type: ignore[attr-defined]  # As the original, it breaks the graph.
     return backward
@@ -166,19 +193,34 @@ def _may_not_break_graph() -> bool:
 _may_not_break_graph._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
+@uncompiled
+def _break_graph() -> None:
+    """The compiler cannot trace this, so it leaves the hook that calls it to run as it is."""
+
+
 @transparent
 def _before_update(optimizer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-    if not (torch.compiler.is_dynamo_compiling() and _may_not_break_graph()):
-        # args[0] is the optimizer.
-        tell("_update_began", optimizer, callable(args[1] if len(args) > 1 else kwargs.get("closure")))
+    if is_dynamo_compiling():
+        return None if _may_not_break_graph() else _break_graph()
+    has_closure = callable(args[1] if len(args) > 1 else kwargs.get("closure"))  # args[0] is the optimizer.
+    for handler in _handlers["_update_began"]:
+        try:
+            handler(optimizer, has_closure)
+        except Exception as error:
+            _count_fault(handler, error)
 
 
 @transparent
 def _after_update(optimizer: Any, args: object, kwargs: object) -> None:
     global _updates
-    if not (torch.compiler.is_dynamo_compiling() and _may_not_break_graph()):
-        tell("_update_ended", optimizer)
-        _updates += 1
+    if is_dynamo_compiling():
+        return None if _may_not_break_graph() else _break_graph()
+    _updates += 1
+    for handler in _handlers["_update_ended"]:
+        try:
+            handler(optimizer)
+        except Exception as error:
+            _count_fault(handler, error)
 
 
 def _make_optimizer(original: Function) -> Function:
@@ -192,7 +234,7 @@ def _make_optimizer(original: Function) -> Function:
 
 def _open_pass(original: Function) -> Function:
     def __iter__(self: Any) -> Any:
-        if is_compiling() or get_worker_info():
+        if is_dynamo_compiling() or get_worker_info():
             return original(self)
         iterator = None
         try:
@@ -207,7 +249,7 @@ def _open_pass(original: Function) -> Function:
 
 def _fetch(original: Function) -> Function:
     def __next__(self: Any) -> Any:
-        if is_compiling() or get_worker_info():
+        if is_dynamo_compiling() or get_worker_info():
             return original(self)
         batch = NOTHING
         try:
@@ -225,7 +267,7 @@ def _fetch(original: Function) -> Function:
 
 def _set_mode(original: Function) -> Function:
     def train(self: Any, mode: bool = True) -> Any:
-        if is_compiling() or self.training is mode or _thread.in_train:
+        if is_dynamo_compiling() or self.training is mode or _thread.in_train:
             return original(self, mode)
         try:
             _thread.in_train = True

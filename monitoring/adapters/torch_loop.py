@@ -14,7 +14,7 @@ from .handle import first_length
 from .torch_clock import Totals
 from .torch_gradients import OptimizerState
 from .torch_hooks import EXHAUSTED, NOTHING
-from .torch_passes import Batch, Measure, Pass, Passes, count_tokens
+from .torch_passes import Measure, Pass, Passes, count_tokens
 from .torch_recorder import Recorder
 
 
@@ -22,7 +22,12 @@ class LoopRecorder(Recorder):
     """A step ends when an optimizer has stepped. Others that follow it on the same batch join that step."""
 
     def __init__(
-        self, monitor: TrainingMonitor, model: Any, sample_every: int, ops_every: int | None = None
+        self,
+        monitor: TrainingMonitor,
+        model: Any,
+        sample_every: int,
+        ops_every: int | None = None,
+        family: dict[int, Any] | None = None,
     ) -> None:
         self._passes = Passes()
         self._size: Measure | None = None
@@ -43,10 +48,10 @@ class LoopRecorder(Recorder):
         self._evaluated: weakref.ref[Any] | None = None
         """The module that is in evaluation mode."""
         self._trained_in_evaluation_mode: weakref.WeakSet[Any] = weakref.WeakSet()
-        super().__init__("torch", monitor, model, sample_every, ops_every)
+        super().__init__("torch", monitor, model, sample_every, ops_every, family)
 
     def _is_paused_by_script(self) -> bool:
-        return self._clock.host.open[0] in PAUSES and self._resumes is None
+        return self._host.phase in PAUSES and self._resumes is None
 
     def _begin_evaluation(self) -> None:
         if self._resumes is None:
@@ -66,7 +71,7 @@ class LoopRecorder(Recorder):
                 self._end_evaluation()
         elif (
             self._evaluated is None
-            and self._clock.phase in ("startup", "forward", "other", "evaluation")
+            and self._host.phase in ("startup", "forward", "other", "evaluation")
             and module not in self._trained_in_evaluation_mode
             and any(parameter.requires_grad for parameter in module.parameters())
         ):
@@ -74,7 +79,7 @@ class LoopRecorder(Recorder):
             self._evaluated = weakref.ref(module)
 
     def _pass_opening(self, loader: Any) -> None:
-        if get_ident() != self._thread or (self._gives_way and self._has_given_way()):
+        if get_ident() != self._thread or (self._rivals and self._give_way()):
             return
         self._fetches += 1
         if self._fetches == 1 and not self._is_paused_by_script():
@@ -100,16 +105,18 @@ class LoopRecorder(Recorder):
         self._fetches += 1
         if self._fetches > 1:
             return
-        if self._is_paused_by_script():
+        if self._host.phase in PAUSES and self._resumes is None:
             self._fetching = None
             return
-        source = self._passes.of(iterator)
+        source = self._fetching
+        if source is None or source.iterator() is not iterator:
+            source = self._passes.of(iterator)
         if source.is_trained_on and self._resumes is None and torch.is_grad_enabled():
             source.seems_evaluation = False
             self._clock.enter("data")
         else:
             self._begin_unusual_fetch(source)
-        self._fetching, self._asked = source, self._clock.host.open[1]
+        self._fetching, self._asked = source, self._host.since
 
     def _begin_unusual_fetch(self, source: Pass) -> None:
         if source is not self._fetching or self._before_pass is None or source.is_trained_on:
@@ -147,25 +154,26 @@ class LoopRecorder(Recorder):
                 tokens = max(int(self._count_tokens(batch)), 0)
             except Exception as error:
                 self._examples_guard.count(error)
-        self._passes.add(source, Batch(examples, tokens, waited))
+        self._passes.add(source, (examples, tokens, waited))
 
     def _end_pass(self, source: Pass, is_complete: bool) -> None:
         if is_complete and not source.is_over:
             self._passes.end(source)
             if not source.is_trained_on:
                 self._book_as_evaluation(source)
-            elif not self._is_told_batches and not (self._gives_way and self._has_given_way()):
+            elif not self._is_told_batches and not (self._rivals and self._give_way()):
                 self.monitor.record_epoch()
         if self._evaluated is None and not self.closed:
             self._end_evaluation("other")
 
     def _backward_began(self, roots: Sequence[Any]) -> None:
-        if self._gives_way and self._has_given_way():
+        if self._rivals and self._give_way():
             return
-        if self._resumes is not None:
+        if self._resumes is not None:  # It was no evaluation after all, or is over.
             if self._evaluated is not None and (module := self._evaluated()) is not None:
                 self._trained_in_evaluation_mode.add(module)
             self._resumes = self._evaluated = None
+            self._clock.enter("forward", "forward")
         passes = self._passes
         if passes.fresh or passes.spare:
             self._before_pass = None
@@ -176,7 +184,7 @@ class LoopRecorder(Recorder):
     def _take_batch(self, source: Pass) -> None:
         if source.was_rebooked:
             source.was_rebooked = False
-            self._clock.host.move(sum(batch.waited for batch in source.unclaimed), "evaluation", "data")
+            self._host.move(sum(waited for *_, waited in source.unclaimed), "evaluation", "data")
         examples, tokens, waited = source.unclaimed.pop()
         if not self._is_told_batches:
             self._examples, self._tokens, self._has_batch = (

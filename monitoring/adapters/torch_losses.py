@@ -1,6 +1,6 @@
 """A step's loss, from the losses of its batches."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from .torch_device import DeviceQueue
@@ -29,15 +29,13 @@ class StepLoss:
         if self._is_over:
             self._values, self._backwards, self._published, self._is_over = [], 0, 0, False
 
-    def backward_began(self) -> None:
+    def backward_began(self, roots: Sequence[Any]) -> None:
         if self._is_over or self._is_spent:
             self._values, self._backwards, self._published = [], 0, 0
             self._is_over = self._is_spent = False
         self._backwards += 1
-
-    def add_root(self, value: Any) -> None:
-        if len(self._values) < _MOST_BATCHES:
-            self._values.append(value)
+        if self._backwards < _MOST_BATCHES:
+            self._values += roots
 
     def give(self, value: Any) -> None:
         """The loss of a step's last batch may come after the step."""
@@ -47,7 +45,10 @@ class StepLoss:
             self.batch_began()
         values = self._values
         values.append(value)
-        if self._is_over or len(values) % self._usual == 0:
+        if len(values) == 1 == self._usual and type(value) is float:
+            self._published = 1
+            self._record(value)
+        elif self._is_over or len(values) % self._usual == 0:
             self._publish(self._record)
         if len(values) >= _MOST_BATCHES:
             self._values = []
@@ -61,15 +62,15 @@ class StepLoss:
         if self._is_over:
             return False
         self._is_over, self._usual = True, self._backwards or 1
-        if self._published != len(self._values):
+        values = self._values
+        if self._published == 0 and len(values) == 1 and type(values[0]) is float:
+            self._published = 1
+            (record or self._record)(values[0])
+        elif self._published != len(values):
             self._publish(record or self._record)
         return self._backwards > 0
 
     def _publish(self, record: Callable[[float], None]) -> None:
-        values = self._values
-        self._published = len(values)
-        if len(values) == 1 and type(values[0]) is float:
-            record(values[0])
-        else:
-            divisor = len(values) if self.is_given else 1
-            self._queue.read(list(values), lambda numbers: record(sum(numbers) / divisor), self)
+        self._published = len(self._values)
+        divisor = self._published if self.is_given else 1
+        self._queue.read(list(self._values), lambda numbers: record(sum(numbers) / divisor), self)

@@ -3,7 +3,7 @@
 import weakref
 from collections import deque
 from collections.abc import Callable, Mapping, Sized
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch.utils.data import BatchSampler, IterableDataset
@@ -16,10 +16,8 @@ _MOST_UNCLAIMED = 4096
 _MOST_LOADERS = 256
 
 
-class Batch(NamedTuple):
-    examples: int
-    tokens: int
-    waited: float
+Batch = tuple[int, int, float]
+"""Its examples, its tokens and the wait for it."""
 
 
 class Pass:
@@ -53,7 +51,8 @@ class Pass:
         if self.rows is None:
             return None
         total, batch_size = self.rows
-        return max(min(batch_size, total - self.fetched * batch_size), 0)
+        left = total - self.fetched * batch_size
+        return batch_size if left >= batch_size else max(left, 0)
 
 
 def _rows(loader: Any) -> tuple[int, int] | None:
@@ -93,7 +92,7 @@ class Passes:
     def add(self, source: Pass, batch: Batch) -> None:
         source.unclaimed.append(batch)
         source.fetched, source.fresh, source.passes_before = source.fetched + 1, source.fresh + 1, self._begun
-        if source in self.fresh:
+        if source.fresh > 1 and source in self.fresh:
             self.fresh.remove(source)
         self.fresh.append(source)
 

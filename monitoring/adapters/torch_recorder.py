@@ -8,6 +8,7 @@ from threading import get_ident
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from ..peaks import known_peak
 from ..phases import PAUSES
@@ -39,16 +40,21 @@ class Recorder(Handle, torch_hooks.Listener):
         model: Any,
         sample_every: int,
         ops_every: int | None = None,
+        family: dict[int, Any] | None = None,
     ) -> None:
         self.monitor, self._sample_every = monitor, sample_every
         self._registry = registry = monitor._registry
-        self._gives_way = isinstance(monitor, AutomaticMonitor)
+        self._rivals = vars(SCRIPT_MONITORS)["data"] if isinstance(monitor, AutomaticMonitor) else ()
+        """An automatic watch gives way to any of these. The plain set behind the weak one is asked without a call."""
+        self._family = family
+        """The optimizers that are watched, by id. None means all."""
         self._gradients_guard = Guard(adapter, "gradients", registry)
         self._rate_guard = Guard(adapter, "learning_rate", registry)
         self._flops_guard = Guard(adapter, "flops", registry)
         self._memory_guard = Guard(adapter, "memory", registry)
         self._queue = DeviceQueue(Guard(adapter, "step", registry))
         self._clock = StepClock(monitor, self._queue)
+        self._host = self._clock.host
         self._loss = StepLoss(self._queue, monitor.record_loss)
         self._gradients = GradientInspector(model, monitor, self._queue, sample_every)
         self._ops = OpSampler(monitor.model, ops_every, registry)
@@ -60,13 +66,14 @@ class Recorder(Handle, torch_hooks.Listener):
         self._lead: OptimizerState | None = None
         """The optimizer whose loss and rate are the run's."""
         self._rate: object = None
+        self._flops_every = sample_every * _FLOPS_EVERY
         self._outer_phases: list[str | None] = []
         self._save_began_at: dict[int, float] = {}
         self._flops: Counter[Any] | None = Counter()
         """Of the step under way. None if it is not being counted."""
         self._counted_flops: float | None = None
         super().__init__(adapter, monitor.model, registry)
-        self._record_wait = self._clock.record_wait
+        self._record_wait = monitor._data_wait.add
         try:
             torch_collectives.start_timing(registry)
             torch_hooks.listen(self)
@@ -82,65 +89,60 @@ class Recorder(Handle, torch_hooks.Listener):
         torch_hooks.stop_listening(self)
         self._ops.discard()
         with self._step_guard:
-            self._clock.enter(self._clock.phase)
+            self._clock.enter(self._host.phase)
         if self._queue.drain():
             with self._step_guard:  # The two clocks now agree, which settles the last correction.
-                self._clock.enter(self._clock.phase)
+                self._clock.enter(self._host.phase)
             self._queue.drain()
         torch_collectives.stop_timing(self._registry)
         with self._memory_guard:
             record_allocator(self._registry)
 
-    def _has_given_way(self) -> bool:
-        """An automatic watch ends as soon as the script has a monitor of its own."""
-        if SCRIPT_MONITORS:
-            self.close()
-        return self.closed
+    def _give_way(self) -> bool:
+        self.close()
+        return True
 
     def _give_loss(self, loss: Any, factor: int = 1) -> None:
-        try:
-            if self._ops.profiler is not None:
-                with self._ops.unseen():
-                    self._loss.give(self._queue.keep(loss))
-            elif self._queue.gpu is None or not self._queue.is_capturing():
+        with self._loss_guard, self._ops.unseen():
+            if not self._queue.is_capturing():
                 value = self._queue.keep(loss)
                 self._loss.give(value if factor == 1 else value * factor)
-        except Exception as error:
-            self._loss_guard.count(error)
 
     def _backward_began(self, roots: Sequence[Any]) -> None:
-        if self._gives_way and self._has_given_way():
+        phase = self._host.phase
+        if phase in PAUSES or (self._rivals and self._give_way()):
             return
-        self._thread = get_ident()
-        clock, loss, queue = self._clock, self._loss, self._queue
-        if queue.gpu is None and getattr(roots[0], "is_cuda", False):
-            queue.gpu = roots[0].device
+        self._thread, clock, loss, root = get_ident(), self._clock, self._loss, roots[0]
+        is_plain = type(root) is Tensor and root.is_cpu
+        if not is_plain and clock.is_on_host and getattr(root, "is_cuda", False):
+            self._use_device(root.device)
         # Nothing announces a forward pass, but one has just ended.
-        phase = clock.host.open[0]
-        clock.enter("backward", None if phase in ("forward", "backward") else "forward")
-        if self._gradients.clippings:
-            self._gradients.clippings = []
+        clock.enter("backward", None if phase == "backward" else "forward")
+        self._gradients.clippings = ()
         if self._flops is not None:
             self._count_flops(roots)
         if self._updating is not None:
             if self._closure_ran:  # As L-BFGS itself does, take the first evaluation's loss.
                 return
             self._closure_ran = True
-        loss.backward_began()
-        if not loss.is_given and (queue.gpu is None or not queue.is_capturing()):
-            if self._ops.profiler is None:
-                self._add_roots(roots)
-            else:
-                with self._ops.unseen():
-                    self._add_roots(roots)
+        if loss.is_given:
+            loss.backward_began(())
+        elif is_plain and len(roots) == 1 and not root.ndim and self._ops.profiler is None:
+            loss.backward_began((root.item(),))
+        else:
+            loss.backward_began(self._values_of(roots))
 
-    def _add_roots(self, roots: Sequence[Any]) -> None:
-        try:
-            for root in roots:
-                if isinstance(root, torch.Tensor) and root.numel() == 1:
-                    self._loss.add_root(self._queue.keep(root))
-        except Exception as error:
-            self._loss_guard.count(error)
+    def _use_device(self, gpu: Any) -> None:
+        self._clock.use_device(gpu)
+        self._record_wait = self._clock.record_wait
+
+    def _values_of(self, roots: Sequence[Any]) -> list[Any]:
+        with self._loss_guard, self._ops.unseen():
+            if not self._queue.is_capturing():
+                return [
+                    self._queue.keep(root) for root in roots if isinstance(root, Tensor) and root.numel() == 1
+                ]
+        return []
 
     def _count_flops(self, roots: Sequence[Any]) -> None:
         so_far, self._flops = self._flops, None
@@ -149,7 +151,8 @@ class Recorder(Handle, torch_hooks.Listener):
                 self._flops = so_far + flops
 
     def _backward_ended(self) -> None:
-        self._clock.enter("optimizer" if self._updating else "other")
+        if self._host.phase == "backward":
+            self._clock.enter("other" if self._updating is None else "optimizer")
 
     def _norm_taken(self, gradients: list[Any], norm: Any, order: float) -> None:
         if not self._queue.is_capturing():
@@ -160,10 +163,10 @@ class Recorder(Handle, torch_hooks.Listener):
         self._gradients.forget_clippings(optimizer)
 
     def _update_began(self, optimizer: Any, has_closure: bool) -> None:
-        if self._gives_way and self._has_given_way():
+        key, gradients = id(optimizer), self._gradients
+        if (self._family is not None and key not in self._family) or (self._rivals and self._give_way()):
             return
-        gradients = self._gradients
-        state = self._updating = gradients.states.get(id(optimizer)) or gradients.add(optimizer)
+        state = self._updating = gradients.states.get(key) or gradients.add(optimizer)
         self._inspects_after, self._closure_ran = has_closure, False
         self._clock.enter("forward" if has_closure else "optimizer")
         # Some optimizers overwrite the gradients, but with a closure there are none yet.
@@ -176,55 +179,58 @@ class Recorder(Handle, torch_hooks.Listener):
                 self._gradients.inspect(optimizer, state)
 
     def _update_ended(self, optimizer: Any) -> None:
-        state, self._updating = self._updating, None
-        if (
-            state is None
-        ):  # A step() that calls its base class's, or an inner optimizer's, runs the hooks twice.
+        state = self._updating
+        if self._family is not None and id(optimizer) not in self._family:
+            if state is None:
+                self._loss.taken_by_another()
             return
-        if self._inspects_after and not self._closure_ran:  # It took no gradient, so nothing marked its end.
-            self._clock.enter("optimizer", "optimizer")
-        if self._inspects_after and (state.updates >= state.next_inspection or self._gradients.clippings):
-            self._inspect(optimizer, state)
-        if "found_inf" in optimizer.__dict__:
+        if state is None:  # A step() that calls its base class's, or an inner one's, runs the hooks twice.
+            return
+        self._updating = None
+        if self._inspects_after:
+            if not self._closure_ran:  # It took no gradient, so nothing marked its end.
+                self._clock.enter("optimizer", "optimizer")
+            if state.updates >= state.next_inspection or self._gradients.clippings:
+                self._inspect(optimizer, state)
+        if (overflow := getattr(optimizer, "found_inf", None)) is not None:
             with self._ops.unseen():
-                self._queue.read([optimizer.found_inf], self._note_overflow)
-        self._finish_update(optimizer, state)
+                self._queue.read([overflow], self._note_overflow)
+        state.updates += 1
+        groups = optimizer.param_groups
+        rate = groups[0].get("lr") if groups else None
+        if state is self._lead or self._takes_lead(state):
+            self._loss.step_ended()
+            if rate is not self._rate or type(rate) is not float:
+                self._rate = rate
+                self._read_rate(rate, self.monitor.record_learning_rate)
+        else:
+            record, name = self.monitor.record_scalar, f"optimizer_{state.ordinal}"
+            if self._loss.step_ended(partial(record, f"{name}/loss")):
+                self._read_rate(rate, partial(record, f"{name}/learning_rate"))
+        self._updated(state)
 
     def _note_overflow(self, found: list[float]) -> None:
         if found[0]:
             self.monitor.record_skipped_step()
 
     def _update_skipped(self, optimizer: Any) -> None:
-        if not (self._gives_way and self._has_given_way()):
+        key, gradients = id(optimizer), self._gradients
+        if (self._family is None or key in self._family) and not (self._rivals and self._give_way()):
             self.monitor.record_skipped_step()
-            self._finish_update(
-                optimizer, self._gradients.states.get(id(optimizer)) or self._gradients.add(optimizer)
+            self._updating, self._inspects_after = (
+                gradients.states.get(key) or gradients.add(optimizer),
+                False,
             )
+            self._update_ended(optimizer)
 
-    def _finish_update(self, optimizer: Any, state: OptimizerState) -> None:
-        state.updates += 1
-        groups = optimizer.param_groups
-        rate = groups[0].get("lr") if groups else None
-        if state is not self._lead:
-            self._choose_lead(state)
-        if state is self._lead:
-            self._loss.step_ended()
-            if type(rate) is not float or rate is not self._rate:
-                self._rate = rate
-                self._read_rate(rate, self.monitor.record_learning_rate)
-        elif self._loss.step_ended(partial(self.monitor.record_scalar, f"optimizer_{state.ordinal}/loss")):
-            self._read_rate(
-                rate, partial(self.monitor.record_scalar, f"optimizer_{state.ordinal}/learning_rate")
-            )
-        self._updated(state)
-
-    def _choose_lead(self, state: OptimizerState) -> None:
+    def _takes_lead(self, state: OptimizerState) -> bool:
         """The first optimizer to step leads, until another steps twice while it does not."""
         lead = self._lead
         if lead is None or state.lead_updates == (lead.ordinal, lead.updates):
             self._lead, self._rate = state, None
-        else:
-            state.lead_updates = (lead.ordinal, lead.updates)
+            return True
+        state.lead_updates = (lead.ordinal, lead.updates)
+        return False
 
     def _optimizer_made(self, optimizer: Any) -> None:
         self._lead = None
@@ -244,7 +250,7 @@ class Recorder(Handle, torch_hooks.Listener):
         if self._steps % self._sample_every == 0:
             self._end_sampled_step()
         self._steps += 1
-        if self._steps % (self._sample_every * _FLOPS_EVERY) == 0:
+        if self._steps % self._flops_every == 0:
             self._flops = Counter()
         examples, tokens = self._examples, self._tokens
         self._examples = self._abandoned = self._tokens = 0
@@ -275,7 +281,7 @@ class Recorder(Handle, torch_hooks.Listener):
 
     def _phase_began(self, phase: str) -> None:
         if get_ident() == self._thread:
-            outer = self._clock.phase
+            outer = self._host.phase
             self._outer_phases.append(outer)
             if not (phase == "data" and outer in PAUSES):  # An evaluation's wait for data is part of it.
                 self._clock.enter(phase)

@@ -130,7 +130,7 @@ def test_the_devices_time_goes_to_the_phase_that_queued_it_and_not_to_the_one_th
             gpu.clock.sleep(2)
             yield torch.ones(3)
 
-    run._queue.gpu = torch.device("cpu")  # As it is from the first backward pass on.
+    run._use_device(torch.device("cpu"))  # As its first backward pass makes it do.
     for _ in run.batches(loader()):
         run.step()
     run.close()
