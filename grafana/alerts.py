@@ -58,10 +58,12 @@ def _endings(limits: Thresholds, rules: Recorder) -> Iterator[Alert]:
         "RunVanished",
         "critical",
         f"last_over_time({running}[{limits.scrape_gap + limits.error_window}s]) == 1 unless {rules.latest(running)}"
+        # A container that is killed whole may be back at its address within seconds.
+        f" or min_over_time({running}[{kept}]) == 1 and on (job, instance) changes({name(c.RUN_START)}[{kept}]) > 0"
         # A Pushgateway serves a group for ever.
         f" or {rules.latest(running)} == 1"
         f" and on (job, instance) time() - {rules.latest('push_time_seconds')} > {limits.scrape_gap}",
-        "the run has gone silent without an ending",
+        "a run has gone without an ending",
         # When Prometheus itself comes back, it may evaluate the rules before it has scraped anything.
         limits.scrape_gap // 3,
     )
@@ -159,13 +161,21 @@ def _speed(limits: Thresholds, rules: Recorder) -> Iterator[Alert]:
         limits.sustained,
     )
     own_wait = _peer_wait(rules)
-    ranks, each_rank = f"without (instance, rank) ({own_wait})", "ignoring (instance, rank)"
+
+    def lag(apart: str) -> str:
+        """Against the mean of the others, so that one rank with little to do does not accuse all the rest."""
+        peers, each = f"without ({apart}) ({own_wait})", f"ignoring ({apart})"
+        return (
+            f"(sum {peers} - {each} group_right () {own_wait}) / {each} group_left () (count {peers} - 1 > 0)"
+            f" - {own_wait} > {limits.straggler_share}"
+        )
+
+    # Two ranks of one number are of different runs, and then only those behind one instance are known to be peers.
+    mixed = f"ignoring (instance, rank) count without (instance) ({own_wait}) > 1"
     yield Alert(
         "Straggler",
         "warning",
-        # Against the mean of the others, so that one rank with little to do does not accuse all the rest.
-        f"(sum {ranks} - {each_rank} group_right () {own_wait}) / {each_rank} group_left () (count {ranks} - 1 > 0)"
-        f" - {own_wait} > {limits.straggler_share}",
+        f"{lag('instance, rank')} unless {mixed} or {lag('rank')} and {mixed}",
         "rank {{ $labels.rank }} keeps its peers waiting {{ $value | humanizePercentage }} of the time",
         limits.sustained,
         where="{{ $labels.instance }}",

@@ -51,7 +51,7 @@ def process_unresponsive(run: "Run") -> None:
 @drill("Each step keeps a buffer", rises(c.PROCESS_RESIDENT_MEMORY, by=SHORT.resident_growth),
        alert="ResidentMemoryGrowth", supervised=True)  # fmt: skip
 def resident_memory_growth(run: "Run") -> None:
-    run.leak(SHORT.resident_growth, lambda size: b"x" * size)
+    run.leak(3 * SHORT.resident_growth / SHORT.window, lambda size: b"x" * size)
 
 
 @drill("Snapshots arrive damaged", rises(c.RUN_DROPPED_SNAPSHOTS, reason="malformed"), supervised=True,

@@ -96,3 +96,17 @@ def gpu_memory_error(run: "Run") -> None:
 def gpu_lost(run: "Run") -> None:
     _GPU.is_lost = True
     run.train()
+
+
+@drill("PyTorch's allocator, simulated, runs out", rises(c.TORCH_OUT_OF_MEMORY), rises(c.TORCH_ALLOCATION_RETRIES),
+       needs=["torch"])  # fmt: skip
+def gpu_out_of_memory(run: "Run") -> None:
+    import torch
+
+    from ...monitoring.adapters.torch_memory import record_allocator
+
+    full = {"all": {"current": 2**34, "peak": 2**34}}
+    stats = {"allocated_bytes": full, "reserved_bytes": full, "num_alloc_retries": 1, "num_ooms": 1}
+    torch.cuda.is_initialized, torch.cuda.device_count = lambda: True, lambda: 1
+    torch.cuda.memory_stats_as_nested_dict = lambda index: stats
+    run.train(each_step=lambda: record_allocator(CollectionRegistry.default()))

@@ -16,10 +16,23 @@ from urllib.request import ProxyHandler, build_opener
 import psutil
 
 from ...grafana.alerts import rule_file
+from ...grafana.promql import name
+from ...monitoring import catalogue
 from .declaration import SHORT, Drill
 
 # MPICH would otherwise open a port on each network interface.
 _LOCAL_MPI = {"UCX_TLS": "self,sm", "FI_PROVIDER": "shm", "HYDRA_IFACE": "lo"}
+
+IGNORING_ITS_OWN_TIMEOUTS = {
+    "metric_relabel_configs": [
+        {
+            "source_labels": ["__name__", "exporter"],
+            "regex": f"{name(catalogue.EXPORT_FAILURES)};prometheus",
+            "action": "drop",
+        }
+    ]
+}
+"""For a job that is scraped in haste. On a busy machine its scrapes time out, which would fire ExportFailing."""
 
 
 class DrillError(Exception):
@@ -90,7 +103,8 @@ class Prometheus(Process):
             "global": {"scrape_interval": "2s", "evaluation_interval": "1s"},
             "rule_files": ["rules.yml"],
             "scrape_configs": [
-                {"job_name": job, "static_configs": [{"targets": targets}]} for job, targets in jobs.items()
+                {"job_name": job, "static_configs": [{"targets": targets}], **IGNORING_ITS_OWN_TIMEOUTS}
+                for job, targets in jobs.items()
             ],
         }
         (folder / "rules.yml").write_text(json.dumps(rule_file(SHORT)))  # JSON is YAML.

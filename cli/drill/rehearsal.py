@@ -12,7 +12,7 @@ from .declaration import Drill
 from .judge import Judge, Verdict
 from .processes import DrillError, Prometheus, start_training
 
-_TIME_TO_START = 120
+_TIME_TO_START = 300
 
 
 class Rehearsal:

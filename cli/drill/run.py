@@ -20,7 +20,6 @@ from ... import exporters
 from ... import runtime as tw
 from ...monitoring import TrainingMonitor
 from ...runtime.distribute.agreement import any_rank
-from .declaration import SHORT, Drill
 
 PACE = 0.1
 """The pause between steps, which lets all the drills share a small machine. No metric times it."""
@@ -61,15 +60,14 @@ class Run:
             each_step()
             time.sleep(pace)
 
-    def leak(self, limit: int, allocate: Callable[[int], object]) -> None:
-        """Trains for good, and keeps thrice `limit` bytes in each window."""
+    def leak(self, bytes_a_second: float, allocate: Callable[[int], object]) -> None:
+        """Trains for good, and keeps what `allocate(size)` gives."""
         kept: list[object] = []
-        start, size = time.monotonic(), limit // 16
+        start, size = time.monotonic(), 2**18
 
         def keep() -> None:
             # By the clock, so that a slow machine leaks as fast, and up to an amount that harms no machine.
-            due = 3 * limit * (time.monotonic() - start) / SHORT.window
-            while len(kept) * size < min(due, 320 * 2**20):
+            while len(kept) * size < min(bytes_a_second * (time.monotonic() - start), 400 * 2**20):
                 kept.append(allocate(size))
 
         self.train(each_step=keep)
@@ -89,11 +87,14 @@ def _end_with_the_rehearsal(folder: Path) -> None:
     os._exit(0)  # The main thread may be in a fault that never returns.
 
 
-def _serve(drill: Drill, folder: Path) -> str:
-    if drill.supervised:  # The supervisor says where it serves before it starts its job.
-        return str(re.findall(r"http://(127\.0\.0\.1:\d+)", (folder / "0.log").read_text())[0])
-    resource = {"rank": tw.distribute.rank()} if drill.launcher else {}
+def _serve(is_rank: bool) -> str:
+    resource = {"rank": tw.distribute.rank()} if is_rank else {}
     return f"127.0.0.1:{exporters.serve_prometheus(port=0, resource=resource).port}"
+
+
+def _supervisors_address(folder: Path) -> str:
+    """It says where it serves before it starts its job."""
+    return str(re.findall(r"http://(127\.0\.0\.1:\d+)", (folder / "0.log").read_text())[0])
 
 
 def main(module: str, name: str, folder: Path) -> None:
@@ -101,7 +102,7 @@ def main(module: str, name: str, folder: Path) -> None:
     drill, run = importlib.import_module(module).DRILLS[name], Run(folder)
     for needed in drill.needs:
         importlib.import_module(needed)  # A slow import would otherwise look like a stall.
-    address = _serve(drill, folder)
+    address = _supervisors_address(folder) if drill.supervised else _serve(bool(drill.launcher))
     run.train(3)
     if drill.prepare is not None:
         drill.prepare(run)

@@ -91,7 +91,7 @@ def straggler(run: "Run") -> None:
 
 @drill("Each step keeps a tensor", rises(c.TENSOR_LIVE, by=SHORT.memory_growth), alert="MemoryGrowth")
 def memory_growth(run: "Run") -> None:
-    run.leak(SHORT.memory_growth, lambda size: tw.ones([size], tw.uint8))
+    run.leak(3 * SHORT.memory_growth / SHORT.window, lambda size: tw.ones([size], tw.uint8))
 
 
 @drill("A function gets a new int at each call", rises(c.FUNCTION_TRACES, by=SHORT.retraces, reason="python_value"),

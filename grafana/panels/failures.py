@@ -19,7 +19,8 @@ DASHBOARD = Dashboard("failures", "Failures", "What failed and where. Graphs cou
     ],
     "Errors by code": [
         totals("Op errors by code", "Failed ops so far, by status code.", c.OP_ERRORS, "code"),
-        totals("Op errors by op", "The same errors, by where they happened.", c.OP_ERRORS, "instance, rank, op, device"),
+        totals("Op errors by op", "The same errors, by where they happened.",
+               c.OP_ERRORS, "instance, rank, op, device"),
         totals("Gradient errors", "Derivative rules that failed or were missing, by forward op.",
                c.GRADIENT_ERRORS, "op, code"),
         totals("Function errors by code", "Failed calls of traced functions, in tracing too.",

@@ -208,7 +208,7 @@ tests:
       - {eval_time: 30m, expr: *ever_fired, exp_samples: []}
       - {eval_time: 30m, expr: 'ALERTS{alertname="TapewatchStraggler"}', exp_samples: []}
 
-  - name: Ranks behind one instance are compared, and two named runs of one job are not
+  - name: Ranks behind one instance are compared, and two runs of one job are not, with or without names
     interval: 1m
     input_series:
       - {series: 'tapewatch_collective_wait_seconds_sum{job="a", instance="ddp", rank="0"}', values: 0+30x30}
@@ -217,11 +217,21 @@ tests:
       - {series: 'tapewatch_collective_wait_seconds_sum{job="a", instance="even", rank="0"}', values: 0x30}
       - {series: 'tapewatch_collective_wait_seconds_sum{job="a", instance="even", rank="1"}', values: 0x30}
       - {series: 'target_info{job="a", instance="even", tapewatch_run_name="two"}', values: 1x30}
+      - {series: 'tapewatch_collective_wait_seconds_sum{job="b", instance="late", rank="0"}', values: 0x30}
+      - {series: 'tapewatch_collective_wait_seconds_sum{job="b", instance="late", rank="1"}', values: 0+30x30}
+      - {series: 'tapewatch_collective_wait_seconds_sum{job="b", instance="idle", rank="0"}', values: 0+50x30}
+      - {series: 'tapewatch_collective_wait_seconds_sum{job="b", instance="idle", rank="1"}', values: 0+50x30}
+      - {series: 'tapewatch_collective_wait_seconds_sum{job="b", instance="busy", rank="0"}', values: 0x30}
+      - {series: 'tapewatch_collective_wait_seconds_sum{job="b", instance="busy", rank="1"}', values: 0x30}
     promql_expr_test: []
     alert_rule_test:
       - eval_time: 20m
         alertname: TapewatchStraggler
         exp_alerts:
+          - exp_labels: {job: b, instance: late, rank: "0", severity: warning}
+            exp_annotations:
+              summary: "late: rank 0 keeps its peers waiting 50% of the time."
+              runbook_url: docs/runbook.md#straggler
           - exp_labels: {job: a, instance: ddp, rank: "1", tapewatch_run_name: one, severity: warning}
             exp_annotations:
               summary: "ddp: rank 1 keeps its peers waiting 50% of the time."
@@ -282,7 +292,7 @@ tests:
           - exp_labels: {instance: killed, state: killed, cause: oom_kill, severity: critical}
             exp_annotations: {summary: "killed: the run was killed (oom_kill).", runbook_url: docs/runbook.md#runfailed}
 
-  - name: A run vanishes, scraped or pushing; a short outage is not that, and a lost host is no stall
+  - name: A run vanishes or is replaced, scraped or pushing; a short outage is not that, and a lost host is no stall
     interval: 1m
     input_series:
       - {series: 'tapewatch_run_state{instance="lost", state="running"}', values: 1x5 stale}
@@ -290,6 +300,10 @@ tests:
       - {series: 'tapewatch_train_last_progress_timestamp_seconds{instance="lost"}', values: 0x5 stale}
       - {series: 'tapewatch_process_heartbeat_timestamp_seconds{instance="lost"}', values: 0+60x5 stale}
       - {series: 'tapewatch_run_state{instance="outage", state="running"}', values: 1x5 stale _ 1x25}
+      - {series: 'tapewatch_run_state{instance="replaced", state="running"}', values: 1x30}
+      - {series: 'tapewatch_run_start_timestamp_seconds{instance="replaced"}', values: 0x9 600x20}
+      - {series: 'tapewatch_run_state{instance="followed", state="running"}', values: 1x8 0 1x20}
+      - {series: 'tapewatch_run_start_timestamp_seconds{instance="followed"}', values: 0x9 600x20}
       - {series: 'tapewatch_run_state{instance="pushed", state="running"}', values: 1x30}
       - {series: 'push_time_seconds{instance="pushed"}', values: 0+60x5 300x25}
       - {series: 'tapewatch_run_state{instance="pushed and done", state="running"}', values: 1x4 0x25}
@@ -300,6 +314,7 @@ tests:
         expr: *ever_fired
         exp_samples:
           - {labels: '{alertname="TapewatchRunVanished", instance="lost"}', value: 1}
+          - {labels: '{alertname="TapewatchRunVanished", instance="replaced"}', value: 1}
           - {labels: '{alertname="TapewatchRunVanished", instance="pushed"}', value: 1}
 
   - name: One rank stops answering; a process that has exited does not count

@@ -76,14 +76,15 @@ groups:
       runbook_url: docs/runbook.md#runfailed
   - alert: TapewatchRunVanished
     expr: last_over_time(tapewatch_run_state{state="running"}[780s]) == 1 unless last_over_time(tapewatch_run_state{state="running"}[180s])
-      or last_over_time(tapewatch_run_state{state="running"}[180s]) == 1 and on (job, instance) time() - last_over_time(push_time_seconds[180s])
+      or min_over_time(tapewatch_run_state{state="running"}[600s]) == 1 and on (job, instance) changes(tapewatch_run_start_timestamp_seconds[600s])
+      > 0 or last_over_time(tapewatch_run_state{state="running"}[180s]) == 1 and on (job, instance) time() - last_over_time(push_time_seconds[180s])
       > 180
     for: 60s
     labels:
       severity: critical
     annotations:
-      summary: '{{ $labels.instance }}{{ with $labels.rank }}, rank {{ . }}{{ end }}: the run has gone silent without
-        an ending.'
+      summary: '{{ $labels.instance }}{{ with $labels.rank }}, rank {{ . }}{{ end }}: a run has gone without an
+        ending.'
       runbook_url: docs/runbook.md#runvanished
   - alert: TapewatchProcessUnresponsive
     expr: last_over_time(process:tapewatch_process_heartbeat:age_seconds[180s]) > 120 and on (job, instance) last_over_time(tapewatch_run_state{state="running"}[180s])
@@ -174,7 +175,11 @@ groups:
   - alert: TapewatchStraggler
     expr: (sum without (instance, rank) (rank:tapewatch_collective_wait:ratio) - ignoring (instance, rank) group_right
       () rank:tapewatch_collective_wait:ratio) / ignoring (instance, rank) group_left () (count without (instance,
-      rank) (rank:tapewatch_collective_wait:ratio) - 1 > 0) - rank:tapewatch_collective_wait:ratio > 0.25
+      rank) (rank:tapewatch_collective_wait:ratio) - 1 > 0) - rank:tapewatch_collective_wait:ratio > 0.25 unless
+      ignoring (instance, rank) count without (instance) (rank:tapewatch_collective_wait:ratio) > 1 or (sum without
+      (rank) (rank:tapewatch_collective_wait:ratio) - ignoring (rank) group_right () rank:tapewatch_collective_wait:ratio)
+      / ignoring (rank) group_left () (count without (rank) (rank:tapewatch_collective_wait:ratio) - 1 > 0) - rank:tapewatch_collective_wait:ratio
+      > 0.25 and ignoring (instance, rank) count without (instance) (rank:tapewatch_collective_wait:ratio) > 1
     for: 600s
     labels:
       severity: warning

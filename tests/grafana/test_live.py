@@ -15,27 +15,49 @@ from tapewatch.cli.drill.rehearsal import Rehearsal
 from tapewatch.cli.drill.scenarios import DRILLS
 
 DASHBOARDS = Path(__file__).parents[2] / "grafana/dashboards"
-VARIABLES = {"$job": ".*", "$instance": ".*", "$__rate_interval": "10s", "$__range": "10m"}
+VARIABLES = {"$job": ".*", "$instance": ".*", "$__rate_interval": "30s", "$__range": "10m"}
 
 # What has a panel but is in no drill, since nothing about it is a failure.
 OTHER_WORK = """
 import time
 from fsspec.implementations.memory import MemoryFileSystem
+import jax
 import tapewatch.runtime as tw
+import torch
 from tapewatch import exporters
+from tapewatch.monitoring import TrainingMonitor
+from tapewatch.monitoring.adapters.jax_compilations import CompilationWatch
+from tapewatch.monitoring.adapters.torch import watch_compilations
 from tapewatch.runtime.io.block_cache import BlockCache
 from tapewatch.runtime.io.object_store import ObjectStore
 
 bucket = MemoryFileSystem()
 bucket.pipe("bucket/data", bytes(64))
 tw.io.register_filesystem("remote", ObjectStore(bucket, BlockCache("remote", block_size=16, max_bytes=32)))
+watch_compilations()
+scaled = torch.compile(lambda x, factor: x * factor, backend="eager")
+scaled(torch.ones(1), 2), scaled(torch.ones(1), 3)
+jax.config.update("jax_platforms", "cpu")
+jax.config.update("jax_compilation_cache_dir", "compiled")
+jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+with CompilationWatch():
+    for _ in range(2):
+        jax.jit(lambda x: x + 1)(1.0)
+monitor = TrainingMonitor()
+monitor.set_step(0)
+monitor.set_planned_steps(10**6)
+monitor.set_step_flops(1e6)
+monitor.set_peak_flops(1e9)
+monitor.record_scalar("validation_loss", 1)
 print("Metrics at", exporters.serve_prometheus(port=0).url, flush=True)
 while True:
     with tw.io.open_random_access("remote://bucket/data") as file:
         for offset in range(0, 64, 8):
             file.read(offset, 8)
-    time.sleep(0.2)
+    with monitor.step(tokens=100):
+        time.sleep(0.2)
 """
+FAILING_RANK = "run", "--port=0", "--linger=1200", "env", "RANK=1", sys.executable, "-c", "1 / 0"
 
 
 class Serving(Program):
@@ -47,7 +69,7 @@ class Serving(Program):
         return [sys.executable, *self._arguments]
 
     def wait_until_ready(self):
-        self.target = self.wait_for_log(r"Metrics at http://(127\.0\.0\.1:\d+)/")[1]
+        self.target = self.wait_for_log(r"[Mm]etrics at http://(127\.0\.0\.1:\d+)/", timeout=300)[1]
 
 
 def filled_in(query):
@@ -70,6 +92,10 @@ def queries_without_data(prometheus, start):
                 span = {"start": start, "end": time.time(), "step": 2}
                 result = prometheus.api("query_range", query=filled_in(target["expr"]), **span)["result"]
                 in_legend = set(re.findall(r"{{(\w+)}}", target["legendFormat"]))
+                if not target["legendFormat"].startswith("rank"):
+                    in_legend.discard(
+                        "rank"
+                    )  # A process that is no rank has none, and Grafana leaves it out.
                 if not any(
                     in_legend <= series["metric"].keys()
                     and any(math.isfinite(float(value)) for _, value in series["values"])
@@ -82,10 +108,14 @@ def test_the_drills_pass_and_every_panel_has_data(tmp_path):
     program, start = require("prometheus"), time.time()
     if not (find_spec("torch") and find_spec("jax")):
         pytest.skip("the adapters' panels need the frameworks extra")
-    command = "-m", "tapewatch.cli", "train", "--port=0", "--traced", "--epochs=5", "--linger=600"
-    with Serving(tmp_path / "run", *command) as run, Serving(tmp_path / "work", "-c", OTHER_WORK) as work:
-        jobs = {"train": [run.target], "work": [work.target]}
-        with Rehearsal(list(DRILLS.values()), program, other_jobs=jobs) as rehearsal:
+    command = "-m", "tapewatch.cli", "train", "--port=0", "--traced", "--epochs=5", "--linger=1200"
+    with (
+        Serving(tmp_path / "run", *command) as run,
+        Serving(tmp_path / "work", "-c", OTHER_WORK) as work,
+        Serving(tmp_path / "rank", "-m", "tapewatch.cli", *FAILING_RANK) as rank,
+    ):
+        jobs = {"train": [run.target], "work": [work.target, rank.target]}
+        with Rehearsal(list(DRILLS.values()), program, timeout=300, other_jobs=jobs) as rehearsal:
             verdicts, prometheus = rehearsal.run(), rehearsal.prometheus
 
             assert {verdict.drill: verdict.problem for verdict in verdicts if verdict.result != "pass"} == {}

@@ -14,13 +14,13 @@ def require(program):
     return shutil.which(program) or pytest.skip(f"{program} is not installed")
 
 
-def eventually(check, describe, timeout=30):
+def eventually(check, describe, timeout=30, pause=0.02):
     """Polls `check` and returns its first true result. `describe()` says what never happened."""
     deadline = time.monotonic() + timeout
     while not (result := check()):
         if time.monotonic() > deadline:
             raise AssertionError(f"After {timeout} s: {describe()}")
-        time.sleep(0.02)
+        time.sleep(pause)
     return result
 
 
@@ -60,12 +60,12 @@ class Program:
     def log(self):
         return self._log.read_text(errors="replace")
 
-    def wait_for_log(self, pattern):
+    def wait_for_log(self, pattern, timeout=30):
         def find():
             assert self._process.poll() is None, f"{self._process.args[0]} exited:\n{self.log()}"
             return re.search(pattern, self.log())
 
-        return eventually(find, lambda: f"no {pattern!r} in the log:\n{self.log()}")
+        return eventually(find, lambda: f"no {pattern!r} in the log:\n{self.log()}", timeout)
 
     def port_from_log(self):
         """The port that one of the Prometheus project's servers bound when given port 0."""

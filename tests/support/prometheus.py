@@ -79,7 +79,7 @@ class Prometheus(Program):
             errors = [target["lastError"] for target in self.api("targets")["activeTargets"]]
             return f"{promql} gives {self.query(promql)}; the targets' last errors are {errors}"
 
-        return eventually(accepted, describe, timeout)[0]
+        return eventually(accepted, describe, timeout, pause=0.1)[0]
 
 
 class Pushgateway(Program):

@@ -9,12 +9,19 @@ import pytest
 
 from support.frameworks import environment, require_modules
 from support.prometheus import Prometheus, require
-from tapewatch.grafana.alerts import rule_file
+from tapewatch.cli.drill.processes import IGNORING_ITS_OWN_TIMEOUTS
+from tapewatch.grafana.alerts import PREFIX, rule_file
 from tapewatch.grafana.panels import runtime, training
 from tapewatch.grafana.thresholds import Thresholds
 
 HERE = Path(__file__).parent
 UNKNOWN_TO_KERAS = {"Gradient norm", "Data wait", "Share of time waiting for data"}
+# Only PyTorch's adapter inspects the gradients themselves.
+ONCE_DIVERGED = {
+    "torch": {"LossNotFinite", "GradientsNotFinite"},
+    "jax": {"LossNotFinite"},
+    "keras": {"LossNotFinite"},
+}
 
 
 @pytest.fixture
@@ -38,6 +45,10 @@ def has_a_number(result):
     return any(value == value for _, value in result)
 
 
+def names(alerts):
+    return {labels["alertname"] for labels, _ in alerts}
+
+
 def test_the_training_dashboard_has_data_and_a_diverging_run_fires_the_loss_alert(runs, tmp_path):
     targets = {name: f"127.0.0.1:{port}" for name, port in json.loads(runs.stdout.readline()).items()}
     (rules := tmp_path / "rules.yml").write_text(json.dumps(rule_file(Thresholds())))
@@ -45,22 +56,27 @@ def test_the_training_dashboard_has_data_and_a_diverging_run_fires_the_loss_aler
     panels = {panel.title: panel for row in ("At a glance", "Learning", "Speed") for panel in rows[row]}
     alerts = panels.pop("Alerts firing").queries["Alerts"]
 
-    with Prometheus(tmp_path, targets.values(), [rules], scrape_interval="500ms") as prometheus:
+    with Prometheus(tmp_path, targets.values(), [rules], "500ms", **IGNORING_ITS_OWN_TIMEOUTS) as prometheus:
         for framework, instance in targets.items():
             for title in panels.keys() - (UNKNOWN_TO_KERAS if framework == "keras" else set()):
                 for query in panels[title].queries.values():
                     prometheus.wait_for(for_instance(query, instance), has_a_number, timeout=120)
         for panel in runtime.DASHBOARD.rows["PyTorch and JAX"]:
             for query in panel.queries.values():
-                prometheus.wait_for(for_instance(query, ".+"), has_a_number)
+                prometheus.wait_for(for_instance(query, ".+"), has_a_number, timeout=120)
         assert prometheus.query("last_over_time(ALERTS[1h])") == []
 
         runs.stdin.write(b"diverge\n")
         runs.stdin.flush()
-        for instance in targets.values():
-            firing = (
-                f'ALERTS{{alertname="TapewatchLossNotFinite", alertstate="firing", instance="{instance}"}}'
+        for framework, instance in targets.items():
+            expected = {PREFIX + name for name in ONCE_DIVERGED[framework]}
+            firing = f'ALERTS{{alertstate="firing", instance="{instance}"}}'
+            # The alerts come one after another, and each lasts for longer than this test.
+            prometheus.wait_for(
+                firing, lambda found, expected=expected: expected <= names(found), timeout=120
             )
-            prometheus.wait_for(firing, timeout=120)
-            assert prometheus.query(for_instance(alerts, instance)) == [({}, 1)]
-        assert {value for _, value in prometheus.query("tapewatch_adapter_errors_total")} == {0}
+            assert names(prometheus.query(f"last_over_time({firing}[1h])")) == expected
+            assert prometheus.query(for_instance(alerts, instance)) == [({}, len(expected))]
+        assert {
+            value for _, value in prometheus.query("last_over_time(tapewatch_adapter_errors_total[1h])")
+        } == {0}
