@@ -1,13 +1,13 @@
 """Copied to a receiver's folder, which leads PYTHONPATH, so that each Python of a job runs it at start-up.
 
-That Python may be old, or lack tapewatch, and must then start as it would have. The receiver appends the call.
+That Python may be as old as 2.7, or lack tapewatch, and must then start as it would have. The receiver appends the call.
 """
 
 import os
 import sys
 
 
-def _customize(entry: str) -> None:
+def _customize(entry):  # type: (str) -> None
     folder = os.path.dirname(__file__)
     sys.path[:] = [path for path in sys.path if path != folder]
     try:  # noqa: SIM105
@@ -20,7 +20,7 @@ def _customize(entry: str) -> None:
     try:
         __import__("sitecustomize")
     except ImportError as error:
-        if error.name != "sitecustomize":
+        if getattr(error, "name", "sitecustomize") != "sitecustomize":
             raise
     finally:
         sys.modules.setdefault("sitecustomize", ours)
