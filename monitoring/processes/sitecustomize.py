@@ -1,6 +1,6 @@
 """Copied to a receiver's folder, which leads PYTHONPATH, so that each Python of a job runs it at start-up.
 
-That Python may be as old as 2.7, or lack tapewatch, and must then start as it would have. The receiver appends the call.
+That Python may be 2.7, or lack tapewatch, and must then start as it would have. The receiver appends the call.
 """
 
 import os
