@@ -87,7 +87,8 @@ def _total(name: str) -> dict[str, float]:
 
 
 def _shortest_time(work: Callable[[], Tensor], seconds: float) -> float:
-    times, end = [], time.perf_counter() + seconds
+    times: list[float] = []
+    end = time.perf_counter() + seconds
     while len(times) < 3 or time.perf_counter() < end:
         start = time.perf_counter()
         work()

@@ -13,6 +13,7 @@ from .core._dispatch import Op, current_scope
 from .core._tensor import Operand, Tensor
 from .core.conversion import TensorLike, convert_to_tensor
 from .core.opdef import Array
+from .core.storage import Storage
 from .errors import UnimplementedError
 from .execution.context import device, init_scope
 from .execution.copies import copy_to
@@ -36,7 +37,7 @@ class Variable(Operand):
     A value that was read from it never changes: it is updated in place only when nothing else holds its buffer.
     """
 
-    _storage = None  # On a custom device, what stands in place of `_array`.
+    _storage: Storage | None = None  # On a custom device, what stands in place of `_array`.
     _is_optimizer_state = False
     _frozen = False  # Whether it is only its layer that keeps it from being trained.
 

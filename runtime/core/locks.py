@@ -46,7 +46,7 @@ class FirstUseLock:
         while holder is not None and holder != me and holder[0] == me[0] and holder not in seen:
             seen.add(holder)
             lock = _awaited.get(holder)
-            holder = lock and lock._holder
+            holder = None if lock is None else lock._holder
         return holder == me
 
 

@@ -19,6 +19,9 @@ Snapshot: TypeAlias = tuple[int | None, Mapping[int | None, Any]]
 class RandomState:
     """One stream of numbers for ops without a seed, and one for each of the seeds that ops have given lately."""
 
+    _last_snapshot: dict[int | None, Any] | None
+    """A copy of `_states` that snapshots share until an op with a seed of its own has run."""
+
     def __init__(self) -> None:
         self.set_seed(None)
 
@@ -60,13 +63,12 @@ class RandomState:
         self._note_states()
         if self._last_snapshot is None:
             self._last_snapshot = self._states.copy()
-        unseeded = {None: self._states[None]} if None in self._states else {}
+        unseeded: dict[int | None, Any] = {None: self._states[None]} if None in self._states else {}
         return self._seed, ChainMap(unseeded, self._last_snapshot)
 
     def restore(self, snapshot: Snapshot) -> None:
         self._seed, self._states = snapshot[0], dict(snapshot[1])
-        self._last_snapshot: dict[int | None, Any] | None = None
-        """A copy of `_states` that snapshots share until an op with a seed of its own has run."""
+        self._last_snapshot = None
         self._streams: dict[int | None, np.random.Generator] = {}
         self._drawn_from: dict[int | None, np.random.Generator] = {}
         """The streams whose entries in `_states` are out of date."""
