@@ -14,8 +14,7 @@ cdef class GradientSum:
     cdef Py_ssize_t slice_elements
 
     cdef add(self, Tensor term)
-    cdef add_slice(self, record, Tensor gradient, Py_ssize_t whole, Cursor cursor)
-    cdef absorb(self, GradientSum other)
+    cdef add_slices(self, list slices, Py_ssize_t elements, Py_ssize_t whole, Cursor cursor)
     cdef Tensor dense_sum(self)
     cdef Tensor result(self, Cursor cursor, bint may_defer)
 

@@ -17,8 +17,8 @@ cdef int GROUP = 16
 cdef class GradientSum:
     """Terms are added in groups, and the groups' sums likewise, so no running sum takes more than GROUP of them.
 
-    The gradient of a slice is kept as it comes, beside the record of the op that took the slice. Padding each to the
-    tensor's size would make a loop over rows quadratic.
+    The gradient of a slice is kept as it comes, as `(record, attrs, gradient)` of the op that took the slice. Padding
+    each to the tensor's size would make a loop over rows quadratic.
     """
 
     cdef add(self, Tensor term):
@@ -31,38 +31,32 @@ cdef class GradientSum:
         self.recent = hooks.add(self.recent, term) if self.count else term
         self.count += 1
 
-    cdef add_slice(self, record, Tensor gradient, Py_ssize_t whole, Cursor cursor):
-        """`whole` is the number of elements in the tensor that was sliced, or -1 if it is not known."""
-        self.slices = self.slices or []
-        self.slices.append((record, gradient))
-        self.slice_elements += max(count_elements(gradient.dims()), 0)
+    cdef add_slices(self, list slices, Py_ssize_t elements, Py_ssize_t whole, Cursor cursor):
+        """Takes over a list of slices. `whole` is the tensor's number of elements, or -1 if it is not known."""
+        if self.slices is None or len(self.slices) < len(slices):  # Only the shorter list is copied.
+            self.slices, slices = slices, self.slices or []
+        self.slices += slices
+        self.slice_elements += elements
         # Overlapping slices could take far more memory than their sum, whose cost they have by now paid for.
         if 0 <= whole < self.slice_elements:
-            cursor.record = record
-            self.add(hooks.add_slices(self.slices, None, False))
+            self.add(pad_slices(self.slices, None, cursor, False))
             self.slices, self.slice_elements = None, 0
-
-    cdef absorb(self, GradientSum other):
-        """Takes over the terms of a sum that has slices. Only the shorter list is copied."""
-        if other.count:
-            self.add(other.dense_sum())
-        shorter, self.slices = sorted([self.slices or [], other.slices], key=len)
-        self.slices += shorter
-        self.slice_elements += other.slice_elements
 
     cdef Tensor dense_sum(self):
         total = self.recent if self.earlier is None else hooks.add(self.earlier.dense_sum(), self.recent)
         return hooks.cast(total, FLOAT16) if self.widened else total
 
     cdef Tensor result(self, Cursor cursor, bint may_defer):
-        if not self.slices:
-            return self.dense_sum()
-        waiting = cursor.record, cursor.layer
-        cursor.record = self.slices[0][0]  # The time, and a failure, are the slicing op's.
-        cursor.layer = cursor.record._layer.backward()
-        total = hooks.add_slices(self.slices, self.dense_sum(), may_defer)
-        cursor.record, cursor.layer = waiting
-        return total
+        return pad_slices(self.slices, self.dense_sum(), cursor, may_defer) if self.slices else self.dense_sum()
+
+
+cdef Tensor pad_slices(list slices, Tensor dense, Cursor cursor, bint may_defer):
+    """This is the slicing op's own rule, run late, so its cost and any failure are put down to that op."""
+    record, layer = cursor.record, cursor.layer
+    cursor.record, cursor.layer = slices[0][0], slices[0][0]._layer.backward()
+    total = hooks.add_slices(slices, dense, may_defer)
+    cursor.record, cursor.layer = record, layer
+    return total
 
 
 cdef GradientSum sum_for(dict gradients, Mark mark):

@@ -26,7 +26,7 @@ cdef object hooks = HOOKS
 cdef unsigned int DIFFERENTIABLE = bits_of(dtypes.DIFFERENTIABLE)
 cdef unsigned int COMPLEX = bits_of([dtypes.complex64, dtypes.complex128])
 cdef Py_ssize_t FIRST_SWEEP = 64
-cdef Py_ssize_t SMALL_TENSOR = 256  # Elements. Up to here, padding a slice's gradient costs less than keeping it.
+cdef Py_ssize_t SMALL_TENSOR = 1024  # Elements. Up to here, padding a slice's gradient costs less than keeping it.
 cdef tuple PAIRS = ((False, False), (False, True), (True, False), (True, True))
 
 
@@ -289,16 +289,26 @@ cdef object take_gradient(mark, dict gradients, set wanted, Cursor cursor):
     return gradient
 
 
-cdef bint pass_slices_on(Record record, dict gradients, hook) except -1:
-    """Hands the gradients of slices unpadded to the input of an identity, such as the read in `variable[i]`."""
+cdef bint pass_slices_on(Record record, rule, dict gradients, hook, Cursor cursor) except -1:
+    """Hands the gradients of the output's slices on unpadded, if they are also slices of the input.
+
+    They are for an identity, such as the read in `variable[i]`, and for the first step of `x[i][j]`.
+    """
     entry = gradients[record.output_marks[0]]
     if type(entry) is not GradientSum or not (<GradientSum>entry).slices:
         return False
-    cdef GradientSum terms = gradients.pop(record.output_marks[0])
+    cdef GradientSum terms = entry
+    cdef Mark source = record.input_marks[0]
+    cdef list slices = terms.slices if rule is PASS_ON else None if terms.count else hooks.nest_slices(record, terms.slices)
+    if slices is None:
+        return False
+    del gradients[record.output_marks[0]]
     if hook is not None:
-        sliced, gradient = terms.slices.pop()
-        terms.slices.append((sliced, *hook(record.op.name, (gradient,))))
-    sum_for(gradients, record.input_marks[0]).absorb(terms)
+        *origin, gradient = slices.pop()
+        slices.append((*origin, *hook(record.op.name, (gradient,))))
+    if terms.count:
+        sum_for(gradients, source).add(terms.dense_sum())
+    sum_for(gradients, source).add_slices(slices, terms.slice_elements, count_elements(source.dims), cursor)
     return True
 
 
@@ -307,8 +317,9 @@ cdef propagate(Record record, rule, dict gradients, set wanted, hook, Cursor cur
     cdef Py_ssize_t index
     cdef Mark mark = record.output_marks[0]
     cdef bint several = len(record.output_marks) > 1
-    if rule is PASS_ON and mark not in wanted and pass_slices_on(record, gradients, hook):
-        return
+    if (rule is PASS_ON or type(rule) is SliceRule) and mark not in wanted:
+        if pass_slices_on(record, rule, gradients, hook, cursor):
+            return
     if several:
         incoming = [take_gradient(y, gradients, wanted, cursor) for y in record.output_marks]
         for index, mark in enumerate(record.output_marks):
@@ -320,7 +331,8 @@ cdef propagate(Record record, rule, dict gradients, set wanted, hook, Cursor cur
     if not 0 <= whole <= SMALL_TENSOR:
         if hook is not None:
             (incoming,) = hook(record.op.name, (incoming,))
-        sum_for(gradients, record.input_marks[0]).add_slice(record, incoming, whole, cursor)
+        elements = max(count_elements(mark.dims), 0)
+        sum_for(gradients, record.input_marks[0]).add_slices([(record, record.attrs, incoming)], elements, whole, cursor)
         return
     if type(rule) is ElementwiseRule and type(incoming) is Tensor:
         results = (<ElementwiseRule>rule).apply(record, incoming)

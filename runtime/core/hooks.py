@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from ._tape import Record
     from ._tensor import Operand, Tensor
 
+    SliceGradients: TypeAlias = list[tuple[Record, dict[str, Any], Tensor]]
     Unary: TypeAlias = Callable[[Any], Tensor]
     Binary: TypeAlias = Callable[[Any, Any], Tensor]
 
@@ -51,7 +52,8 @@ class Hooks:
     stack: Unary
     reshape: Binary
     broadcast_to: Binary
-    add_slices: Callable[[list[tuple[Record, Tensor]], Tensor | None, bool], Tensor]
+    add_slices: Callable[[SliceGradients, Tensor | None, bool], Tensor]
+    nest_slices: Callable[[Record, SliceGradients], SliceGradients | None]
     cast: Binary
     conj: Unary
     static_shape: Callable[[Tensor], Dims | Tensor]

@@ -7,6 +7,7 @@ import math
 from typing import Any
 
 from .. import dtypes as dt
+from .. import shapes
 from ..core import attributes as attr
 from ..core import costs
 from ..core._dispatch import Op
@@ -172,6 +173,29 @@ GLOBAL_NORM = define(
 )
 
 
+def _quotient_spec(x: TensorSpec, divisor: TensorSpec) -> TensorSpec:
+    shapes.with_rank(divisor.dims, 0, "the divisor")
+    return x
+
+
+def _quotient_vjp(op: Record, g: Tensor) -> Any:
+    divisor, y = op.saved
+    return WIDE_DIV(g, divisor), -cast(SUM(g * y), dt.float64) / divisor if op.needs[1] else None
+
+
+# Divides by a float64 scalar, which may be too large for the dtype of `x`.
+WIDE_DIV: Op = define(
+    "WideDiv",
+    inputs={"x": "T", "divisor": frozenset({dt.float64})},
+    dtypes=dt.FLOATS,
+    infer=_quotient_spec,
+    saves=("divisor", "y"),
+    vjp=_quotient_vjp,
+    cost=costs.per_output(),
+    kernel_checks_shapes=True,
+)
+
+
 def global_norm(t_list: Any, name: str | None = None) -> Tensor:
     """The L2 norm of all the tensors together. Any None among them is left out."""
     return GLOBAL_NORM(*[t for t in t_list if t is not None] or [0.0], wide=False, name=name)
@@ -189,10 +213,7 @@ def clip_by_global_norm(
     dtype = present[0].dtype
     given = None if use_norm is None else convert_to_tensor(use_norm, dtype_hint=dtype)
     length = GLOBAL_NORM(*present, wide=True, name=name) if given is None else cast(given, dt.float64)
-    excess = length / cast(convert_to_tensor(clip_norm, dtype_hint=dt.float64), dt.float64)
+    excess = length / (clip_norm if isinstance(clip_norm, int | float) else cast(clip_norm, dt.float64))
     divisor = SELECT(excess <= 1, 1, excess) + (length - length)
-    # A divisor too large for float32 is applied in two steps. Otherwise the second divides by 1.
-    first = SELECT(divisor > 2.0**100, 2.0**100, divisor)
-    first, second = cast(first, dtype), cast(divisor / first, dtype)
-    clipped = [None if t is None else t / first / second for t in tensors]
+    clipped = [None if t is None else WIDE_DIV(t, divisor) for t in tensors]
     return clipped, cast(length, dtype) if given is None else given

@@ -104,6 +104,7 @@ HOOKS.length = _len
 HOOKS.reference = Reference
 HOOKS.represent = _repr
 HOOKS.add_slices = scattering.add_slices
+HOOKS.nest_slices = scattering.nest_slices
 HOOKS.cast = arithmetic.cast
 HOOKS.conj = arithmetic.CONJ
 HOOKS.static_shape = shaping.static_shape

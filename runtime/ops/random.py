@@ -1,5 +1,6 @@
 """Random ops. They draw from the state of the context that they were called, or traced, in."""
 
+import functools
 import operator
 from typing import Any
 
@@ -96,7 +97,11 @@ def uniform(
         return _draw(UNIFORM_INT, shape, dtype, seed, name, minval=static(minval), maxval=static(maxval))
     values = _draw(UNIFORM, shape, dtype, seed, name)
     low, high = minval, 1 if maxval is None else maxval
-    if isinstance(low, int | float) and isinstance(high, int | float) and _is_roomy(low, high, values.dtype):
+    if (
+        isinstance(low, int | float)
+        and isinstance(high, int | float)
+        and _stays_below(low, high, values.dtype)
+    ):
         return _scaled(values, high - low, low)
     low, high = (convert_to_tensor(bound, dtype_hint=values.dtype) for bound in (low, high))
     values = (values * (high / 2 - low / 2) + low / 2) * 2  # The whole span may overflow.
@@ -104,10 +109,9 @@ def uniform(
     return where((values >= high) & (low < high), low, values)
 
 
-def _is_roomy(low: float, high: float, dtype: dt.DType) -> bool:
+@functools.lru_cache(maxsize=256)
+def _stays_below(low: float, high: float, dtype: dt.DType) -> bool:
     """Whether even the largest draw stays below `high` when it is scaled and shifted in the dtype's arithmetic."""
-    if low == 0 and high == 1:
-        return True
     if not max(abs(low), abs(high)) < float(dtype.max) / 2:
         return False
     number = dtype.dtype.type

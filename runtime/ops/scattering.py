@@ -13,7 +13,7 @@ from .. import dtypes as dt
 from .. import shapes
 from ..core import attributes as attr
 from ..core import costs, scopes
-from ..core._dispatch import Op, Scope, current_scope
+from ..core._dispatch import Cursor, Op, Scope, current_scope
 from ..core._tape import Record
 from ..core._tensor import Tensor, deferred
 from ..core.opdef import Array
@@ -29,6 +29,9 @@ _TRANSPOSES = {STRIDED_SLICE: STRIDED_SLICE_GRAD, ADVANCED_INDEX: ADVANCED_INDEX
 _BY_NAME = {op.name: op for op in _TRANSPOSES}
 _WHOLE = (STRIDED_SLICE.name, 0, (), ())
 _MIN_DEFERRED_ELEMENTS = 1 << 14
+
+SliceGradients = list[tuple[Record, dict[str, Any], Tensor]]
+"""For each slice of one tensor: the op that took it, the attributes that say where, and its gradient."""
 
 
 class Slice(NamedTuple):
@@ -89,18 +92,27 @@ ADD_SLICES: Op = define(
 )
 
 
-def add_slices(gradients: list[tuple[Record, Tensor]], dense: Tensor | None, may_defer: bool) -> Tensor:
-    """A tensor's gradient, from those of its slices, each with the op that took it, and that of its other uses."""
-    first, g = gradients[0]
+def nest_slices(outer: Record, gradients: SliceGradients) -> SliceGradients | None:
+    """Turns the slices `x[i][index]` into `x[i, index]`. None unless `outer` took whole numbers only."""
+    if any(record.op is not STRIDED_SLICE for record in (outer, *[each[0] for each in gradients])):
+        return None
+    if set(outer.attrs["pattern"]) - {"#"}:
+        return None
+    return [(outer, {key: outer.attrs[key] + attrs[key] for key in attrs}, g) for _, attrs, g in gradients]
+
+
+def add_slices(gradients: SliceGradients, dense: Tensor | None, may_defer: bool) -> Tensor:
+    """A tensor's gradient, from those of its slices and that of its other uses."""
+    first, attrs, g = gradients[0]
     shape = first.shape()
     if dense is None and len(gradients) == 1:
-        run = functools.partial(_TRANSPOSES[first.op], g, *first.inputs[1:], shape=shape, **first.attrs)
+        run = functools.partial(_TRANSPOSES[first.op], g, *first.inputs[1:], shape=shape, **attrs)
     else:
         inputs, slices = ([], []) if dense is None else ([dense], [_WHOLE])
-        for record, values in gradients:
-            indices, attrs = record.inputs[1:], map(record.get_attr, record.op.definition.attrs)
+        for record, attrs, values in gradients:
+            indices = record.inputs[1:]
             inputs += values, *indices
-            slices.append((record.type, len(indices), *attrs))
+            slices.append((record.type, len(indices), *[attrs[name] for name in record.op.definition.attrs]))
         run = functools.partial(ADD_SLICES, *inputs, shape=shape, slices=tuple(slices))
     scope = current_scope()
     if may_defer and dense is None and _is_unobserved(scope) and _is_mostly_zeros(shape, gradients):
@@ -116,17 +128,21 @@ def _is_unobserved(scope: Scope) -> bool:
     return not watched and scope.device._memory.holds_arrays
 
 
-def _is_mostly_zeros(shape: Any, gradients: list[tuple[Record, Tensor]]) -> bool:
-    if any(g._storage is not None for _, g in gradients) or math.prod(shape) < _MIN_DEFERRED_ELEMENTS:
+def _is_mostly_zeros(shape: Any, gradients: SliceGradients) -> bool:
+    if any(g._storage is not None for *_, g in gradients) or math.prod(shape) < _MIN_DEFERRED_ELEMENTS:
         return False
-    return 2 * sum(shapes.num_elements(g._dims) or 0 for _, g in gradients) < math.prod(shape)
+    return 2 * sum(shapes.num_elements(g._dims) or 0 for *_, g in gradients) < math.prod(shape)
 
 
 class _Deferred(Storage):
     """A gradient that is mostly zeros, such as an embedding's. They are written when its value is first read."""
 
     def __init__(self, run: Callable[[], Tensor], scope: Scope) -> None:
-        self._state: Tensor | tuple[Callable[[], Tensor], Scope] = run, scope
+        cursor = (
+            Cursor()
+        )  # The backward pass moves its own on, but the work stays that of the layer it is at now.
+        cursor.layer = scope.position()
+        self._state: Tensor | tuple[Callable[[], Tensor], Scope] = run, scope.with_cursor(cursor)
 
     def array(self) -> Array:
         # Threads that come together may each compute it, and get the same values.

@@ -156,6 +156,7 @@ ACCURACY = {
         case(steady(LONG), clip_norm=1),
         case(tiny(9), clip_norm=1e-35),
     ],
+    "WideDiv": [*SHIFTED, case(huge(9), given(1e50, tw.float64)), case(steady(LONG), given(3, tw.float64))],
     "Prod": [*along(near_one), case(given([1e30, 1e30, 1e-25, 1e-28])), case(offset(5))],
     "ProdGrad": [*along(near_one, LONG_AXES[:1]), case(offset(5))],
     "Cumsum": [

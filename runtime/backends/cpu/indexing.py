@@ -26,6 +26,8 @@ from .native import _sums
 from .registration import kernel_of
 from .summation import GROUP, widened
 
+_FEW_TERMS = 256
+
 Shape = tuple[int, ...]
 Rows = tuple[Array, Array]
 """Row numbers, and a matrix with a row of values for each. They refer to the target seen as a matrix of that width."""
@@ -95,7 +97,12 @@ def _add_rows(result: Array, rows: Array, values: Array) -> Array:
 
 @kernel_of(ADVANCED_INDEX_GRAD)
 def _unpick(g: Array, *indices: Array, shape: Shape, **attrs: Any) -> Array:
-    return _add_rows(np.zeros(shape, g.dtype), *_picked_rows(g, indices, shape, _coordinates, **attrs))
+    result = np.zeros(shape, g.dtype)
+    if g.size > _FEW_TERMS or g.dtype == np.float16:
+        return _add_rows(result, *_picked_rows(g, indices, shape, _coordinates, **attrs))
+    _pick(result, *indices, **attrs)  # For its message, if an index is out of range.
+    np.add.at(result, numpy_index(arrays=indices, **attrs), g)
+    return result
 
 
 def _check_range(indices: Array, size: int) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ...core.opdef import Array
-from ...ops.norms import EUCLIDEAN_NORM, GLOBAL_NORM, L2_NORMALIZE
+from ...ops.norms import EUCLIDEAN_NORM, GLOBAL_NORM, L2_NORMALIZE, WIDE_DIV
 from ...ops.spreads import DEVIATION, STANDARDIZE, VARIANCE
 from .native import _sums
 from .registration import kernel_of
@@ -58,11 +58,18 @@ def _norm(x: Array, axis: Any, keepdims: bool) -> Array:
 
 @kernel_of(GLOBAL_NORM)
 def _global_norm(*values: Array, wide: bool) -> Any:
-    flat = [value.ravel("K") for value in values]
-    length = math.sqrt(sum([_sums.squares(x).item() for x in flat]))
+    length = math.sqrt(sum([_sums.squares(x.ravel("K")).item() for x in values]))
     if values[0].dtype == np.float64 and not 1 / _SAFE_ROOTS["d"] < length < _SAFE_ROOTS["d"]:
-        length = _norm(np.array([_norm(x, None, False) for x in flat]), None, False).item()
+        length = _norm(np.array([_norm(x, None, False) for x in values]), None, False).item()
     return np.array(length, np.float64 if wide else values[0].dtype)
+
+
+@kernel_of(WIDE_DIV)
+def _wide_divide(x: Array, divisor: Array) -> Any:
+    if divisor.ndim:
+        raise ValueError
+    number = float(divisor)
+    return x / number if 1e-30 < abs(number) < 1e30 else (x / divisor).astype(x.dtype)
 
 
 def _divisor(root: Array, x: Array) -> Array:

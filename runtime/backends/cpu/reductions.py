@@ -19,7 +19,7 @@ from ...ops.shaping import SUM_TO_SHAPE
 from ...shapes import TensorSpec
 from .native import _sums
 from .registration import kernel_of
-from .summation import GROUP, add_all, total, widened
+from .summation import GROUP, MIN_REORDERED, add_all, total
 
 
 def _reduce(ufunc: np.ufunc, x: Array, axis: Any, keepdims: Any, **options: Any) -> Any:
@@ -30,13 +30,13 @@ def _reduce(ufunc: np.ufunc, x: Array, axis: Any, keepdims: Any, **options: Any)
 
 @kernel_of(SUM)
 def _sum(x: Array, axis: Any, keepdims: bool) -> Any:
-    return _sums.total(x, axis, keepdims) if x.dtype.kind in "fc" else _reduce(np.add, x, axis, keepdims)
+    return total(x, axis, keepdims) if x.dtype.kind in "fc" else _reduce(np.add, x, axis, keepdims)
 
 
 @kernel_of(MEAN)
 def _mean(x: Array, axis: Any, keepdims: bool) -> Any:
     if x.dtype.kind in "fc":
-        return _sums.total(x, axis, keepdims, True)
+        return (_sums.total if x.size < MIN_REORDERED else total)(x, axis, keepdims, True)
     # Integers are divided before they are summed, so nothing wraps, and rounded toward zero as in TensorFlow.
     count = max(math.prod(x.shape[at] for at in shapes.normalize_axes(axis, x.shape)), 1)
     quotients, remainders = (total(y, axis, keepdims) for y in np.divmod(x.astype(f"{x.dtype.kind}8"), count))
@@ -105,7 +105,9 @@ set_kernel(ALL, _extreme(np.logical_and, lambda t: True))
 @kernel_of(PROD)
 def _prod(x: Array, axis: Any, keepdims: Any) -> Any:
     """Each factor adds its rounding error, and a partial product may leave the range of float32."""
-    return _reduce(np.multiply, widened(x) if x.dtype.kind in "fc" else x, axis, keepdims).astype(x.dtype)
+    if x.dtype.char not in "fF":
+        return _reduce(np.multiply, x, axis, keepdims)
+    return x.dtype.type(_reduce(np.multiply, x.astype("d" if x.dtype.char == "f" else "D"), axis, keepdims))
 
 
 def _times(a: Array, b: Array) -> Array:

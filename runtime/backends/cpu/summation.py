@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from ... import shapes
 from ...core.opdef import Array
 from .native import _sums
 
@@ -19,15 +20,23 @@ GROUP = 16
 """The most arrays that one running sum takes."""
 MAX_OVERLAP = 256
 """The most windows that may add to one pixel in single precision."""
+MIN_REORDERED = 8192
+"""The fewest elements for which `total` looks at the layout of a float array."""
 
 
-def total(x: Array, axis: Any = None, keepdims: bool = False) -> Any:
-    """The sum over axes, in the dtype of `x`."""
+def total(x: Array, axis: Any = None, keepdims: bool = False, average: bool = False) -> Any:
+    """The sum over axes or, for floats and complex numbers, the `average`. It has the dtype of `x`."""
     if x.dtype.kind in "iu":
         return np.add.reduce(x, axis, x.dtype, keepdims=keepdims)
     if x.itemsize == 2:
-        return _sums.total(x.astype(np.float32), axis, keepdims).astype(x.dtype)
-    return _sums.total(x, axis, keepdims)
+        return total(x.astype(np.float32), axis, keepdims, average).astype(x.dtype)
+    if x.size < MIN_REORDERED or x.flags.c_contiguous:
+        return _sums.total(x, axis, keepdims, average)
+    # Reading a transposed array in the order of its memory is several times faster than copying it.
+    order, axes = np.argsort(x.strides)[::-1].tolist(), shapes.normalize_axes(axis, x.shape)
+    sums = _sums.total(x.transpose(order), tuple(map(order.index, axes)), True, average)
+    sums = sums.transpose(np.argsort(order))
+    return sums if keepdims else sums.squeeze(axes)
 
 
 def add_all(terms: Iterable[Array], in_place: bool = False) -> Any:

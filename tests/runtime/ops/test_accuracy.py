@@ -50,7 +50,7 @@ def relative_error(single, double):
     single, double = np.array(single), np.array(double)
     if single.dtype.kind not in "fc":
         return float(not np.array_equal(single, double))
-    limits = np.finfo(single.dtype)
+    limits = np.finfo(np.float16 if single.dtype == np.float16 else np.float32)
     with np.errstate(all="ignore"):
         held = np.abs(double) < limits.max
         if np.isfinite(single[np.abs(double) / 2 > limits.max]).any():

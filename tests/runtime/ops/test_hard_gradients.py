@@ -60,6 +60,27 @@ CASES = {
     "broadcast of length one": (lambda x: x * tw.ones((5, 4)), [[3]], [[20]]),
     "division by zero that is asked to give zero": (tw.math.divide_no_nan, [2, 0], [0, 0]),
     "global norm of zeros": (lambda x: tw.linalg.global_norm([x]), [[0, 0]], [[0, 0]]),
+    "norm at zero": (tw.norm, [[0, 0]], [[0, 0]]),
+    "norms of a zero row and another": (
+        lambda x: tw.norm(x, axis=1),
+        [[[0, 0], [3, 4]]],
+        [[[0, 0], [0.6, 0.8]]],
+    ),
+    "3-norm at zero": (lambda x: tw.norm(x, 3), [[0, 0]], [[0, 0]]),
+    "a zero in a norm below 1": (lambda x: tw.norm(x, 0.5), [[0, 2]], [[0, 1]]),
+    "second derivative of a norm at zero": (derivative(tw.norm), [[0, 0]], [[0, 0]]),
+    "deviation of a constant": (tw.math.reduce_std, [[0.1, 0.1, 0.1]], [[0, 0, 0]]),
+    "deviation of a float64 constant": (
+        lambda x: tw.math.reduce_std(tw.cast(x, tw.float64) / 10),
+        [[1] * 3],
+        [[0] * 3],
+    ),
+    "clipping zeros by norm": (lambda x: tw.clip_by_norm(x, 1), [[0, 0]], [[1, 1]]),
+    "normalizing zeros": (lambda x: tw.nn.l2_normalize(x, epsilon=0.25), [[0, 0]], [[2, 2]]),
+    "angle of the origin": (tw.atan2, [0, 0], [0, 0]),
+    "sqrt not taken": (lambda x: tw.where(x > 0, tw.sqrt(x), 0), [[-1, 0, 4]], [[0, 0, 0.25]]),
+    "rsqrt not taken": (lambda x: tw.where(x > 0, tw.math.rsqrt(x), 0), [[-1, 0, 4]], [[0, 0, -0.0625]]),
+    "reciprocal not taken": (lambda x: tw.where(x > 0, tw.math.reciprocal(x), 0), [[0, 2]], [[0, -0.25]]),
     "tensors inside a list": (lambda x: tw.reduce_sum([[x, 1], [2, x * x]]), [3], [7]),
 }
 
@@ -85,6 +106,11 @@ def test_matmul_gradients_are_exact(transpose_a, transpose_b, of_a, of_b):
     a = tw.reshape(tw.range(1.0, 10.0), [3, 3])
     actual = reverse(lambda a, b: tw.matmul(a, b, transpose_a, transpose_b), [a, 10 - a])
     np.testing.assert_array_equal(actual, [np.broadcast_to(g, (3, 3)) for g in (of_a, of_b)])
+
+
+def test_a_branch_not_taken_stays_out_of_a_second_gradient():
+    (curvature,) = reverse(derivative(lambda x: tw.where(x > 0, tw.sqrt(x), 0)), [tw.constant([-1.0, 0, 4])])
+    assert curvature.tolist() == [0, 0, -1 / 32]
 
 
 def test_a_shuffle_has_no_gradient_rather_than_a_silent_none():

@@ -301,9 +301,16 @@ NORMS = [
         clipped_and_norm,
         clip_by_global_norm,
         [case(x(2, 3), x(), clip_norm=1), case(x(2), x(2), clip_norm=100)],
-        runs=dict.fromkeys(["GlobalNorm", "LessEqual", "Greater", "Sub", "AddV2"], 1)
-        | {"SelectV2": 2, "RealDiv": 6},
+        runs=dict.fromkeys(["GlobalNorm", "RealDiv", "LessEqual", "SelectV2", "Sub", "AddV2"], 1)
+        | {"WideDiv": 2},
         label="clip",
+    ),
+    Row(
+        "WideDiv",
+        raw("WideDiv"),
+        np.divide,
+        [case(x(2, 3), x(low=1, dtype=tw.float64)), case(x(), x(low=1, dtype=tw.float64))],
+        [bad(x(2), x(2, dtype=tw.float64), says="the divisor must have rank 0")],
     ),
 ]
 

@@ -26,6 +26,8 @@ cdef enum:
     TILE = 512  # Columns whose running sums fit on the stack.
     TASK_SIZE = 65536  # Elements: enough to be worth another thread's while.
 
+cdef cnp.ndarray ORIGIN = np.zeros(())
+
 
 cdef cnp.ndarray inexact(cnp.ndarray x):
     cdef int number = cnp.PyArray_TYPE(x)
@@ -109,12 +111,12 @@ cdef void sum_blocks(void* pointer, Py_ssize_t task) noexcept nogil:
             outer, top = outer + 1, 0
 
 
-cdef cnp.ndarray sum_axes(cnp.ndarray x, uint64_t mask, centers, double divisor, int result_type):
-    """Keeps the rank. Each pass takes the last run of adjacent axes, and all but the final one give doubles."""
+cdef cnp.ndarray sum_axes(cnp.ndarray x, uint64_t mask, centers, double divisor, int result_type, bint keepdims):
+    """Each pass takes the last run of adjacent axes, and all but the final one give doubles."""
     cdef cnp.npy_intp[64] dims
     cdef cnp.ndarray out, spread
     cdef Pass job
-    cdef int axis, start, stop = x.ndim
+    cdef int axis, start, rank = 0, stop = x.ndim
     for axis in range(x.ndim):
         dims[axis] = cnp.PyArray_DIM(x, axis)
     while stop and (dims[stop - 1] == 1 or not mask >> (stop - 1) & 1):
@@ -127,15 +129,19 @@ cdef cnp.ndarray sum_axes(cnp.ndarray x, uint64_t mask, centers, double divisor,
     job.outer, job.inner = cnp.PyArray_MultiplyList(dims, start), floats_in(x, stop)
     job.centers = NULL
     if centers is not None:
-        spread = cnp.PyArray_SimpleNew(x.ndim, dims, wide_type(x))
-        cnp.PyArray_CopyInto(spread, centers)
+        spread = cnp.PyArray_ZEROS(x.ndim, dims, wide_type(x), 0)
+        if centers is not ORIGIN:
+            cnp.PyArray_CopyInto(spread, packed(centers, wide_type(x)))
         job.centers = <double*>data(spread)
     job.block_rows = BLOCK_RUN if job.inner == 1 else BLOCK_ROWS
     job.blocks = max(count_tasks(job.rows, job.block_rows), 1)
     if job.blocks > 1:
         dims[stop - 1] = job.blocks
     cdef bint is_final = job.blocks == 1 and not mask & ((<uint64_t>1 << start) - 1)
-    out = cnp.PyArray_SimpleNew(x.ndim, dims, result_type if is_final else wide_type(x))
+    for axis in range(x.ndim):
+        if keepdims or not is_final or not mask >> axis & 1:
+            dims[rank], rank = dims[axis], rank + 1
+    out = cnp.PyArray_SimpleNew(rank, dims, result_type if is_final else wide_type(x))
     job.x, job.out, job.reads_singles, job.writes_singles = data(x), data(out), has_singles(x), has_singles(out)
     job.divisor = divisor if is_final else 1
     job.blocks_per_task = TASK_SIZE // max(min(job.rows, job.block_rows) * job.inner, 1) + 1
@@ -145,7 +151,7 @@ cdef cnp.ndarray sum_axes(cnp.ndarray x, uint64_t mask, centers, double divisor,
     elif cnp.PyArray_SIZE(out):
         job.blocks_per_task = job.outer * job.blocks
         sum_blocks(&job, 0)
-    return out if is_final else sum_axes(out, mask, None, divisor, result_type)
+    return out if is_final else sum_axes(out, mask, None, divisor, result_type, keepdims)
 
 
 cdef double count_terms(cnp.ndarray x, uint64_t mask) noexcept:
@@ -161,28 +167,14 @@ def total(cnp.ndarray x not None, axis=None, bint keepdims=False, bint average=F
     x = inexact(x)
     cdef uint64_t mask = mask_of(axis, x.ndim)
     cdef double divisor = count_terms(x, mask) if average else 1
-    cdef cnp.ndarray out = sum_axes(x, mask, None, divisor, wide_type(x) if wide else cnp.PyArray_TYPE(x))
-    cdef cnp.npy_intp[64] kept
-    cdef cnp.PyArray_Dims shape
-    cdef int at
-    if not keepdims:
-        shape.ptr, shape.len = &kept[0], 0
-        for at in range(x.ndim):
-            if not mask >> at & 1:
-                kept[shape.len] = cnp.PyArray_DIM(x, at)
-                shape.len += 1
-        out = cnp.PyArray_Newshape(out, &shape, cnp.NPY_CORDER)
-    return out
-
-
-cdef cnp.ndarray ORIGIN = np.zeros(())
+    return sum_axes(x, mask, None, divisor, wide_type(x) if wide else cnp.PyArray_TYPE(x), keepdims)
 
 
 def squares(cnp.ndarray x not None, axis=None, cnp.ndarray centers not None=ORIGIN, bint average=False):
     """The sum or mean of `abs(x - centers) ** 2`, as float64 of the same rank. Each sum has one center."""
     x = inexact(x)
     cdef uint64_t mask = mask_of(axis, x.ndim)
-    out = sum_axes(x, mask, packed(centers, wide_type(x)), count_terms(x, mask) if average else 1, wide_type(x))
+    out = sum_axes(x, mask, centers, count_terms(x, mask) if average else 1, wide_type(x), True)
     return np.asarray(out.real + out.imag) if cnp.PyArray_ISCOMPLEX(x) else out
 
 
