@@ -3,6 +3,9 @@
 import tapewatch.runtime as tw
 """
 
+import importlib as _importlib
+import typing as _typing
+
 from . import (
     _moved,
     autodiff,
@@ -14,7 +17,6 @@ from . import (
     faults,
     graph,
     initializers,
-    io,
     linalg,
     math,
     nest,
@@ -22,9 +24,10 @@ from . import (
     optimizers,
     profiler,
     random,
-    training,
 )
+from . import missing as _missing
 from .autodiff import GradientRegistry, GradientTape, UnconnectedGradients, custom_gradient
+from .autodiff.recompute import recompute_grad
 from .backends.cpu import backend as _cpu
 from .core._tensor import Tensor
 from .core.attributes import REQUIRED
@@ -55,12 +58,54 @@ from .execution.cancellation import CancellationManager
 from .execution.context import Context, context, device, executing_eagerly, init_scope, name_scope
 from .execution.executor import Executor, executor_scope
 from .graph import Graph, cond, function, while_loop
+from .graph.control_flow import control_dependencies
+from .graph.functional import case, foldl, foldr, map_fn, scan, switch_case, vectorized_map
+from .graph.python_calls import numpy_function, py_function
+from .graph.tensor_array import TensorArray
 from .nn import Module
 from .ops.api import *
+from .ops.assertions import Assert, assert_equal, assert_greater, assert_less, assert_rank, ensure_shape
+from .ops.printing import print_tensors as print
 from .shapes import TensorShape, TensorSpec
-from .storage import saved_model, train
 from .variables import Variable
 
+if _typing.TYPE_CHECKING:
+    from . import autograph, config, data, io, keras, training
+    from .storage import saved_model, train
+
 newaxis = None
+
+# Imported at first use, which keeps the import of the runtime short.
+_LAZY = {name: name for name in ("autograph", "config", "data", "io", "keras", "training")}
+_LAZY |= {name: f"storage.{name}" for name in ("saved_model", "train")}
+
+
+def __getattr__(name: str) -> _typing.Any:
+    if name == "__version__":
+        return _importlib.import_module("importlib.metadata").version("tapewatch")
+    if name not in _LAZY:
+        return _missing.getattr_of(__name__)(name)
+    globals()[name] = _missing.explain_in(_importlib.import_module(f"{__name__}.{_LAZY[name]}"))
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_LAZY})
+
+
+for _module in (
+    debugging,
+    distribute,
+    dtypes,
+    errors,
+    initializers,
+    linalg,
+    math,
+    nest,
+    nn,
+    optimizers,
+    random,
+):
+    _missing.explain_in(_module)
 
 _moved.keep_former_names()

@@ -2,6 +2,7 @@
 
 import importlib
 import sys
+from types import ModuleType
 
 # For each former package, its modules by the package that now has them.
 _MOVED = {
@@ -29,4 +30,17 @@ def keep_former_names() -> None:
         for package, modules in packages.items():
             names |= {f"{former}.{module}": f"{package}.{module}" for module in modules.split()}
     for old, new in names.items():
-        sys.modules[f"{__package__}.{old}"] = importlib.import_module(f"{__package__}.{new}")
+        sys.modules[f"{__package__}.{old}"] = sys.modules.get(f"{__package__}.{new}") or _stand_in(new)
+
+
+def _stand_in(name: str) -> ModuleType:
+    """For a module that is not imported yet, and need not be until a pickle asks for it."""
+
+    def find(attribute: str) -> object:
+        if attribute.startswith("__"):  # Tools such as `inspect` look through every module.
+            raise AttributeError(attribute)
+        return getattr(importlib.import_module(f"{__package__}.{name}"), attribute)
+
+    module = ModuleType(f"{__package__}.{name}")
+    vars(module)["__getattr__"] = find
+    return module

@@ -13,10 +13,37 @@ from .core.sites import Site, current_site, layer_text
 from .errors import InvalidArgumentError
 from .execution._watch import FiniteCheck, all_finite
 from .execution.context import executing_eagerly
+from .ops.assertions import (
+    Assert,
+    assert_all_finite,
+    assert_equal,
+    assert_greater,
+    assert_greater_equal,
+    assert_integer,
+    assert_less,
+    assert_less_equal,
+    assert_near,
+    assert_negative,
+    assert_non_negative,
+    assert_non_positive,
+    assert_none_equal,
+    assert_positive,
+    assert_rank,
+    assert_rank_at_least,
+    assert_rank_in,
+    assert_scalar,
+    assert_shapes,
+    assert_type,
+)
 from .ops.checks import check_numerics, what_is_not_finite
 from .shapes import TensorSpec
 
-__all__ = ["NumericsError", "NumericsWatch", "Origin", "check_numerics"]
+__all__ = [
+    "Assert", "NumericsError", "NumericsWatch", "Origin", "assert_all_finite", "assert_equal", "assert_greater",
+    "assert_greater_equal", "assert_integer", "assert_less", "assert_less_equal", "assert_near", "assert_negative",
+    "assert_non_negative", "assert_non_positive", "assert_none_equal", "assert_positive", "assert_rank",
+    "assert_rank_at_least", "assert_rank_in", "assert_scalar", "assert_shapes", "assert_type", "check_numerics",
+]  # fmt: skip
 
 # Ops that are finite for only some inputs, and that people therefore guard with `where`.
 _PARTIAL_FUNCTIONS = frozenset(

@@ -128,11 +128,8 @@ def _checked(fault: Fault) -> Fault:
     for rule, holds in rules.items():
         if not holds:
             raise InvalidArgumentError(f"{rule}; got {fault}")
-    if fault.match is not None and fault.site not in (
-        "function",
-        "sample",
-        "file",
-    ):  # These need not exist yet.
+    # What these sites match need not exist yet.
+    if fault.match is not None and fault.site not in ("function", "sample", "file", "data"):
         kind = fault.site if fault.site in ("pass", "device") else "op"
         names = {
             "pass": passes.names,

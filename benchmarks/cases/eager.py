@@ -196,7 +196,7 @@ BENCHMARKS = [
         "Import of the runtime",
         Contender("tapewatch.runtime", partial(import_time, "tapewatch.runtime")),
         [Contender("torch", partial(import_time, "torch"))],
-        at_most=0.25,
+        at_most=0.15,
         beside=[Contender("numpy", partial(import_time, "numpy"))],
         rounds=5,
     ),

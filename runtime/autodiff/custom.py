@@ -12,6 +12,7 @@ from ..core import costs
 from ..core._dispatch import Interceptor, Link, Op, Scope, proceed
 from ..core._tensor import Operand, Tensor
 from ..core.conversion import convert_to_tensor
+from ..core.hooks import HOOKS
 from ..core.registry import define
 from ..errors import ArgumentValueError
 from ..variables import Variable
@@ -55,7 +56,7 @@ def custom_gradient(f: Callable[..., tuple[Any, Callable[..., Any]]]) -> Callabl
     def decorated(*args: Any, **kwargs: Any) -> Any:
         leaves = [convert_to_tensor(x) if isinstance(x, Variable) else x for x in nest.flatten(args)]
         with _VariableWatcher() as watcher:
-            result, grad_fn = f(*nest.rebuild(args, iter(leaves)), **kwargs)
+            result, grad_fn = HOOKS.autograph(f)(*nest.rebuild(args, iter(leaves)), **kwargs)
         variables = list(watcher.read.values())
         if variables and not _takes_variables(grad_fn):
             raise TypeError(
@@ -64,7 +65,7 @@ def custom_gradient(f: Callable[..., tuple[Any, Callable[..., Any]]]) -> Callabl
             )
         outputs = [convert_to_tensor(y) for y in nest.flatten(result)]
         is_tensor = [isinstance(x, Operand) for x in leaves]
-        backward = functools.partial(_backward, name, grad_fn, is_tensor, variables)
+        backward = functools.partial(_backward, name, HOOKS.autograph(grad_fn), is_tensor, variables)
         tensors = [x for x in leaves if isinstance(x, Operand)]
         passed = CUSTOM_GRADIENT(*outputs, *tensors, *variables, count=len(outputs), backward=backward)
         return nest.rebuild(result, iter(passed))

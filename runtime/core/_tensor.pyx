@@ -239,6 +239,13 @@ cdef class Tensor(Operand):
             raise AttributeError("only a tensor of a graph has an op")
         return self._storage.node
 
+    def set_shape(self, shape):
+        """Like `ensure_shape`, but it is this tensor whose shape tracing then knows."""
+        cdef Tensor checked = hooks.ensure_shape(self, shape)
+        # A tensor of an enclosing graph cannot take the place of one in a branch or a loop's body.
+        if isinstance(self._storage, SymbolicStorage) and checked.op.inputs[0].node is self.op:
+            self._storage, self.dims_ = checked._storage, checked.dims_
+
     def __repr__(self):
         return hooks.represent(self)
 

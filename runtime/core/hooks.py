@@ -56,6 +56,7 @@ class Hooks:
     nest_slices: Callable[[Record, SliceGradients], SliceGradients | None]
     cast: Binary
     conj: Unary
+    ensure_shape: Binary
     static_shape: Callable[[Tensor], Dims | Tensor]
     sum_to_shape: Op
     zeros: Binary
@@ -68,6 +69,9 @@ class Hooks:
 
     # From nn/members.py: each module and variable under a module, by path.
     members_of: Callable[[Any], Mapping[str, Any]]
+
+    # From graph/autograph/conversion.py: what to call, while tracing, in place of a function of the user's.
+    autograph: Callable[[Any], Any]
 
     # From backends/cpu/backend.py: what a context makes its devices with.
     cpu_backend: Callable[[], Any]

@@ -76,6 +76,9 @@ class Callee:
     """What every kind of function shares. A call made while tracing is inlined, and so is no call to measure."""
 
     name: str
+    python_function: Callable[..., Any]
+    _runs_eagerly = False
+    """Set on the class `Function` by `tw.config.run_functions_eagerly`."""
 
     def _resolve(
         self, args: tuple[Any, ...], kwargs: dict[str, Any]
@@ -83,6 +86,8 @@ class Callee:
         raise NotImplementedError
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if self._runs_eagerly:
+            return self.python_function(*args, **kwargs)
         scope = current_scope()
         if scope.tracer is not None:
             program, inputs, pack = self._resolve(args, kwargs)

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from .. import dtypes as dt
@@ -10,13 +11,15 @@ from ..core import attributes as attr
 from ..core._dispatch import Op, current_scope
 from ..core._tensor import Tensor
 from ..core.conversion import TensorLike, convert_to_tensor, is_symbolic
+from ..core.hooks import HOOKS
 from ..errors import InvalidArgumentError, UnimplementedError
 from ..ops.shaping import stop_gradient
 from ..shapes import TensorSpec
-from .execution import EXPANSIONS, is_recording, run
+from .execution import EXPANSIONS, run
 from .graph import Graph
 from .node import structural
-from .recorded import recorded
+from .recorded import add_node
+from .tensor_array import TensorArray, arrays, edges
 from .tracer import Trace, trace
 
 _UNLIMITED = 2**63 - 1
@@ -29,17 +32,34 @@ def cond(
     pred = _predicate("cond", pred)
     if not is_symbolic(pred):
         return true_fn() if _holds(pred) else false_fn()
-    yes, no = trace("true_fn", true_fn), trace("false_fn", false_fn)
-    if _outline(yes) != _outline(no):
+    (yes, yes_leaves), (no, no_leaves) = (
+        _trace_branch("true_fn", true_fn),
+        _trace_branch("false_fn", false_fn),
+    )
+    if _outline(yes, yes_leaves) != _outline(no, no_leaves):
         raise InvalidArgumentError(
             f"cond: the branches must give the same structure and dtypes, got {yes.result!r} and {no.result!r}"
         )
-    return yes.pack(_if(pred, *yes.captures, *no.captures, then_branch=yes.graph, else_branch=no.graph))
+    result = yes.pack(add_if(pred, *yes.captures, *no.captures, then_branch=yes.graph, else_branch=no.graph))
+    return nest.rebuild(result, iter(arrays(nest.flatten(result), yes_leaves, no_leaves)))
 
 
-def _outline(traced: Trace) -> Any:
+def _trace_branch(name: str, branch: Callable[[], Any]) -> tuple[Trace, list[Any]]:
+    """The trace, and the leaves of what the branch returned."""
+    leaves: list[Any] = []
+
+    def with_edges() -> Any:
+        result = HOOKS.autograph(branch)()
+        leaves.extend(nest.flatten(result))
+        return nest.rebuild(result, iter(edges(leaves)))
+
+    return trace(name, with_edges), leaves
+
+
+def _outline(traced: Trace, returned: Sequence[Any]) -> Any:
     leaves, layout = nest.flatten_with_layout(traced.result)
-    return layout, [(x.dtype,) if isinstance(x, TensorSpec) else x for x in leaves]
+    kinds = [(x.dtype,) if isinstance(x, TensorSpec) else x for x in leaves]
+    return layout, kinds, [isinstance(x, TensorArray) for x in returned]
 
 
 def _predicate(what: str, value: TensorLike) -> Tensor:
@@ -58,15 +78,20 @@ def _holds(pred: Tensor) -> bool:
     return answers[0]
 
 
-def _if(pred: Tensor, *captures: Tensor, then_branch: Graph, else_branch: Graph) -> Sequence[Tensor]:
+def add_if(pred: Tensor, *captures: Tensor, then_branch: Graph, else_branch: Graph) -> Sequence[Tensor]:
     if current_scope().tracer is not None:
-        return _add_node(IF, [pred, *captures], then_branch=then_branch, else_branch=else_branch)
+        return add_node(IF, [pred, *captures], {"then_branch": then_branch, "else_branch": else_branch})
     split = len(then_branch.inputs)
     return (
         run(then_branch, captures[:split])
         if _holds(_predicate("cond", pred))
         else run(else_branch, captures[split:])
     )
+
+
+def control_dependencies(control_inputs: Any) -> AbstractContextManager[None]:
+    """Has no effect, since a graph keeps the order in which its side effects were written."""
+    return nullcontext()
 
 
 def while_loop(
@@ -88,7 +113,7 @@ def while_loop(
     """
     if not back_prop:
         results = while_loop(cond, body, loop_vars, maximum_iterations=maximum_iterations, name=name)
-        return nest.map_structure(stop_gradient, results)
+        return nest.map_structure(_without_gradient, results)
     if not isinstance(loop_vars, list | tuple):
         raise InvalidArgumentError(
             f"while_loop: loop_vars must be a list or tuple, got {type(loop_vars).__name__}"
@@ -97,14 +122,16 @@ def while_loop(
     if not limit.dtype.is_integer or limit._dims not in ((), None):
         raise InvalidArgumentError(f"while_loop: maximum_iterations must be one integer, got {limit._spec}")
 
-    start = [convert_to_tensor(x) for x in nest.flatten(loop_vars)]
+    start: list[Any] = [
+        x if isinstance(x, TensorArray) else convert_to_tensor(x) for x in nest.flatten(loop_vars)
+    ]
     before = ", ".join(_names(loop_vars))
 
-    def test(*values: Tensor) -> Tensor:
-        return _predicate("while_loop", cond(*nest.rebuild(loop_vars, iter(values))))
+    def test(*values: Any) -> Tensor:
+        return _predicate("while_loop", HOOKS.autograph(cond)(*nest.rebuild(loop_vars, iter(values))))
 
-    def advance(*values: Tensor) -> list[Tensor]:
-        returned = body(*nest.rebuild(loop_vars, iter(values)))
+    def advance(*values: Any) -> list[Any]:
+        returned = HOOKS.autograph(body)(*nest.rebuild(loop_vars, iter(values)))
         results = _next_values(values, returned)
         if (after := ", ".join(_names(returned))) != before:
             raise InvalidArgumentError(
@@ -112,12 +139,31 @@ def while_loop(
             )
         return results
 
-    if current_scope().tracer is None:
-        return nest.rebuild(loop_vars, iter(_loop(test, advance, start, limit)))
-    step, specs = _trace_until_stable(advance, [x._spec for x in start])
-    check = trace("cond", test, specs)
-    inputs = [limit, *start, *check.captures, *step.captures]
-    return nest.rebuild(loop_vars, iter(_while(*inputs, cond=check.graph, body=step.graph)))
+    loop = _loop if current_scope().tracer is None else _trace_loop
+    return nest.rebuild(loop_vars, iter(loop(test, advance, start, limit)))
+
+
+def _without_gradient(value: Any) -> Any:
+    if isinstance(value, TensorArray):
+        return value.unstack(stop_gradient(value.stack()))
+    return stop_gradient(value)
+
+
+def _trace_loop(
+    test: Callable[..., Tensor], advance: Callable[..., list[Any]], values: Sequence[Any], limit: Tensor
+) -> Sequence[Any]:
+    latest = values
+
+    def advance_edges(*inputs: Tensor) -> list[Tensor]:
+        nonlocal latest
+        latest = advance(*arrays(inputs, values, values))
+        return edges(latest)
+
+    start = edges(values)
+    step, specs = _trace_until_stable(advance_edges, [x._spec for x in start])
+    check = trace("cond", lambda *inputs: test(*arrays(inputs, values, latest)), specs)
+    results = _while(limit, *start, *check.captures, *step.captures, cond=check.graph, body=step.graph)
+    return arrays(results, values, latest)
 
 
 def _names(structure: Any) -> list[str]:
@@ -127,14 +173,21 @@ def _names(structure: Any) -> list[str]:
     return [name for key, child in nest.children(structure, "").items() for name in (key, *_names(child))]
 
 
-def _next_values(values: Sequence[Tensor], returned: Any) -> list[Tensor]:
+def _next_values(values: Sequence[Any], returned: Any) -> list[Any]:
     leaves = nest.flatten(returned)
     if len(leaves) != len(values):
         raise InvalidArgumentError(
             f"while_loop: the body gave {len(leaves)} values for {len(values)} loop variables"
         )
-    results = [convert_to_tensor(y, dtype_hint=x.dtype) for x, y in zip(values, leaves, strict=True)]
+    results: list[Any] = [
+        y if isinstance(y, TensorArray) else convert_to_tensor(y, dtype_hint=x.dtype)
+        for x, y in zip(values, leaves, strict=True)
+    ]
     for at, (x, y) in enumerate(zip(values, results, strict=True)):
+        if type(x) is not type(y):
+            raise InvalidArgumentError(
+                f"while_loop: the body turns loop variable {at} from a {type(x).__name__} to a {type(y).__name__}"
+            )
         if x.dtype is not y.dtype:
             raise InvalidArgumentError(
                 f"while_loop: the body turns loop variable {at} from {x.dtype.name} to {y.dtype.name}"
@@ -166,7 +219,7 @@ def _loop(
 
 def _while(limit: Tensor, *inputs: Tensor, cond: Graph, body: Graph) -> Sequence[Tensor]:
     if current_scope().tracer is not None:
-        return _add_node(WHILE, [limit, *inputs], cond=cond, body=body)
+        return add_node(WHILE, [limit, *inputs], {"cond": cond, "body": body})
     count, split = len(body.outputs), len(cond.inputs)
     return _loop(
         lambda *values: _predicate("while_loop", run(cond, [*values, *inputs[count:split]])[0]),
@@ -174,10 +227,6 @@ def _while(limit: Tensor, *inputs: Tensor, cond: Graph, body: Graph) -> Sequence
         inputs[:count],
         limit,
     )
-
-
-def _add_node(op: Op, inputs: Sequence[Tensor], **attrs: Any) -> Sequence[Tensor]:
-    return recorded(op, inputs, attrs) if is_recording(current_scope()) else op(*inputs, **attrs)
 
 
 IF: Op = structural(
@@ -196,4 +245,4 @@ WHILE: Op = structural(
     multiple=True,
     infer=lambda *values, cond, body: [x.spec for x in body.inputs[: len(body.outputs)]],
 )
-EXPANSIONS.update({IF: _if, WHILE: _while})
+EXPANSIONS.update({IF: add_if, WHILE: _while})

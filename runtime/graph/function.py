@@ -20,6 +20,7 @@ from ..core._tensor import Tensor
 from ..errors import ConversionError, FailedPreconditionError, InvalidArgumentError, PreconditionValueError
 from ..nn.module import Layer, Module
 from ..shapes import TensorSpec, compatible
+from .autograph.conversion import converted
 from .callee import Callee, Pack, Program
 from .concrete import ConcreteFunction
 from .passes.registry import disabled_names
@@ -50,6 +51,7 @@ class Function(Callee):
         input_signature: Sequence[Any] | None,
         max_traces: int,
         disable_passes: bool | Iterable[str],
+        autograph: bool = True,
     ) -> None:
         if not callable(python_function):
             raise InvalidArgumentError(f"tw.function takes a function, got {python_function!r}")
@@ -65,6 +67,7 @@ class Function(Callee):
         functools.update_wrapper(self, python_function, updated=())
         self.name = _qualified_name(python_function)
         self.input_signature = input_signature
+        self._autograph = bool(autograph)
         self._max_traces, self._disabled = max_traces, disabled_names(disable_passes)
         self._bind_to(python_function, TraceCache(self.name, max_traces))
         self._methods: dict[int, Function] = {}
@@ -120,7 +123,7 @@ class Function(Callee):
     def __deepcopy__(self, memo: dict[int, Any]) -> "Function":
         """Traces hold the original's variables, so a copy starts with none."""
         function = copy.deepcopy(self.python_function, memo)
-        return Function(function, self.input_signature, self._max_traces, self._disabled)
+        return Function(function, self.input_signature, self._max_traces, self._disabled, self._autograph)
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         """Traces are left out. A decorated function or method has taken the plain one's name, so it goes by that."""
@@ -133,7 +136,7 @@ class Function(Callee):
         with suppress(AttributeError, ImportError, ValueError):
             if pkgutil.resolve_name(f"{self.__module__}:{name}") is self:
                 return name
-        return Function, (function, self.input_signature, self._max_traces, self._disabled)
+        return Function, (function, self.input_signature, self._max_traces, self._disabled, self._autograph)
 
     def experimental_get_tracing_count(self) -> int:
         return self._cache.traces_made
@@ -226,7 +229,7 @@ class Function(Callee):
             arguments = call.with_tensors(tensors)
             owner = getattr(self.python_function, "__self__", None)
             with scopes.inside(owner) if isinstance(owner, Module) else nullcontext():
-                return self.python_function(*arguments.args, **arguments.kwargs)
+                return converted(self.python_function)(*arguments.args, **arguments.kwargs)
 
         specs = [x if isinstance(x, TensorSpec) else x._spec for x in call.tensors]
         paths = [
@@ -235,10 +238,10 @@ class Function(Callee):
         names = [
             x.name or re.sub(r"\W+", "_", p)[:200].rstrip("_") for x, p in zip(specs, paths, strict=True)
         ]
-        traced = trace(self.name, body, specs, names, inputs)
+        traced = trace(self.name, body, specs, names, inputs, self._autograph)
         if traced.variables_made:
             # The first trace built something. The second shows what later calls would do.
-            traced = trace(self.name, body, specs, names, inputs)
+            traced = trace(self.name, body, specs, names, inputs, self._autograph)
             if traced.variables_made:
                 raise PreconditionValueError(
                     f"{self.name} makes a new variable at every call, which a graph cannot do; "
@@ -278,7 +281,7 @@ def function(
     *,
     max_traces: int = ...,
     disable_passes: bool | Iterable[str] = False,
-    autograph: bool = False,
+    autograph: bool = True,
     jit_compile: bool | None = None,
     reduce_retracing: bool = False,
 ) -> Function: ...
@@ -289,7 +292,7 @@ def function(
     *,
     max_traces: int = ...,
     disable_passes: bool | Iterable[str] = False,
-    autograph: bool = False,
+    autograph: bool = True,
     jit_compile: bool | None = None,
     reduce_retracing: bool = False,
 ) -> Callable[[Callable[..., Any]], Function]: ...
@@ -299,7 +302,7 @@ def function(
     *,
     max_traces: int = DEFAULT_MAX_TRACES,
     disable_passes: bool | Iterable[str] = False,
-    autograph: bool = False,
+    autograph: bool = True,
     jit_compile: bool | None = None,
     reduce_retracing: bool = False,
 ) -> Any:
@@ -307,9 +310,14 @@ def function(
 
     `input_signature` has a TensorSpec, or a structure of them, for each leading parameter; one trace then serves
     every tensor that fits. `disable_passes` names passes to leave out, or is True for all.
-    `autograph`, `jit_compile` and `reduce_retracing` are TensorFlow's, and have no effect.
+    `autograph=False` leaves Python's `if`, `while` and `for` as they are.
+    `jit_compile` and `reduce_retracing` are TensorFlow's, and have no effect.
     """
     make = functools.partial(
-        Function, input_signature=input_signature, max_traces=max_traces, disable_passes=disable_passes
+        Function,
+        autograph=autograph,
+        input_signature=input_signature,
+        max_traces=max_traces,
+        disable_passes=disable_passes,
     )
     return make if func is None else make(func)

@@ -5,24 +5,25 @@ that tape. The tape also records its own backward passes, which gives higher ord
 mode. Nothing is computed twice, so side effects and random numbers are as in eager code.
 """
 
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from .. import dtypes as dt
+from ..autodiff.recompute import unrecorded
 from ..autodiff.tape import GradientTape
 from ..core import attributes as attr
-from ..core import scopes
-from ..core._dispatch import Link, Op, current_scope
+from ..core._dispatch import Op, current_scope
 from ..core._tape import Record
 from ..core._tensor import Operand, Tensor, alias, wrap
 from ..core.registry import GradientRegistry
 from ..shapes import TensorSpec
-from .execution import run
+from .execution import EXPANSIONS, is_recording, run
 from .graph import Graph
 from .node import CONST, structural
+from .tensor_lists import packed
 from .tracer import trace
 
 _HANDLE = TensorSpec((), dt.int64)
@@ -42,20 +43,12 @@ def _results(tape: GradientTape, sources: list[Operand], targets: list[Tensor]) 
     return (*map(alias, targets), wrap(recording, current_scope().device._memory))
 
 
-def _unrecorded() -> AbstractContextManager[None]:
-    """Outer tapes have this op's rule, and must not see its insides as well."""
-    scope, link = current_scope(), None
-    for each in reversed(list(scopes.interceptors(scope))):
-        link = Link(each, link) if each.only_looks else link
-    return scopes.using(scope.with_link(link))
-
-
 def _record(*values: Tensor, body: Graph, ports: tuple[Operand, ...]) -> tuple[Tensor, ...]:
     inputs = [alias(x) for x in values[: len(body.inputs)]]
     # Naming a registry makes the tape keep all that any registry's rules might read.
-    with _unrecorded(), GradientTape(True, False, GradientRegistry.default()) as tape:
+    with unrecorded(), GradientTape(True, False, GradientRegistry.default()) as tape:
         tape.watch([*inputs, *ports])
-        return _results(tape, [*inputs, *ports], run(body, inputs))
+        return _results(tape, [*inputs, *ports], [packed(y) for y in run(body, inputs)])
 
 
 def _pull_back(
@@ -63,7 +56,7 @@ def _pull_back(
 ) -> tuple[Tensor, ...]:
     recording: Any = values[-1]._value()
     *weights, handle = map(alias, values[len(recording.sources) :])
-    with _unrecorded(), recording.tape as tape:
+    with unrecorded(), recording.tape as tape:
         tape._lookup = lookup
         tape.watch(weights)
         gradients = tape.gradient(
@@ -120,7 +113,40 @@ VAR_HANDLE = structural(
 )
 
 
-def recorded(op: Op, inputs: Sequence[Tensor], attrs: dict[str, Any]) -> Sequence[Tensor]:
+def _with_packed_lists(op: Op, *values: Tensor, **attrs: Any) -> Sequence[Tensor]:
+    """An outer tape sees these as one op each, so it can follow a TensorArray into them only as one tensor."""
+    scope = current_scope()
+    return op(*(map(packed, values) if scope.tracer is None and is_recording(scope) else values), **attrs)
+
+
+EXPANSIONS.update({op: functools.partial(_with_packed_lists, op) for op in (RECORDED, PULLBACK)})
+
+
+def python_node(
+    name: str,
+    call: Callable[..., Sequence[Tensor]],
+    infer: Callable[..., Any],
+    attrs: Mapping[str, attr.Attr],
+    stateful: bool = False,
+) -> Op:
+    """Declares a node that runs by calling Python with tensors. The ops which that calls give it its derivatives."""
+    op = structural(
+        name, inputs={"*values": dt.ALL}, attrs=attrs, multiple=True, infer=infer, stateful=stateful
+    )
+
+    def expand(*values: Tensor, **settings: Any) -> Sequence[Tensor]:
+        return call(*values, **settings) if current_scope().tracer is None else add_node(op, values, settings)
+
+    EXPANSIONS[op] = expand
+    return op
+
+
+def add_node(op: Op, inputs: Sequence[Tensor], attrs: dict[str, Any]) -> Sequence[Tensor]:
+    """Adds a node whose ops are known only when it runs."""
+    return _recorded(op, inputs, attrs) if is_recording(current_scope()) else op(*inputs, **attrs)
+
+
+def _recorded(op: Op, inputs: Sequence[Tensor], attrs: dict[str, Any]) -> Sequence[Tensor]:
     """Adds a control-flow op to the trace in such a way that tapes can differentiate it."""
     body = trace("recorded", lambda *values: op(*values, **attrs), [x._spec for x in inputs]).graph
     # Gradients may also be asked for by the variables that it reads, and the eager tensors that it captured.

@@ -54,11 +54,12 @@ class Symbol(SymbolicStorage):
         made = f"{self.name!r} ({self.output.node.site})"
         if current_scope().tracer is None:
             raise OperatorNotAllowedInGraphError(
-                f"{made} belongs to a traced graph, and has no value outside it; return it from the function"
+                f"{made} belongs to a traced graph, and has no value outside it; return it from the function. "
+                "To take values out of a traced loop, write them to a tw.TensorArray and not to a list."
             )
         raise OperatorNotAllowedInGraphError(
-            f"{made} has no value while it is traced, so Python's `if`, `while`, float() and .numpy() cannot "
-            "use it; use tw.cond or tw.while_loop"
+            f"{made} has no value while it is traced, so .numpy(), NumPy and any `if` or `while` that "
+            "AutoGraph did not convert cannot use it; use tw.cond, tw.while_loop or tw.py_function"
         )
 
 
@@ -83,6 +84,8 @@ class Tracer(Interceptor):
         self._top = LayerPath()
         self._adopted: dict[int, Output] = {}
         self._outer: Tracer | None = current_scope().tracer
+        self.autograph: bool = self._outer is None or self._outer.autograph
+        """Whether the functions that the trace calls have their branches and loops converted."""
         self._given: dict[Node, Tensor] = {}
         self._first_values: dict[Output, Tensor] = {}
         self._positions: dict[Node, int] = {}
@@ -223,9 +226,11 @@ def trace(
     specs: Sequence[TensorSpec] = (),
     names: Sequence[str] = (),
     given: Sequence[Any] = (),
+    autograph: bool | None = None,
 ) -> Trace:
     """Calls `function` on a placeholder for each spec."""
     tracer, outer = Tracer(Graph(name)), current_scope().tracer
+    tracer.autograph = tracer.autograph if autograph is None else autograph
     with tracer.active():
         arguments = [
             tracer.placeholder(spec, names[at] if names else "arg", given[at] if given else None)

@@ -10,6 +10,7 @@ from ..core import scopes
 from ..core._dispatch import current_scope
 from ..core._tensor import Tensor
 from ..core.conversion import TensorLike, convert_to_tensor
+from ..core.hooks import HOOKS
 from ..core.locks import BUILDING
 from ..shapes import TensorSpec
 from ..variables import Variable
@@ -27,7 +28,7 @@ def _inside_module(method: Callable[..., Any]) -> Callable[..., Any]:
         if not args or not isinstance(args[0], Module):
             return method(*args, **kwargs)
         with scopes.inside(args[0]):
-            return method(*args, **kwargs)
+            return (method if current_scope().tracer is None else HOOKS.autograph(method))(*args, **kwargs)
 
     return wrapper
 
@@ -73,9 +74,9 @@ class Layer(Module):
     _trainable = True
 
     def __call__(self, inputs: TensorLike, *args: Any, training: bool | None = None, **kwargs: Any) -> Tensor:
-        x = convert_to_tensor(inputs)
+        x = self._as_input(inputs)
         if not self.built:
-            BUILDING.run(lambda: self._build_once(x._spec))
+            BUILDING.run(lambda: self._build_once(self._described(x)))
         outer, position = current_scope().training, self._training_position
         if position is not None and 0 < position <= len(args) and not training:
             training = args[position - 1]
@@ -83,8 +84,16 @@ class Layer(Module):
             training = outer if training is None else training
             if position is not None:
                 kwargs["training"] = training
+        call = self.call if current_scope().tracer is None else HOOKS.autograph(self.call)
         with scopes.inside(self, bool(training)):
-            return self.call(x, *args, **kwargs)
+            return call(x, *args, **kwargs)
+
+    def _as_input(self, inputs: TensorLike) -> Any:
+        return convert_to_tensor(inputs)
+
+    def _described(self, inputs: Any) -> Any:
+        """What `build` is told of the first input."""
+        return inputs._spec
 
     def _build_once(self, spec: TensorSpec) -> None:
         if not self.built:  # Another thread may have been first.
@@ -141,7 +150,8 @@ class Sequential(Layer):
 
 
 def apply(layer: Callable[..., Tensor], x: Tensor, training: bool) -> Tensor:
-    return layer(x, training=training) if _wants_training(layer) else layer(x)
+    call = layer if current_scope().tracer is None else HOOKS.autograph(layer)
+    return call(x, training=training) if _wants_training(layer) else call(x)
 
 
 def _wants_training(layer: Any) -> bool:

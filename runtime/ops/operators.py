@@ -10,7 +10,7 @@ from ..core._tensor import Operand, Tensor
 from ..core.hooks import HOOKS
 from ..core.storage import DeviceStorage, SymbolicStorage
 from ..errors import OpError
-from . import creation, indexing, joining, linalg, scattering, shaping, state
+from . import assertions, creation, indexing, joining, linalg, scattering, shaping, state
 from .elementwise import arithmetic, comparison, components, powers, rounding
 
 MAX_VALUE_TEXT = 100
@@ -106,6 +106,7 @@ HOOKS.represent = _repr
 HOOKS.add_slices = scattering.add_slices
 HOOKS.nest_slices = scattering.nest_slices
 HOOKS.cast = arithmetic.cast
+HOOKS.ensure_shape = assertions.ensure_shape
 HOOKS.conj = arithmetic.CONJ
 HOOKS.static_shape = shaping.static_shape
 HOOKS.sum_to_shape = shaping.SUM_TO_SHAPE

@@ -12,7 +12,7 @@ from ..core.conversion import bind
 from ..core.device_spec import short_name
 from ..core.registry import registered_ops
 from ..errors import NotFoundError, UnimplementedError
-from ..graph import Graph, Node, Output
+from ..graph import Graph, Node, Output, list_ops
 from ..graph.control_flow import IF, WHILE
 from ..graph.node import CONST, PLACEHOLDER, Fed
 from ..graph.tracer import Tracer, symbolic
@@ -23,7 +23,7 @@ MAX_NESTING = 32
 MAX_VALUES = 2_000_000
 """Nodes and their outputs, in all the graphs of a file."""
 
-_STRUCTURAL = {op.name: op for op in (PLACEHOLDER, CONST, IF, WHILE)}
+_STRUCTURAL = {op.name: op for op in (PLACEHOLDER, CONST, IF, WHILE, *list_ops.OPS)}
 
 
 class UnknownOp(Exception):
@@ -38,10 +38,14 @@ def encode_graph(graph: Graph, values: Encoder) -> dict[str, Any]:
 
     nodes = []
     for node in graph.nodes:
+        if node.op.structural and node.op.definition.stateful:
+            raise UnimplementedError(
+                f"{graph.name} calls Python or reads a data set in {node.type} ({node.site}), which cannot be saved"
+            )
         if node.op.structural and node.type not in _STRUCTURAL:
             raise UnimplementedError(
-                f"{graph.name} runs a tw.cond or tw.while_loop under a gradient tape (node {node.name!r}), which "
-                "cannot be saved; save the function without the tape, and differentiate the loaded one"
+                f"{graph.name} runs a branch, a loop or a TensorArray under a gradient tape (node {node.name!r}), "
+                "which cannot be saved; save the function without the tape, and differentiate the loaded one"
             )
         if node.op.definition.communicates:
             raise UnimplementedError(

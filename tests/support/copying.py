@@ -176,6 +176,10 @@ def custom_device(_):
 
 # How to make one, and a use that gives a result and changes the object's state, if it has any.
 COPIED = {
+    tw.TensorArray: (
+        lambda _: tw.TensorArray(tw.int32, 1, dynamic_size=True).write(0, 5),
+        lambda array: array.write(array.size(), 7).stack().numpy().tolist(),
+    ),
     tw.Variable: used(lambda: tw.Variable([1, 2], name="v"), lambda v: repr(v.assign_add([1, 1]))),
     tw.Module: used(Counting, lambda module: int(module())),
     nn.Layer: layer(Scale, [2]),
@@ -379,6 +383,7 @@ VALUES = {
 }
 
 SHARED = {
+    tw.data.Dataset: lambda _: tw.data.Dataset.range(3),
     tw.Context: lambda _: tw.context(),
     type(tw.context().devices[0]): lambda _: tw.context().devices[1],
     tw.CancellationManager: lambda _: tw.CancellationManager(),
@@ -405,6 +410,7 @@ def record(_):
 
 
 REFUSED = {
+    tw.data.Iterator: lambda _: iter(tw.data.Dataset.range(3)),
     tw.GradientTape: lambda _: tw.GradientTape(),
     tw.autodiff.ForwardAccumulator: lambda _: tw.autodiff.ForwardAccumulator(tw.constant(1.0), 1.0),
     tw.autodiff.Record: record,

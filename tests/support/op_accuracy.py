@@ -114,6 +114,7 @@ ACCURACY = {
     **named("LogicalAnd LogicalOr LogicalXor LogicalNot Any All", "It takes bools."),
     **named("RealDiv-integers OneHot-fed OneHot-eye RandomUniformInt Range", "It takes whole numbers."),
     "CollectiveBarrier": "It has no values.",
+    **named("PrintV2 Assert", "It gives no values."),
     **named("Cast-uint8 Cast-int32", "A float outside the integer's range has no defined result."),
     **named(
         "RandomUniform RandomStandardNormal TruncatedNormal RandomShuffle Multinomial",
@@ -126,7 +127,7 @@ ACCURACY = {
         Asin Acos Atan Floor Ceil Round Sign Abs ComplexAbs Real Imag Conj IsFinite IsNan IsInf Where Cast-bool
         Cast-float16 Cast-float32 Cast-float64 Cast-complex128 Equal NotEqual Less LessEqual Greater GreaterEqual
         FloorMod MaximumGrad Relu ReluGrad LeakyRelu LeakyReluGrad Elu Tanh Sigmoid TanhGrad SigmoidGrad Softplus
-        GeluLogit Erf Erfc SigmoidCrossEntropyWithLogits CheckNumerics
+        GeluLogit Erf Erfc SigmoidCrossEntropyWithLogits CheckNumerics EnsureShape
         CollectiveReduce CollectiveReduceV2 CollectiveBcast CollectiveWeightedMean
         StridedSlice StridedSlice-fed StridedSliceGrad AdvancedIndex-masks OneHot ConcatV2 Split SplitV SplitV-fed
         Pack Unpack Unpack-counted Tile-fed Pad Pad-fed PadGrad MirrorPad MirrorPadGrad MatrixBandPart Identity

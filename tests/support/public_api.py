@@ -52,7 +52,7 @@ def _walk(path, value, classes):
     if isinstance(value, types.ModuleType):
         # A module without `__all__` can gain no public name.
         names = getattr(value, "__all__", None) or [
-            name for name in vars(value) if f"{path}.{name}" in _RECORDED
+            name for name in dir(value) if f"{path}.{name}" in _RECORDED
         ]
         for name in names:
             yield from _walk(f"{path}.{name}", getattr(value, name), classes)

@@ -197,8 +197,8 @@ def test_variables_may_be_made_on_the_first_call_only():
         tw.function(lambda x: tw.Variable(x)).get_concrete_function(tw.TensorSpec([1, 3]))
 
 
-def test_a_python_if_on_a_traced_tensor_names_cond(metrics):
-    @tw.function
+def test_without_autograph_a_python_if_on_a_traced_tensor_names_cond(metrics):
+    @tw.function(autograph=False)
     def f(x):
         return x if x > 0 else -x
 

@@ -40,6 +40,31 @@ ROWS = [
         ],
     ),
     Row(
+        "EnsureShape",
+        tw.ensure_shape,
+        lambda x, shape: x,
+        [case(x(2, 3), shape=[None, 3]), case(x(), shape=[]), case(x(0, 3), shape=None)],
+        [bad(x(2, 3), shape=[None, 4], says="expected a tensor of shape (None, 4), got (2, 3)")],
+    ),
+    # These two give nothing. Their effects are tested in runtime/graph/test_effects.py.
+    Row(
+        "PrintV2",
+        lambda x, **options: tw.print("x is", x, **options) or [],
+        lambda x, **options: [],
+        [case(x(2, 3)), case(x()), case(x(0, 3), summarize=-1)],
+        [bad(x(2), output_stream="file://log", says="output_stream must be sys.stdout or sys.stderr")],
+    ),
+    Row(
+        "Assert",
+        lambda holds, x: tw.Assert(holds, ["x is", x]) or [],
+        lambda holds, x: [],
+        [case(given(True, tw.bool), x(*shape)) for shape in [(2, 3), (), (0, 3)]],
+        [
+            bad(given(False, tw.bool), given([1, 0]), says="x is [1 0]", only=dt.REALS),
+            bad(given([True, True], tw.bool), x(2), says="the condition must be one bool"),
+        ],
+    ),
+    Row(
         "_FusedMatMul",
         raw("_FusedMatMul"),
         dense,

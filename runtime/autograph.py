@@ -1,0 +1,49 @@
+"""Control over the conversion of Python's branches and loops, as under `tf.autograph`."""
+
+import functools
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any
+
+from .core._dispatch import current_scope
+from .errors import UnimplementedError
+
+__all__ = ["experimental", "set_verbosity"]
+
+
+def _do_not_convert(func: Callable[..., Any] | None = None) -> Any:
+    """Decorates a function whose `if`, `while` and `for` stay Python's, as do those of what it calls."""
+    if func is None:
+        return _do_not_convert
+
+    @functools.wraps(func)
+    def unconverted(*args: Any, **kwargs: Any) -> Any:
+        if (tracer := current_scope().tracer) is None:
+            return func(*args, **kwargs)
+        before, tracer.autograph = tracer.autograph, False
+        try:
+            return func(*args, **kwargs)
+        finally:
+            tracer.autograph = before
+
+    return unconverted
+
+
+def _set_loop_options(
+    parallel_iterations: Any = None,
+    swap_memory: Any = None,
+    maximum_iterations: Any = None,
+    shape_invariants: Any = None,
+) -> None:
+    """A loop's variables may change their shapes without being declared."""
+    if maximum_iterations is not None:
+        raise UnimplementedError(
+            "set_loop_options cannot limit a loop; count its rounds, or use tw.while_loop"
+        )
+
+
+def set_verbosity(level: int, alsologtostdout: bool = False) -> None:
+    """Has no effect, as conversion logs nothing."""
+
+
+experimental = SimpleNamespace(do_not_convert=_do_not_convert, set_loop_options=_set_loop_options)

@@ -1,0 +1,67 @@
+"""The settings that scripts make at their start, as under `tf.config`."""
+
+from collections.abc import Sequence
+from types import SimpleNamespace
+from typing import NamedTuple
+
+from .errors import ArgumentValueError
+from .execution.context import context
+from .graph import Function
+
+__all__ = [
+    "experimental", "functions_run_eagerly", "get_visible_devices", "list_logical_devices", "list_physical_devices",
+    "run_functions_eagerly", "set_soft_device_placement", "set_visible_devices",
+]  # fmt: skip
+
+
+class _Device(NamedTuple):
+    name: str
+    device_type: str
+
+
+def list_logical_devices(device_type: str | None = None) -> list[_Device]:
+    """The current context's devices. `tw.device` takes their names."""
+    found = [_Device(f"/device:{each.label}", each.label.partition(":")[0]) for each in context().devices]
+    return [each for each in found if device_type in (None, each.device_type)]
+
+
+def list_physical_devices(device_type: str | None = None) -> list[_Device]:
+    """The CPU counts once, however many logical devices it has."""
+    return [
+        _Device(each.name.replace("/device:", "/physical_device:"), each.device_type)
+        for each in list_logical_devices(device_type)
+        if each.device_type != "CPU" or each.name.endswith(":0")
+    ]
+
+
+get_visible_devices = list_physical_devices
+
+
+def set_visible_devices(devices: _Device | Sequence[_Device], device_type: str | None = None) -> None:
+    """No op leaves the CPU unless the program asks for it, so hiding a device changes nothing."""
+    for each in [devices] if isinstance(devices, _Device) else devices:
+        if each not in list_physical_devices():
+            raise ArgumentValueError(f"{each!r} is not one of list_physical_devices()")
+
+
+def set_soft_device_placement(enabled: bool) -> None:
+    """Has no effect: asking for a device that does not exist is always an error."""
+
+
+def run_functions_eagerly(run_eagerly: bool) -> None:
+    """Makes every `tw.function` call its Python function directly, for debugging."""
+    Function._runs_eagerly = bool(run_eagerly)
+
+
+def functions_run_eagerly() -> bool:
+    return Function._runs_eagerly
+
+
+experimental = SimpleNamespace(
+    list_physical_devices=list_physical_devices,
+    list_logical_devices=list_logical_devices,
+    set_visible_devices=set_visible_devices,
+    # Memory is always taken as it is needed, and ops always give the same results for the same seed.
+    set_memory_growth=lambda device, enable: None,
+    enable_op_determinism=lambda: None,
+)

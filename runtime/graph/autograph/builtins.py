@@ -1,0 +1,67 @@
+"""Python's built-in functions, for the traced tensors on which they would fail."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from ... import dtypes as dt
+from ...ops.elementwise.arithmetic import cast
+from ...ops.elementwise.selection import maximum, minimum
+from ...ops.ranges import arange
+from ...ops.shaping import shape
+from .iterables import Rows, Stream, has_traced_length, is_traced
+
+
+def _range(*bounds: Any) -> Any:
+    return arange(*bounds) if any(map(is_traced, bounds)) else range(*bounds)
+
+
+def _len(value: Any, /) -> Any:
+    return shape(value)[0] if is_traced(value) and has_traced_length(value) else len(value)
+
+
+def _enumerate(iterable: Any, start: Any = 0) -> Any:
+    if isinstance(iterable, Stream):
+        return iterable._enumerated(start)
+    if not has_traced_length(iterable):
+        return enumerate(iterable, start)
+    rows = Rows.of(iterable)
+    return Rows(rows.length, lambda at: (at + start, rows.row(at)))
+
+
+def _zip(*iterables: Any, strict: bool = False) -> Any:
+    if not any(map(has_traced_length, iterables)):
+        return zip(*iterables, strict=strict)
+    columns = [Rows.of(each) for each in iterables]
+    length = functools.reduce(minimum, [each.length for each in columns])
+    return Rows(length, lambda at: tuple(each.row(at) for each in columns))
+
+
+def _number(python: type, dtype: dt.DType) -> Callable[..., Any]:
+    def convert(*args: Any, **kwargs: Any) -> Any:
+        return cast(args[0], dtype) if len(args) == 1 and is_traced(args[0]) else python(*args, **kwargs)
+
+    return convert
+
+
+def _extreme(python: Callable[..., Any], op: Callable[..., Any]) -> Callable[..., Any]:
+    def extreme(*args: Any, **kwargs: Any) -> Any:
+        if len(args) > 1 and not kwargs and any(map(is_traced, args)):
+            return functools.reduce(op, args)
+        return python(*args, **kwargs)
+
+    return extreme
+
+
+OVERLOADS: dict[int, Callable[..., Any]] = {
+    id(range): _range,
+    id(len): _len,
+    id(enumerate): _enumerate,
+    id(zip): _zip,
+    id(int): _number(int, dt.int32),
+    id(float): _number(float, dt.float32),
+    id(bool): _number(bool, dt.bool),
+    id(min): _extreme(min, minimum),
+    id(max): _extreme(max, maximum),
+}
+"""By the identity of the built-in, since what a program calls need not be hashable."""

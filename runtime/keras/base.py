@@ -1,0 +1,131 @@
+"""How Keras's conventions for a layer differ from those of `tw.nn.Layer`."""
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from .. import dtypes as dt
+from .. import missing, nest, nn
+from ..core._tensor import Tensor
+from ..core.conversion import convert_to_tensor
+from ..core.opdef import Array
+from ..errors import ArgumentValueError
+from ..nn.layers import weight
+from ..ops.elementwise.arithmetic import cast
+from ..shapes import TensorSpec
+from ..variables import Variable
+
+
+class Layer(nn.Layer):
+    """`build` gets a shape, the input may be a structure, and floats are cast to the layer's dtype."""
+
+    dtype: Any = "float32"
+    _input_shape: tuple[int | None, ...] | None = None
+    add_loss, losses = missing.Absent("Layer"), missing.Absent("Layer")
+
+    def __init__(
+        self, *, trainable: bool = True, dtype: dt.DTypeLike = None, name: str | None = None
+    ) -> None:
+        nn.Module.__init__(self, name)
+        self._configure(trainable, dtype)
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if inspect.isfunction(build := vars(cls).get("build")):
+            cls.build = _marking_built(build)  # type: ignore[method-assign]
+
+    def _configure(self, trainable: bool, dtype: dt.DTypeLike) -> None:
+        if dtype is not None:
+            self.dtype = dt.as_dtype(dtype).name
+        if not trainable:
+            self.trainable = False
+
+    def _as_input(self, inputs: Any) -> Any:
+        if type(inputs) is not Tensor and nest.is_nested(inputs):
+            leaves = nest.flatten(inputs)
+            if any(hasattr(x, "shape") and not isinstance(x, np.generic) for x in leaves):
+                return nest.rebuild(inputs, (None if x is None else self._as_input(x) for x in leaves))
+        return self._cast(convert_to_tensor(inputs))
+
+    def _cast(self, x: Tensor) -> Tensor:
+        return cast(x, self.dtype) if x.dtype.is_floating and x.dtype.name != self.dtype else x
+
+    def _described(self, inputs: Any) -> Any:
+        return nest.map_structure(lambda x: None if x is None else x.shape, inputs)
+
+    def add_weight(
+        self,
+        shape: Sequence[int] | None = None,
+        initializer: Any = None,
+        dtype: dt.DTypeLike = None,
+        trainable: bool = True,
+        name: str | None = None,
+    ) -> Variable:
+        dtype = dt.as_dtype(dtype or self.dtype)
+        initializer = initializer or ("glorot_uniform" if dtype.is_floating else "zeros")
+        variable = weight(name or "variable", initializer, tuple(shape or ()), dtype, trainable)
+        # The layer has it even if no attribute is given it.
+        self._added_weights: list[Variable] = [*vars(self).get("_added_weights", ()), variable]
+        return variable
+
+    def __setattr__(self, name: str, value: object) -> None:
+        """A weight that is given an attribute goes by that name in checkpoints."""
+        if added := vars(self).get("_added_weights"):
+            added[:] = [variable for variable in added if variable is not value]
+        super().__setattr__(name, value)
+
+    weights = nn.Layer.variables
+    trainable_weights = nn.Layer.trainable_variables
+    non_trainable_weights = nn.Layer.non_trainable_variables
+
+    def get_weights(self) -> list[Array]:
+        return [np.array(variable) for variable in self.variables]
+
+    def set_weights(self, weights: Sequence[Any]) -> None:
+        """Sets all of the variables or, if a shape is wrong, none."""
+        variables = self.variables
+        wanted, given = [tuple(v.shape) for v in variables], [np.shape(x) for x in weights]
+        if wanted != given:
+            raise ArgumentValueError(f"{self.name} has weights of shapes {wanted}, got {given}")
+        for variable, value in zip(variables, weights, strict=True):
+            variable.assign(np.asarray(value, variable.dtype.dtype))
+
+    def count_params(self) -> int:
+        return sum(variable.shape.num_elements() or 0 for variable in self.variables)
+
+
+def _marking_built(build: Callable[..., None]) -> Callable[..., None]:
+    """A program may call `build` itself, after which the first call must not build again."""
+
+    @functools.wraps(build)
+    def marking(self: Layer, *args: Any, **kwargs: Any) -> None:
+        build(self, *args, **kwargs)
+        self.built = True
+
+    return marking
+
+
+class Adapted(Layer):
+    """Comes before a layer of `tw.nn` among the bases of a class, and gives it Keras's common arguments."""
+
+    def __init__(
+        self,
+        *args: Any,
+        input_shape: Sequence[int | None] | None = None,
+        trainable: bool = True,
+        dtype: dt.DTypeLike = None,
+        **kwargs: Any,
+    ) -> None:
+        super(Layer, self).__init__(*args, **kwargs)
+        self._configure(trainable, dtype)
+        if input_shape is not None:
+            self._input_shape = tuple(input_shape)
+
+    def _cast(self, x: Tensor) -> Tensor:
+        return x if x.dtype.name == self.dtype else cast(x, self.dtype)
+
+    def build(self, input_shape: Any) -> None:
+        super().build(TensorSpec(input_shape, self.dtype))
