@@ -3,6 +3,7 @@
 import tapewatch.runtime as tw
 """
 
+import copyreg as _copyreg
 import importlib as _importlib
 import typing as _typing
 
@@ -89,6 +90,12 @@ def __getattr__(name: str) -> _typing.Any:
     return globals()[name]
 
 
+def _reduce_concrete_function(concrete: graph.ConcreteFunction) -> tuple[_typing.Any, ...]:
+    from .storage.copying import reduce_concrete_function
+
+    return reduce_concrete_function(concrete)
+
+
 def __dir__() -> list[str]:
     return sorted({*globals(), *_LAZY})
 
@@ -109,3 +116,4 @@ for _module in (
     _missing.explain_in(_module)
 
 _moved.keep_former_names()
+_copyreg.pickle(graph.ConcreteFunction, _reduce_concrete_function)

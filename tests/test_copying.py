@@ -281,3 +281,11 @@ def test_a_trainer_is_unpickled_in_another_process(run_python, tmp_path):
         print([trainer.step([[1.0, 2.0], [0.0, -1.0]], [0, 1]) for _ in range(2)][-1])
     """
     assert float(run_python(script)) == pytest.approx(use(trainer)[0], rel=1e-5)
+
+
+def test_a_concrete_function_is_copied_before_anything_else_has_needed_storage(run_python):
+    script = """
+        import copy, tapewatch.runtime as tw
+        print(float(copy.deepcopy(tw.function(tw.exp).get_concrete_function(tw.TensorSpec([])))(0.0)))
+    """
+    assert run_python(script) == "1.0"

@@ -3,7 +3,6 @@
 Those are copied by `copy` or `pickle` themselves, so a function that is copied with its model uses the model's copy.
 """
 
-import copyreg
 from typing import Any
 
 from ..errors import OpError
@@ -13,7 +12,7 @@ from .loading import rebuild
 from .saving import Saver
 
 
-def _reduce(function: ConcreteFunction) -> tuple[Any, ...]:
+def reduce_concrete_function(function: ConcreteFunction) -> tuple[Any, ...]:
     saver = Saver()
     try:
         content = saver.content(function, None)
@@ -26,6 +25,3 @@ def _reduce(function: ConcreteFunction) -> tuple[Any, ...]:
 def _from_content(content: dict[str, Any], stored: dict[str, Any]) -> ConcreteFunction:
     [signature] = rebuild("the pickle", content, stored).signatures.values()
     return signature.concrete_functions[0]
-
-
-copyreg.pickle(ConcreteFunction, _reduce)
