@@ -108,7 +108,8 @@ def add_slices(gradients: SliceGradients, dense: Tensor | None, may_defer: bool)
     if dense is None and len(gradients) == 1:
         run = functools.partial(_TRANSPOSES[first.op], g, *first.inputs[1:], shape=shape, **attrs)
     else:
-        inputs, slices = ([], []) if dense is None else ([dense], [_WHOLE])
+        inputs = [] if dense is None else [dense]
+        slices: list[tuple[Any, ...]] = [] if dense is None else [_WHOLE]
         for record, attrs, values in gradients:
             indices = record.inputs[1:]
             inputs += values, *indices

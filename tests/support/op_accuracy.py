@@ -17,8 +17,8 @@ LONG = 60_000
 
 
 def steady(*shape):
-    """Nearly equal values, whose rounding errors all lean one way."""
-    return x(*shape, low=0.1, high=0.1001)
+    """Equal values, whose rounding errors all lean one way."""
+    return x(*shape, low=0.1, high=0.1)
 
 
 def offset(*shape):
@@ -103,7 +103,7 @@ def named(names, entry):
     return dict.fromkeys(names.split(), entry)
 
 
-MATRICES = [((3, LONG), (LONG, 2)), ((1, LONG), (LONG, 1)), ((40, 10_000), (10_000, 30)), ((LONG, 2), (2, 3))]
+MATRICES = [((3, LONG), (LONG, 2)), ((1, 30 * LONG), (30 * LONG, 1)), ((40, 10_000), (10_000, 30)), ((LONG, 2), (2, 3))]
 VALID, SAME = {"strides": 1, "padding": "VALID"}, {"strides": 1, "padding": "SAME"}
 RAW_VALID = {"strides": (1,), "padding": "VALID"}
 WIDE_WINDOW = {"ksize": (1, 3000), **RAW_VALID}
@@ -144,7 +144,7 @@ ACCURACY = {
     # Reductions
     **named("Sum Mean L2Normalize", reduction()),
     "EuclideanNorm": reduction(axes=LONG_AXES + LONG_AXIS_PAIRS[:1]),
-    **named("Max Min", reduction(lambda *shape: given(np.full(shape, 0.1)))),
+    **named("Max Min", reduction()),
     **named("ArgMax ArgMin", [*SHIFTED, *along()]),
     **named("StandardDeviation Standardize", reduction(two_levels)),
     "Variance": [*reduction(two_levels, (offset, large, tiny)), case(given([1e20] + [0] * 99))],

@@ -24,10 +24,10 @@ MIN_REORDERED = 8192
 """The fewest elements for which `total` looks at the layout of a float array."""
 
 
-def total(x: Array, axis: Any = None, keepdims: bool = False, average: bool = False) -> Any:
+def total(x: Array, axis: Any = None, keepdims: Any = False, average: bool = False) -> Any:
     """The sum over axes or, for floats and complex numbers, the `average`. It has the dtype of `x`."""
     if x.dtype.kind in "iu":
-        return np.add.reduce(x, axis, x.dtype, keepdims=keepdims)
+        return x.sum(axis, x.dtype, keepdims=keepdims)
     if x.itemsize == 2:
         return total(x.astype(np.float32), axis, keepdims, average).astype(x.dtype)
     if x.size < MIN_REORDERED or x.flags.c_contiguous:
