@@ -25,6 +25,7 @@ cdef class MeasuredEntry(Entry):
     cdef KnownCost[KNOWN_COSTS] costs
     cdef bint optimizes, may_rectify
     cdef InnerLoops loops
+    cdef object shared
 
     cpdef object next_kernel(self, dict attrs, LayerPath layer)
     cpdef object run(self, kernel, tuple values, dict attrs, LayerPath layer, site)

@@ -8,7 +8,7 @@ from ..core.opdef import Kernel
 from ..core.sites import Site
 from .device import Device
 
-def prepare_kernels(setting: Callable[[], object]) -> None: ...
+def prepare_kernels(setting: Callable[[], object], wrap_ufunc: Callable[[Any], Kernel]) -> None: ...
 
 class MeasuredEntry(Entry):
     op: Op

@@ -29,11 +29,16 @@ cnp.import_array()
 # fortieth of the time of np.errstate and leaves the user's state alone.
 cdef object quiet = contextvars.Context()
 quiet.run(np.seterr, all="ignore")
+cdef object share_ufunc = None
 
 
-def prepare_kernels(setting):
-    """Calls `setting()` in the context that kernels run in, where it may set more of NumPy's variables."""
+def prepare_kernels(setting, wrap_ufunc):
+    """For the CPU backend, once. `setting()` is called in the context that kernels run in, to set more of NumPy's
+    variables there. A kernel that is a ufunc runs as what `wrap_ufunc` makes of it, unless its inputs are small.
+    """
+    global share_ufunc
     quiet.run(setting)
+    share_ufunc = wrap_ufunc
 
 
 cdef object call_quietly(kernel, tuple arrays, dict attrs):
@@ -61,6 +66,7 @@ cdef class MeasuredEntry(Entry):
         self.optimizes = op.access is Access.OPTIMIZE
         self.may_rectify = self.memory.holds_arrays and (op.name == "Relu" or op.definition.parts is not None)
         self.loops = InnerLoops(kernel) if isinstance(kernel, np.ufunc) else None
+        self.shared = None if self.loops is None else share_ufunc(kernel)
 
     cpdef object execute(self, Scope scope, tuple inputs, dict attrs):
         if scope.executor is not None and self.memory.holds_arrays and scope.executor.is_async():
@@ -95,10 +101,10 @@ cdef class MeasuredEntry(Entry):
             try:
                 if not self.memory.holds_arrays:
                     result = PyObject_Call(kernel, values, attrs)
-                else:
-                    result = self.loops.run(values) if self.loops is not None and kernel is self.kernel else None
-                    if result is None:
-                        result = call_quietly(kernel, values, attrs)
+                elif self.loops is None or kernel is not self.kernel:
+                    result = call_quietly(kernel, values, attrs)
+                elif (result := self.loops.run(values)) is None:
+                    result = call_quietly(self.shared, values, attrs)
             finally:
                 seconds = (PyTime_PerfCounterRaw() - start) * 1e-9
                 count_and_time(self.count, self.time, seconds)

@@ -43,12 +43,6 @@ def _concatenated(*values: TensorSpec, axis: int) -> TensorSpec:
     return _resized(rest, axis, None if None in sizes else sum(filter(None, sizes)))
 
 
-def _concat(*values: Array, axis: int) -> Array:
-    if type(axis) is not int:
-        raise ValueError  # NumPy would flatten for None.
-    return np.concatenate(values, axis)
-
-
 def _unconcat(op: Record, g: Tensor) -> Any:
     axis = op.attrs["axis"]
     return SPLIT_V(g, sizes=static([op.shape(at)[axis] for at in range(len(op.needs))]), axis=axis)
@@ -59,7 +53,6 @@ CONCAT = linear(
     cost=costs.COPY,
     inputs={"*values": "T"},
     attrs={"axis": attr.ints()},
-    kernel=_concat,
     infer=_concatenated,
     transpose=_unconcat,
     kernel_checks_shapes=True,

@@ -138,17 +138,10 @@ def _reshaped(x: TensorSpec, shape: Dims) -> TensorSpec:
     return x.with_dims(shapes.checked_sizes(sizes))
 
 
-def _reshape(x: Array, shape: tuple[int, ...]) -> Array:
-    if not x.size or min(shape, default=0) < -1 or len(shape) > shapes.MAX_RANK:
-        return x.reshape(_reshaped(TensorSpec(x.shape), shape).shape)
-    return x.reshape(shape)
-
-
 RESHAPE: Op = linear(
     "Reshape",
     cost=costs.FREE,
     attrs={"shape": attr.ints(fed=True)},
-    kernel=_reshape,
     infer=_reshaped,
     transpose=lambda op, g: RESHAPE(g, shape=op.shape()),
     kernel_checks_shapes=True,
@@ -270,7 +263,6 @@ BROADCAST_TO: Op = linear(
     "BroadcastTo",
     cost=costs.COPY,
     attrs={"shape": attr.ints(fed=True)},
-    kernel=lambda x, shape: x if x.shape == shape else np.full(tuple(shape), x),  # NumPy 2.0 takes None.
     infer=_broadcast_spec,
     transpose=lambda op, g: SUM_TO_SHAPE(g, shape=op.shape()),
 )

@@ -2,6 +2,7 @@
 
 from . import (  # noqa: F401
     convolution,
+    copies,
     elementwise,
     indexing,
     norms,

@@ -9,6 +9,7 @@ from ...ops.nn.convolution import BACKPROP_FILTER, BACKPROP_INPUT, CONV_2D, geom
 from ...ops.nn.windows import Axes, Axis
 from . import convolution_plans as plans
 from .convolution_plans import Shape
+from .native._strided import copy_into
 from .registration import kernel_of
 from .summation import total
 
@@ -65,5 +66,5 @@ def _padded(x: Array, axes: Axes) -> tuple[Array, Axes]:
         return x, axes
     padded = np.empty((batch, *frame, channels), x.dtype)
     padded[:, :top] = padded[:, top + height :] = padded[:, :, :left] = padded[:, :, left + width :] = 0
-    padded[:, top : top + height, left : left + width] = x
+    copy_into(padded[:, top : top + height, left : left + width], x)
     return padded, (axes[0]._replace(before=0), axes[1]._replace(before=0))

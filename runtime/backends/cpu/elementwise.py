@@ -1,6 +1,5 @@
 """Biases, activations, ranges and the other kernels that pass once over their elements."""
 
-import functools
 from typing import Any
 
 import numpy as np
@@ -11,12 +10,12 @@ from ...dtypes import DType
 from ...errors import InvalidArgumentError
 from ...execution._watch import all_finite
 from ...ops.checks import CHECK_NUMERICS, what_is_not_finite
-from ...ops.elementwise.arithmetic import SQRT_GRAD
+from ...ops.elementwise.arithmetic import SQRT_GRAD, exp
 from ...ops.elementwise.powers import RECIPROCAL_GRAD, RSQRT_GRAD
 from ...ops.nn import activations
 from ...ops.nn.activations import CHANNEL_AXES
 from ...ops.ranges import RANGE, range_length
-from .native import _channels, _fused, _sums
+from .native import _channels, _functions, _fused, _sums
 from .registration import kernel_of
 
 set_kernel(SQRT_GRAD, _fused.sqrt_grad)
@@ -24,8 +23,11 @@ set_kernel(RSQRT_GRAD, _fused.rsqrt_grad)
 set_kernel(RECIPROCAL_GRAD, _fused.reciprocal_grad)
 set_kernel(activations.TANH_GRAD, _fused.tanh_grad)
 set_kernel(activations.SIGMOID_GRAD, _fused.sigmoid_grad)
-set_kernel(activations.erf, _fused.erf)
-set_kernel(activations.erfc, functools.partial(_fused.erf, complement=True))
+set_kernel(exp, _functions.exp)
+set_kernel(activations.tanh, _functions.tanh)
+set_kernel(activations.sigmoid, _functions.sigmoid)
+set_kernel(activations.erf, _functions.erf)
+set_kernel(activations.erfc, _functions.erfc)
 
 
 @kernel_of(activations.relu)

@@ -18,8 +18,11 @@ from ...ops.reduction import CUMSUM, MEAN, MEAN_GRAD, SUM, SUM_GRAD, spread_spec
 from ...ops.shaping import SUM_TO_SHAPE
 from ...shapes import TensorSpec
 from .native import _sums
+from .native._strided import SharedUfunc, copy_into
 from .registration import kernel_of
 from .summation import GROUP, MIN_REORDERED, add_all, total
+
+_add = SharedUfunc(np.add)
 
 
 def _reduce(ufunc: np.ufunc, x: Array, axis: Any, keepdims: Any, **options: Any) -> Any:
@@ -49,7 +52,7 @@ def _spread(g: Array, shape: tuple[int, ...], axis: Any, keepdims: bool) -> Arra
     if axis is None and not g.ndim and not keepdims:
         return filled(shape, g, g.dtype)
     spread_spec(TensorSpec.of(g.shape, dt.float32), shape, axis, keepdims)
-    return np.full(shape, g if keepdims else np.expand_dims(g, axis))
+    return copy_into(np.empty(shape, g.dtype), g if keepdims else np.expand_dims(g, axis))
 
 
 @kernel_of(MEAN_GRAD)
@@ -73,7 +76,7 @@ def _sum_to_shape(x: Array, shape: tuple[int, ...]) -> Array:
 
 @kernel_of(ADD_N)
 def _add_n(*inputs: Array) -> Any:
-    return add_all(inputs) if len(inputs) > GROUP else functools.reduce(np.add, inputs)
+    return add_all(inputs) if len(inputs) > GROUP else functools.reduce(_add, inputs)
 
 
 @kernel_of(CUMSUM)

@@ -7,6 +7,7 @@ from ....monitoring.catalogue import kernels as metrics
 from ...execution._entry import prepare_kernels
 from . import host
 from .native import _heap, _threads
+from .native._strided import SharedUfunc
 
 _CACHE_VARIABLE = "TAPEWATCH_KERNEL_CACHE_MIB"
 
@@ -36,5 +37,5 @@ def _measure(registry: CollectionRegistry) -> None:
 
 _threads.set_count(host.thread_count())
 _heap.set_limit(_cache_limit())
-prepare_kernels(_heap.install)
+prepare_kernels(_heap.install, SharedUfunc)
 _measure(CollectionRegistry.default())  # There is one pool and one heap, however many contexts there are.

@@ -6,12 +6,18 @@ from ...core.opdef import Array
 from ...errors import InvalidArgumentError
 from ...ops.nn.activations import LOG_SOFTMAX, SOFTMAX
 from ...ops.nn.losses import SOFTMAX_LOSS, SPARSE, SPARSE_GRAD
-from .native import _fused, _sums
+from .native import _fused, _softmax, _sums
 from .registration import kernel_of
 
 
+def _has_native_kernel(logits: Array, axis: int) -> bool:
+    return logits.dtype == np.float32 and axis in (-1, logits.ndim - 1)
+
+
 @kernel_of(SOFTMAX)
-def _softmax(logits: Array, axis: int) -> Array:
+def _plain_softmax(logits: Array, axis: int) -> Array:
+    if _has_native_kernel(logits, axis):
+        return _softmax.softmax(logits)
     weights: Array = np.exp(logits - logits.max(axis, keepdims=True, initial=-np.inf))
     weights /= _sums.total(weights, axis, True)
     return weights
@@ -19,6 +25,8 @@ def _softmax(logits: Array, axis: int) -> Array:
 
 @kernel_of(LOG_SOFTMAX)
 def _log_softmax(logits: Array, axis: int) -> Array:
+    if _has_native_kernel(logits, axis):
+        return _softmax.softmax(logits, True)
     shifted: Array = logits - logits.max(axis, keepdims=True, initial=-np.inf)
     shifted -= np.log(_sums.total(np.exp(shifted), axis, True))
     return shifted

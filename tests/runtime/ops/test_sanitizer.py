@@ -17,28 +17,18 @@ from tapewatch.runtime.backends.cpu.native import (
     _fused,
     _heap,
     _paths,
+    _pooling,
     _products,
+    _softmax,
+    _strided,
     _sums,
     _threads,
     _updates,
-    _windows,
 )
 
 REFUSALS = (TypeError, ValueError, IndexError, OverflowError, MemoryError)
 AXES = ((3, 2, 1, 1, 3), (2, 2, 1, 0, 2))  # Over images of 5 by 4.
 IMAGES, POOLED = (2, 5, 4, 9), (2, 3, 2, 9)
-
-
-def gather_patches(images):
-    patches = np.empty((7, 54), images.dtype.newbyteorder("="))
-    _windows.gather_patches(images, AXES, 5, patches)
-    return patches
-
-
-def scatter_patches(patches):
-    images = np.zeros(IMAGES, patches.dtype.newbyteorder("="))
-    _windows.scatter_patches(patches, AXES, 5, images)
-    return images
 
 
 def add_bias_in_place(x, bias):
@@ -66,7 +56,6 @@ def update(gradient, *state):
 CALLS = {
     _channels.relu: [(_channels.relu, (3, 7))],
     _channels.relu_grad: [(_channels.relu_grad, (3, 7), (3, 7))],
-    _fused.erf: [(_fused.erf, (3, 7)), (lambda x: _fused.erf(x, True), (3, 7))],
     _channels.bias_add: [(_channels.bias_add, (2, 3, 11), (11,))],
     _fused.sparse_cross_entropy: [
         (_fused.sparse_cross_entropy, (2, 3, 5), [2, 3]),
@@ -80,16 +69,15 @@ CALLS = {
     _sums.scatter_add: [(scatter_add, [9], (9, 3))],
     _sums.all_between: [],
     _updates.apply: [(update, *[(3, 7)] * count) for count in (2, 3, 4)],
-    _windows.gather_patches: [(gather_patches, IMAGES)],
-    _windows.scatter_patches: [(scatter_patches, (7, 54))],
-    _windows.max_pool: [(lambda x: _windows.max_pool(x, AXES), IMAGES)],
-    _windows.max_pool_grad: [(lambda x, g: _windows.max_pool_grad(x, g, AXES), IMAGES, POOLED)],
-    _windows.max_pool_grad_grad: [(lambda x, t: _windows.max_pool_grad_grad(x, t, AXES), IMAGES, IMAGES)],
-    _windows.avg_pool: [(lambda x: _windows.avg_pool(x, AXES), IMAGES)],
-    _windows.avg_pool_grad: [(lambda g: _windows.avg_pool_grad(g, IMAGES, AXES), POOLED)],
+    _pooling.max_pool: [(lambda x: _pooling.max_pool(x, AXES), IMAGES)],
+    _pooling.max_pool_grad: [(lambda x, g: _pooling.max_pool_grad(x, g, AXES), IMAGES, POOLED)],
+    _pooling.max_pool_grad_grad: [(lambda x, t: _pooling.max_pool_grad_grad(x, t, AXES), IMAGES, IMAGES)],
+    _pooling.avg_pool: [(lambda x: _pooling.avg_pool(x, AXES), IMAGES)],
+    _pooling.avg_pool_grad: [(lambda g: _pooling.avg_pool_grad(g, IMAGES, AXES), POOLED)],
     _channels.add_bias_in_place: [(add_bias_in_place, (2, 3, 11), (11,))],
     # These take no arrays, or have tests of their own in the files beside this one.
-    _products.Plan: [],
+    **{f: [] for f in (_products.Plan, _softmax.softmax, _strided.SharedUfunc)},
+    **{f: [] for f in (_strided.contiguous, _strided.copy_into)},
     **{f: [] for module in (_heap, _paths, _threads) for f in vars(module).values() if inspect.isbuiltin(f)},
 }
 SUMMED = {shape for f in (_sums.total, _sums.squares, _sums.cumsum) for _, shape in CALLS[f]}
@@ -234,7 +222,7 @@ def test_bounds_are_checked_for_every_value_and_fail_for_nan():
 @pytest.mark.parametrize("shape", [(0, 3), (3, 0), (0, 0), (2**40, 0), (0, 2**20)])
 def test_empty_inputs_give_empty_or_zero_results(shape):
     x = np.empty(shape, np.float32)
-    results = _channels.relu(x), _channels.relu_grad(x, x), _fused.erf(x), update(x, x, x, x)[0]
+    results = _channels.relu(x), _channels.relu_grad(x, x), _softmax.softmax(x), update(x, x, x, x)[0]
     assert {y.shape for y in (*results, _channels.bias_add(x, np.ones(shape[1], np.float32)))} == {shape}
     np.testing.assert_array_equal(_sums.total(x, 0), np.zeros(shape[1], np.float32), strict=True)
     assert np.isnan(_sums.total(x, average=True))
@@ -252,8 +240,6 @@ def test_indices_outside_their_array_are_refused(index):
 @pytest.mark.parametrize(
     ("call", "shape"),
     [
-        (lambda out: _windows.gather_patches(np.ones(IMAGES, np.float32), AXES, 0, out), (7, 54)),
-        (lambda out: _windows.scatter_patches(np.ones((7, 54), np.float32), AXES, 0, out), IMAGES),
         (lambda out: _channels.add_bias_in_place(out, np.ones(16, np.float32), True), (7, 16)),
         (lambda out: _sums.scatter_add(out, np.array([1]), np.ones((1, 16), np.float32)), (7, 16)),
     ],
@@ -269,12 +255,6 @@ def test_a_target_that_cannot_be_written_in_place_is_refused(call, shape):
     ):
         with pytest.raises(REFUSALS):
             call(variant)
-
-
-@pytest.mark.parametrize("first", [-1, 6, 2**62, 2**63 - 1, 2**64])
-def test_patches_beyond_the_last_pixel_are_refused(first):
-    with pytest.raises(REFUSALS):
-        _windows.gather_patches(np.ones(IMAGES), AXES, first, np.empty((7, 54)))
 
 
 def test_an_update_with_unfit_state_is_refused_and_writes_nothing():

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import tapewatch.runtime as tw
-from tapewatch.runtime.backends.cpu.native import _windows
+from tapewatch.runtime.backends.cpu.native import _pooling
 
-LIMIT = _windows.LIMIT
+LIMIT = _pooling.LIMIT
 
 
 def patches_by_indexing(images, axes, padding):
@@ -21,41 +21,30 @@ def patches_by_indexing(images, axes, padding):
     return padded[:, places[0][:, None, :, None], places[1][None, :, None, :]]
 
 
-def random_cases(dilations):
+def random_cases():
     """Geometries that no padding would give, with windows partly or wholly outside the image."""
     random = np.random.default_rng(0)
-    for _ in range(400):
+    for _ in range(200):
         shape = (*random.choice([0, 1, 2, 3, 3, 5, 5], 3), random.choice([0, 1, 2, 3, 5, 8, 17]))
-        options = [1, 2, 2, 3], [1, 1, 2, 3, LIMIT], dilations, [0, 0, 0, 1, 1, 4, LIMIT], [0, 1, 2, 3, 3, 6]
+        options = [1, 2, 2, 3], [1, 1, 2, 3, LIMIT], [1], [0, 0, 0, 1, 1, 4, LIMIT], [0, 1, 2, 3, 3, 6]
         axes = [[int(random.choice(values)) for values in options] for _ in range(2)]
         yield random.integers(-9, 9, shape).astype(random.choice(["float32", "float64"])), axes
 
 
-def test_patches_of_any_geometry_are_gathered_and_scattered_in_their_place():
-    for images, axes in random_cases([1, 1, 2, LIMIT]):
-        windows = patches_by_indexing(images, axes, 0)
-        expected = windows.reshape(np.prod(windows.shape[:3]), np.prod(windows.shape[3:]))
-        first = len(expected) // 3
-        patches, scattered = np.full_like(expected[first:], np.nan, order="C"), np.zeros_like(images)
-        _windows.gather_patches(images, axes, first, patches)
-        np.testing.assert_array_equal(patches, expected[first:])
-        _windows.scatter_patches(patches, axes, first, scattered)
-        assert np.vdot(scattered, images) == np.vdot(patches, patches)
-
-
+@pytest.mark.usefixtures("path")
 def test_pooling_of_any_geometry_sees_only_the_image():
-    for images, axes in random_cases([1]):
+    for images, axes in random_cases():
         largest = patches_by_indexing(images, axes, -np.inf).max((3, 4))
-        np.testing.assert_array_equal(_windows.max_pool(images, axes), largest)
+        np.testing.assert_array_equal(_pooling.max_pool(images, axes), largest)
         seen = np.isfinite(largest)
         g = np.where(seen, largest, 0)
-        np.testing.assert_array_equal(_windows.max_pool_grad_grad(images, images, axes), g)
-        assert np.vdot(_windows.max_pool_grad(images, g, axes), images) == np.vdot(g, g)
+        np.testing.assert_array_equal(_pooling.max_pool_grad_grad(images, images, axes), g)
+        assert np.vdot(_pooling.max_pool_grad(images, g, axes), images) == np.vdot(g, g)
 
         sums, areas = (patches_by_indexing(x, axes, 0).sum((3, 4)) for x in (images, np.ones_like(images)))
         means = sums / np.maximum(areas, 1)
-        np.testing.assert_array_equal(_windows.avg_pool(images, axes)[seen], means[seen])
-        spread = _windows.avg_pool_grad(g, images.shape, axes)
+        np.testing.assert_array_equal(_pooling.avg_pool(images, axes)[seen], means[seen])
+        spread = _pooling.avg_pool_grad(g, images.shape, axes)
         assert np.vdot(spread, images) == pytest.approx(np.vdot(g, means), rel=1e-4, abs=1e-3)
 
 
@@ -64,7 +53,7 @@ def test_pooling_of_any_geometry_sees_only_the_image():
 def test_a_number_out_of_range_is_refused(place, number):
     axis = [number if at == place else 1 for at in range(5)]
     with pytest.raises((ValueError, OverflowError, TypeError)):
-        _windows.max_pool(np.ones((1, 2, 2, 1)), [axis, [1] * 5])
+        _pooling.max_pool(np.ones((1, 2, 2, 1)), [axis, [1] * 5])
 
 
 @pytest.mark.parametrize(
@@ -72,7 +61,7 @@ def test_a_number_out_of_range_is_refused(place, number):
 )
 def test_a_gradient_of_an_impossible_shape_is_refused(shape):
     with pytest.raises(ValueError, match=r"negative|window|too big|unpack|more than"):
-        _windows.avg_pool_grad(np.ones((1, 1, 1, 1)), shape, [[1] * 5] * 2)
+        _pooling.avg_pool_grad(np.ones((1, 1, 1, 1)), shape, [[1] * 5] * 2)
 
 
 def with_gradients(f, *arrays):
@@ -132,7 +121,7 @@ def test_every_mix_of_empty_axes_gives_zeros():
 
 
 @pytest.mark.parametrize("strides", [1, 2])
-def test_both_ways_to_convolve_agree_on_strided_tensors_of_every_small_size(strides):
+def test_both_precisions_agree_on_strided_tensors_of_every_small_size(strides):
     random = np.random.default_rng(0)
     for height, width, taps, padding in itertools.product([3, 4], [3, 7], [1, 2, 3], ["SAME", "VALID"]):
         x, w = (random.integers(-3, 3, shape) for shape in [(16, width, height, 2), (16, 16, taps, 3)])

@@ -2,9 +2,13 @@
 
 cimport numpy as cnp
 
+from ._strided cimport contiguous
+
 
 cdef inline cnp.ndarray packed(value, int number):
     """The array itself if it is contiguous and aligned, else a copy. Refuses to narrow its dtype."""
+    if cnp.PyArray_CheckExact(value):
+        value = contiguous(<cnp.ndarray>value)
     return cnp.PyArray_FROMANY(value, number, 0, 0, cnp.NPY_ARRAY_IN_ARRAY)
 
 

@@ -2,67 +2,39 @@
 """Biases and ReLU, which pass once over a layer's output. Each checks its own arguments, whatever the caller did."""
 
 cimport numpy as cnp
-from libc.math cimport INFINITY
 
 from ._arrays cimport data, empty, floats, is_single, packed
+from ._paths cimport current_path
 from ._threads cimport count_tasks, share
 
 cnp.import_array()
 
-cdef extern from "loops.h" nogil:
-    void relu_float(const float*, float*, Py_ssize_t)
-    void relu_double(const double*, double*, Py_ssize_t)
-    void relu_grad_float(const float*, const float*, float*, Py_ssize_t)
-    void relu_grad_double(const double*, const double*, double*, Py_ssize_t)
-    void bias_add_float(const float*, const float*, float*, Py_ssize_t, Py_ssize_t)
-    void bias_add_double(const double*, const double*, double*, Py_ssize_t, Py_ssize_t)
-    void bias_relu_float(float*, const float*, Py_ssize_t, Py_ssize_t, float)
-    void bias_relu_double(double*, const double*, Py_ssize_t, Py_ssize_t, double)
+cdef extern from "channels.h" nogil:
+    ctypedef enum Pass:
+        RELU, RELU_GRAD, BIAS, BIAS_RELU
+    void run_pass(int, bint, Pass, const void*, const void*, void*, Py_ssize_t, Py_ssize_t, Py_ssize_t)
 
 cdef enum:
-    TASK_SIZE = 65536  # Elements: enough to be worth another thread's while.
-
-cdef enum Kind:
-    RELU, RELU_GRAD, BIAS_ADD, BIAS_IN_PLACE
+    TASK_SIZE = 32768  # Elements: enough to be worth another thread's while.
 
 cdef struct Job:
-    Kind kind
+    Pass kind
     bint single
     void* x
     void* other
     void* out
     Py_ssize_t size, channels, each
-    double floor
 
 
 cdef void run_task(void* pointer, Py_ssize_t task) noexcept nogil:
     cdef Job* job = <Job*>pointer
-    cdef Py_ssize_t at = task * job.each, n = min(job.each, job.size - at), channels = job.channels
-    cdef float* x = <float*>job.x + at
-    cdef double* wide = <double*>job.x + at
-    if job.kind == RELU and job.single:
-        relu_float(x, <float*>job.out + at, n)
-    elif job.kind == RELU:
-        relu_double(wide, <double*>job.out + at, n)
-    elif job.kind == RELU_GRAD and job.single:
-        relu_grad_float(x, <float*>job.other + at, <float*>job.out + at, n)
-    elif job.kind == RELU_GRAD:
-        relu_grad_double(wide, <double*>job.other + at, <double*>job.out + at, n)
-    elif job.kind == BIAS_ADD and job.single:
-        bias_add_float(x, <float*>job.other, <float*>job.out + at, n, channels)
-    elif job.kind == BIAS_ADD:
-        bias_add_double(wide, <double*>job.other, <double*>job.out + at, n, channels)
-    elif job.single:
-        bias_relu_float(x, <float*>job.other, n, channels, job.floor)
-    else:
-        bias_relu_double(wide, <double*>job.other, n, channels, job.floor)
+    cdef Py_ssize_t at = task * job.each, n = min(job.each, job.size - at)
+    run_pass(current_path(), job.single, job.kind, job.x, job.other, job.out, at, n, job.channels)
 
 
-cdef cnp.ndarray run(
-    Kind kind, cnp.ndarray x, cnp.ndarray other, cnp.ndarray out, Py_ssize_t channels=1, double floor=0
-):
+cdef cnp.ndarray run(Pass kind, cnp.ndarray x, cnp.ndarray other, cnp.ndarray out, Py_ssize_t channels=64):
     cdef Py_ssize_t each = (TASK_SIZE // max(channels, 1) + 1) * max(channels, 1)  # Whole rows.
-    cdef Job job = Job(kind, is_single(x), data(x), data(other), data(out), cnp.PyArray_SIZE(x), channels, each, floor)
+    cdef Job job = Job(kind, is_single(x), data(x), data(other), data(out), cnp.PyArray_SIZE(x), channels, each)
     if job.size > job.each:
         with nogil:
             share(run_task, &job, count_tasks(job.size, job.each))
@@ -95,7 +67,7 @@ def bias_add(cnp.ndarray x not None, cnp.ndarray bias not None):
     """Adds `bias` along the last axis. NumPy would start a new inner loop for each short row."""
     x = floats(x)
     bias = packed(bias, cnp.PyArray_TYPE(x))
-    return run(BIAS_ADD, x, bias, empty(x, cnp.PyArray_TYPE(x)), channels_of(x, bias))
+    return run(BIAS, x, bias, empty(x, cnp.PyArray_TYPE(x)), channels_of(x, bias))
 
 
 def add_bias_in_place(cnp.ndarray x not None, cnp.ndarray bias not None, bint then_relu):
@@ -103,4 +75,4 @@ def add_bias_in_place(cnp.ndarray x not None, cnp.ndarray bias not None, bint th
     if floats(x) is not x or not cnp.PyArray_ISCARRAY(x):
         raise ValueError("the target must be contiguous and writable")
     bias = packed(bias, cnp.PyArray_TYPE(x))
-    return run(BIAS_IN_PLACE, x, bias, x, channels_of(x, bias), 0 if then_relu else -INFINITY)
+    return run(BIAS_RELU if then_relu else BIAS, x, bias, x, channels_of(x, bias))

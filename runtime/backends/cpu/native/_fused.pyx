@@ -4,7 +4,6 @@
 cimport cython
 cimport numpy as cnp
 from cython cimport floating
-from libc cimport math
 from libc.math cimport exp, expf, log
 
 from ._arrays cimport data, empty, floats, is_single, packed
@@ -42,26 +41,6 @@ cdef inexact rsqrt_grad(inexact y, inexact g) noexcept nogil:
 @cython.ufunc
 cdef inexact reciprocal_grad(inexact y, inexact g) noexcept nogil:
     return g if g == 0 else -g * y * y
-
-
-def erf(cnp.ndarray x not None, bint complement=False):
-    """The error function or, with `complement`, one minus it."""
-    x = floats(x)
-    cdef cnp.ndarray y = empty(x, cnp.PyArray_TYPE(x))
-    if is_single(x):
-        erf_loop(<float*>data(x), <float*>data(y), cnp.PyArray_SIZE(x), complement)
-    else:
-        erf_loop(<double*>data(x), <double*>data(y), cnp.PyArray_SIZE(x), complement)
-    return y
-
-
-cdef void erf_loop(const floating* x, floating* y, Py_ssize_t size, bint complement) noexcept:
-    cdef Py_ssize_t at
-    for at in range(size):
-        if floating is float:
-            y[at] = math.erfcf(x[at]) if complement else math.erff(x[at])
-        else:
-            y[at] = math.erfc(x[at]) if complement else math.erf(x[at])
 
 
 cdef void cross_entropy_rows(

@@ -27,26 +27,6 @@
 #define TW_FLUSH(x, TINY) (((x) < TINY) & ((x) > -TINY) ? 0 : (x))
 
 #define TW_DEFINE_LOOPS(T, SQRT, TINY)                                                                       \
-  TW_LOOP relu_##T(const T *x, T *__restrict y, ptrdiff_t n) {                                               \
-    for (ptrdiff_t i = 0; i < n; i++) y[i] = x[i] < 0 ? 0 : x[i];                                            \
-  }                                                                                                          \
-  TW_LOOP relu_grad_##T(const T *g, const T *y, T *__restrict out, ptrdiff_t n) {                            \
-    for (ptrdiff_t i = 0; i < n; i++) {                                                                      \
-      T passed = g[i];                                                                                       \
-      out[i] = y[i] > 0 ? passed : 0;                                                                        \
-    }                                                                                                        \
-  }                                                                                                          \
-  TW_LOOP bias_add_##T(const T *x, const T *bias, T *__restrict y, ptrdiff_t n, ptrdiff_t channels) {        \
-    for (ptrdiff_t row = 0; row < n; row += channels)                                                        \
-      for (ptrdiff_t c = 0; c < channels; c++) y[row + c] = x[row + c] + bias[c];                            \
-  }                                                                                                          \
-  TW_LOOP bias_relu_##T(T *__restrict x, const T *bias, ptrdiff_t n, ptrdiff_t channels, T floor) {          \
-    for (ptrdiff_t row = 0; row < n; row += channels)                                                        \
-      for (ptrdiff_t c = 0; c < channels; c++) {                                                             \
-        T sum = x[row + c] + bias[c];                                                                        \
-        x[row + c] = sum < floor ? floor : sum;                                                              \
-      }                                                                                                      \
-  }                                                                                                          \
   TW_LOOP adam_##T(T *__restrict w, T *__restrict m, T *__restrict v, const T *__restrict g, ptrdiff_t n,    \
                    T keep, T step, T rest_1, T rest_2, T epsilon) {                                          \
     /* The range in which a number's square neither vanishes nor overflows. Adam's step does not depend on   \

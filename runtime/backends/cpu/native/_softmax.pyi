@@ -1,0 +1,3 @@
+from ....core.opdef import Array
+
+def softmax(logits: Array, logarithm: bool = False) -> Array: ...

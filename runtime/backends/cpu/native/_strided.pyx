@@ -1,0 +1,152 @@
+# cython: boundscheck=False, wraparound=False, cdivision=True
+"""Copies and ufuncs over arrays of any strides, on the pool. What they are not made for, they leave to NumPy."""
+
+cimport cython
+cimport numpy as cnp
+
+from ....execution._loops cimport InnerLoops, Loop
+from ._paths cimport current_path
+from ._threads cimport Worker, share
+
+import numpy as np
+
+cnp.import_array()
+
+cdef extern from "strided.h" nogil:
+    enum: TASK_SIZE
+    ctypedef void (*InnerLoop)(char**, Py_ssize_t*, Py_ssize_t*, void*)
+    ctypedef struct Dimension:
+        Py_ssize_t[3] strides
+    ctypedef struct Walk:
+        char* starts[3]
+        int rank
+        Dimension[64] axes
+    ctypedef struct Copy:
+        Walk walk
+        int path, size
+    ctypedef struct Map:
+        Walk walk
+        InnerLoop loop
+        void* data
+        int path, size, inputs
+    void add_axis(Walk*, Py_ssize_t, Py_ssize_t, Py_ssize_t, Py_ssize_t)
+    Py_ssize_t cut_copy(Copy*)
+    Py_ssize_t cut_map(Map*)
+    void copy_task(void*, Py_ssize_t) noexcept
+    void map_task(void*, Py_ssize_t) noexcept
+
+
+cdef inline Py_ssize_t size(cnp.ndarray x, int from_end) noexcept:
+    return cnp.PyArray_DIM(x, x.ndim - 1 - from_end) if from_end < x.ndim else 1
+
+
+cdef inline Py_ssize_t stride(cnp.ndarray x, int from_end) noexcept:
+    return 0 if size(x, from_end) == 1 else cnp.PyArray_STRIDE(x, x.ndim - 1 - from_end)
+
+
+cdef void start_walk(Walk* walk, cnp.ndarray shaped, cnp.ndarray x, cnp.ndarray y, cnp.ndarray z) noexcept:
+    cdef int axis
+    walk.rank = 0
+    walk.starts[0], walk.starts[1], walk.starts[2] = cnp.PyArray_BYTES(x), cnp.PyArray_BYTES(y), cnp.PyArray_BYTES(z)
+    for axis in range(shaped.ndim):
+        add_axis(walk, size(shaped, axis), stride(x, axis), stride(y, axis), stride(z, axis))
+
+
+cdef void run_tasks(Worker work, void* job, Py_ssize_t tasks) noexcept:
+    if tasks == 1:
+        work(job, 0)
+    else:
+        with nogil:
+            share(work, job, tasks)
+
+
+cdef bint broadcasts_to(cnp.ndarray x, cnp.ndarray target) noexcept:
+    cdef int axis
+    for axis in range(x.ndim):
+        if size(x, axis) != 1 and size(x, axis) != size(target, axis):
+            return False
+    return x.ndim <= target.ndim
+
+
+def copy_into(cnp.ndarray target not None, cnp.ndarray source not None):
+    """`target[...] = source`, where the two do not overlap. Gives the target."""
+    cdef Copy job
+    job.path, job.size = current_path(), cnp.PyArray_ITEMSIZE(target)
+    if (
+        cnp.PyArray_SIZE(target) and job.size in (4, 8) and broadcasts_to(source, target)
+        and cnp.PyArray_ISNUMBER(target) and cnp.PyArray_TYPE(source) == cnp.PyArray_TYPE(target)
+        and cnp.PyArray_ISBEHAVED(target) and cnp.PyArray_ISBEHAVED_RO(source)
+        and not cnp.PyArray_ISCOMPLEX(target)  # Its 8 bytes need only be aligned to 4.
+    ):
+        start_walk(&job.walk, target, target, source, source)
+        if job.walk.rank and job.walk.axes[0].strides[0] == job.size:
+            run_tasks(copy_task, &job, cut_copy(&job))
+            return target
+    cnp.PyArray_CopyInto(target, source)
+    return target
+
+
+cpdef cnp.ndarray contiguous(cnp.ndarray x):
+    """The array itself if it is contiguous, else a copy."""
+    if x is None:
+        raise TypeError("expected an array")
+    if cnp.PyArray_IS_C_CONTIGUOUS(x):
+        return x
+    return copy_into(np.empty_like(x, order="C"), x)
+
+
+cdef cnp.ndarray in_order(cnp.ndarray x):
+    """A transposed array is quicker to copy by squares than to read across its cache lines."""
+    return contiguous(x) if abs(stride(x, 0)) >= 64 else x
+
+
+@cython.final
+cdef class SharedUfunc:
+    """A ufunc whose loops for float32 and float64 run on the pool. As for it, one more array takes the result."""
+
+    cdef object function
+    cdef InnerLoops inner
+
+    def __cinit__(self, function):
+        self.function, self.inner = function, InnerLoops(function)
+
+    def __call__(self, *arrays):
+        result = self.run(arrays)
+        return self.function(*arrays) if result is None else result
+
+    cdef run(self, tuple arrays):
+        cdef Py_ssize_t arity = self.inner.arity
+        if not arity or not arity <= len(arrays) <= arity + 1:
+            return None
+        for each in arrays:
+            if not cnp.PyArray_CheckExact(each) or not cnp.PyArray_ISBEHAVED_RO(each):
+                return None
+        cdef cnp.ndarray out, x = arrays[0], y = arrays[arity - 1]
+        cdef int axis, number = cnp.PyArray_TYPE(x), rank = max(x.ndim, y.ndim)
+        cdef Loop loop = self.inner.loops[number == cnp.NPY_FLOAT64]
+        if number not in (cnp.NPY_FLOAT32, cnp.NPY_FLOAT64) or cnp.PyArray_TYPE(y) != number or loop.function == NULL:
+            return None
+        cdef cnp.npy_intp[64] shape
+        for axis in range(rank):
+            if size(x, axis) != size(y, axis) and size(x, axis) != 1 and size(y, axis) != 1:
+                return None
+            shape[rank - 1 - axis] = size(x, axis) if size(y, axis) == 1 else size(y, axis)
+        if len(arrays) == arity:
+            out = cnp.PyArray_SimpleNew(rank, shape, loop.result)
+        else:
+            out = arrays[arity]
+            if not cnp.PyArray_ISCARRAY(out) or cnp.PyArray_TYPE(out) != loop.result or out.ndim != rank:
+                return None
+            if not cnp.PyArray_CompareLists(cnp.PyArray_DIMS(out), shape, rank):
+                return None
+        if not cnp.PyArray_SIZE(out):
+            return out
+        if cnp.PyArray_SIZE(out) > TASK_SIZE:
+            x = in_order(x)
+            y = in_order(y) if arity == 2 else x
+        cdef Map job
+        job.loop, job.data = <InnerLoop><void*>loop.function, loop.data
+        job.path, job.size, job.inputs = current_path(), cnp.PyArray_ITEMSIZE(x), arity
+        start_walk(&job.walk, out, x, y if arity == 2 else out, out)
+        run_tasks(map_task, &job, cut_map(&job))
+        return out
