@@ -67,6 +67,9 @@ class Hooks:
     convert: Callable[..., Tensor]
     find_op: Callable[[str], Op]
 
+    # From autodiff/composition.py: the reverse rule of any op that has a composed form.
+    composed_vjp: Callable[..., Any]
+
     # From nn/members.py: each module and variable under a module, by path.
     members_of: Callable[[Any], Mapping[str, Any]]
 

@@ -58,6 +58,8 @@ class OpDef(Shared):
     """Whether UNAVAILABLE from its kernel means that a peer is gone. From any other op it becomes INTERNAL."""
     parts: Callable[[Mapping[str, Any]], Sequence[str]] | None = None
     """For a fused op, `parts(attrs)` names the ops that it stands for, by which faults match it."""
+    composed: Callable[..., Any] | None = None
+    """For a fused op, `composed(*tensors, **attrs)` gives the same results by other ops, which may be fused too."""
     structural: bool = False
     """Whether it only gives a graph its form. Such an op is in no registry and is not measured; its kernel, if it
     has one, takes tensors and runs other ops."""

@@ -2,19 +2,21 @@
 
 from typing import Any
 
+import numpy as np
+
 from .. import dtypes as dt
 from .. import shapes
 from ..core._tensor import Tensor
 from ..core.conversion import TensorLike, convert_to_tensor
 from ..ops.elementwise.arithmetic import cast
-from ..ops.elementwise.selection import where
-from ..ops.linalg import matmul
-from ..ops.nn.activations import softmax
-from ..ops.ranges import arange
-from ..ops.shaping import broadcast_to, expand_dims, reshape, transpose
+from ..ops.nn.attention import ATTENTION
+from ..ops.nn.dropout import draw_seed
+from ..ops.shaping import expand_dims, reshape
 from ..shapes import TensorSpec
 from .layers import Dense, Dropout, channels, positive, size_of
 from .module import Layer
+
+_NO_SEED = np.zeros(2, np.int32)
 
 
 class MultiHeadAttention(Layer):
@@ -70,30 +72,21 @@ class MultiHeadAttention(Layer):
         key = value if key is None else convert_to_tensor(key)
         for name, x in (("query", query), ("value", value), ("key", key)):
             shapes.with_rank(x._dims, 3, f"MultiHeadAttention: {name}")
-        queries = self._heads(self.query(query) * self.key_dim**-0.5, self.key_dim)
-        scores = matmul(queries, self._heads(self.key(key), self.key_dim), transpose_b=True)
-        allowed = _allowed(scores, attention_mask, use_causal_mask)
-        weights = softmax(scores if allowed is None else where(allowed, scores, float(scores.dtype.min)))
-        if attention_mask is not None:
-            # A query that may look nowhere would look everywhere alike.
-            weights = where(allowed, weights, 0.0)
-        mixed = matmul(
-            self.dropout(weights, training=training), self._heads(self.value(value), self.value_dim)
+        # Without a mask or dropout, constants stand in for them.
+        mask = convert_to_tensor(True) if attention_mask is None else cast(attention_mask, dt.bool)
+        rate = self.dropout.rate if training else 0.0
+        mixed = ATTENTION(
+            self._heads(self.query(query), self.key_dim),
+            self._heads(self.key(key), self.key_dim),
+            self._heads(self.value(value), self.value_dim),
+            expand_dims(mask, 1) if mask.shape.rank == 3 else mask,
+            draw_seed(self.dropout.seed) if rate else _NO_SEED,
+            scale=self.key_dim**-0.5,
+            causal=bool(use_causal_mask),
+            rate=rate,
         )
-        joined = size_of(mixed, 0), size_of(mixed, 2), self.num_heads * self.value_dim
-        return self.output(reshape(transpose(mixed, (0, 2, 1, 3)), joined))
+        joined = size_of(mixed, 0), size_of(mixed, 1), self.num_heads * self.value_dim
+        return self.output(reshape(mixed, joined))
 
     def _heads(self, x: Tensor, size: int) -> Tensor:
-        """From (batch, length, heads * size) to (batch, heads, length, size)."""
-        return transpose(reshape(x, (size_of(x, 0), size_of(x, 1), self.num_heads, size)), (0, 2, 1, 3))
-
-
-def _allowed(scores: Tensor, attention_mask: TensorLike, causal: bool) -> Tensor | None:
-    allowed = expand_dims(arange(size_of(scores, 2)), 1) >= arange(size_of(scores, 3)) if causal else None
-    if attention_mask is None:
-        return allowed
-    mask = cast(attention_mask, dt.bool)
-    if mask.shape.rank == 3:
-        mask = expand_dims(mask, 1)
-    mask = broadcast_to(mask, [size_of(scores, axis) for axis in range(4)])  # It must not enlarge the scores.
-    return mask if allowed is None else mask & allowed
+        return reshape(x, (size_of(x, 0), size_of(x, 1), self.num_heads, size))

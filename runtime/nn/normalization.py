@@ -1,9 +1,13 @@
 """Layers that bring activations to a mean of 0 and a variance of 1, then scale and shift them."""
 
+from typing import Any
+
+from ..core._dispatch import Op
 from ..core._tensor import Tensor
 from ..errors import InvalidArgumentError
-from ..ops.nn.normalization import batch_normalization, moments
-from ..ops.spreads import STANDARDIZE
+from ..ops.creation import ones, zeros
+from ..ops.nn.normalization import batch_normalization
+from ..ops.nn.scaling import BATCH_NORM, LAYER_NORM
 from ..shapes import TensorSpec, same_size
 from .layers import channels, weight
 from .module import Layer
@@ -28,10 +32,11 @@ class _Normalization(Layer):
                 f"{type(self).__name__} was built for {self._channels} channels, got an input of shape {x.shape}"
             )
 
-    def _normalize(self, x: Tensor, axis: int | tuple[int, ...]) -> Tensor:
-        y = STANDARDIZE(x, axis=axis, epsilon=self.epsilon)
-        y = y if self.gamma is None else y * self.gamma
-        return y if self.beta is None else y + self.beta
+    def _normalize(self, op: Op, x: Tensor) -> Any:
+        scale = ones((self._channels,), x.dtype) if self.gamma is None else self.gamma
+        offset = zeros((self._channels,), x.dtype) if self.beta is None else self.beta
+        call: Any = op.definition.composed if x.dtype.is_complex else op
+        return call(x, scale, offset, epsilon=self.epsilon)
 
 
 class LayerNorm(_Normalization):
@@ -44,7 +49,7 @@ class LayerNorm(_Normalization):
 
     def call(self, x: Tensor, training: bool = False) -> Tensor:
         self._check_channels(x)
-        return self._normalize(x, -1)
+        return self._normalize(LAYER_NORM, x)
 
 
 class BatchNorm(_Normalization):
@@ -80,8 +85,7 @@ class BatchNorm(_Normalization):
             raise InvalidArgumentError(
                 f"BatchNorm needs a batch of known rank that is not empty, got {x._spec}"
             )
-        axes = tuple(range(len(x._dims) - 1))
-        y, batch = self._normalize(x, axes), moments(x, axes)
+        y, *batch = self._normalize(BATCH_NORM, x)
         updated = [
             old * self.momentum + new * (1 - self.momentum) for old, new in zip(moving, batch, strict=True)
         ]

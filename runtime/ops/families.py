@@ -124,3 +124,12 @@ def bilinear(
         )
 
     return define(name, vjp=vjp, jvp=jvp, saves=tuple(fields["inputs"]), **fields)
+
+
+def fused(name: str, composed: Callable[..., Any], **fields: Any) -> Op:
+    """An op that does in one kernel what `composed(*tensors, **attrs)` does in other ops.
+
+    Unless it has a `vjp` of its own, its derivatives of every order are those of the composed form.
+    """
+    fields.setdefault("vjp", lambda op, *gradients: HOOKS.composed_vjp(op, *gradients))
+    return define(name, composed=composed, kernel_checks_shapes=True, **fields)

@@ -38,11 +38,15 @@ def _centered(x: Tensor, axis: Any) -> Tensor:
     return x - MEAN(x, axis=axis, keepdims=True)
 
 
-def _standardize_rule(op: Record, t: Tensor) -> Tensor:
-    """The Jacobian is symmetric, so one rule serves both modes."""
-    (x, y), axis = op.saved, op.attrs["axis"]
+def standardize_derivative(t: Tensor, x: Tensor, y: Tensor, axis: Any, epsilon: float) -> Tensor:
+    """`t` times the Jacobian of Standardize, which made `y` of `x`. It is symmetric, so one rule serves both modes."""
     radial = cast(MEAN(real_product(t, y), axis=axis, keepdims=True), y.dtype)
-    return divide_or_zero(_centered(t, axis) - y * radial, DEVIATION(x, keepdims=True, **op.attrs))
+    deviation = DEVIATION(x, axis=axis, keepdims=True, epsilon=epsilon)
+    return divide_or_zero(_centered(t, axis) - y * radial, deviation)
+
+
+def _standardize_rule(op: Record, t: Tensor) -> Tensor:
+    return standardize_derivative(t, op.saved[0], op.saved[1], **op.attrs)
 
 
 # `(x - mean) / sqrt(variance + epsilon)`, which is right whatever the offset and scale of `x`, and 0 for 0 / 0.

@@ -99,6 +99,29 @@ def step(slots):
     return [case(*schedule, end(9), *[variable(end(9))] * (1 + slots)) for end in (offset, tiny)]
 
 
+def normalization(vectors, long=((2, LONG), (LONG, 5)), ends=(offset, large, tiny)):
+    inputs = [(spread(*shape), shape[-1]) for shape in long] + [(end(9, 40), 40) for end in ends]
+    return [case(values, *[x(channels, low=1)] * vectors) for values, channels in inputs]
+
+
+def normalization_grad(long=((2, LONG), (LONG, 5))):
+    inputs = [(two_levels(*shape), spread(*shape), shape[-1]) for shape in long]
+    return [
+        case(g, values, x(channels, low=1))
+        for g, values, channels in [*inputs, (x(9, 40), offset(9, 40), 40)]
+    ]
+
+
+def spread(*shape):
+    """Like `two_levels`, but no row is constant, and the last axis has a trend that its sums do not cancel."""
+    return Input(lambda random, dtype: 0.3 * random.integers(0, 2, shape) + np.linspace(0, 1, shape[-1]))
+
+
+def attention(queries, keys, *gradient):
+    mask = given(True, tw.bool)
+    return case(*gradient, spread(1, queries, 1, 2), spread(1, keys, 1, 2), spread(1, keys, 1, 3), mask)
+
+
 def named(names, entry):
     return dict.fromkeys(names.split(), entry)
 
@@ -217,6 +240,17 @@ ACCURACY = {
         case(steady(LONG, 2, 2), equation="ijj->"),
     ],
     "EinsumGrad": product(((LONG, 2), (LONG, 3)), equation="ij,jk->ik", index=1, shape=(3, 2)),
+    # Fused ops
+    **named("Gelu Silu Dropout", SHIFTED),
+    **named("GeluGrad SiluGrad", [case(x(9), end(9)) for end in (x, offset, large, tiny)]),
+    "LayerNorm": normalization(2),
+    "RMSNorm": normalization(1, ends=(offset, tiny)),
+    **named("BatchNorm BatchNorm-statistics", normalization(2, [(LONG, 3), (300, 200, 2)])),
+    "LayerNormGrad": normalization_grad(),
+    "RMSNormGrad": normalization_grad(),
+    "BatchNormGrad": normalization_grad([(LONG, 3)]),
+    "Attention": [attention(*lengths) for lengths in ((2, LONG), (LONG, 2))],
+    "AttentionGrad": [attention(*lengths, x(1, lengths[0], 1, 3)) for lengths in ((2, LONG), (LONG, 2))],
     # Softmax and losses
     **named("Softmax LogSoftmax", [*along(two_levels), *SHIFTED]),
     "SoftmaxCrossEntropyWithLogits": [

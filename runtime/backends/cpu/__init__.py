@@ -4,6 +4,7 @@ from . import (  # noqa: F401
     convolution,
     copies,
     elementwise,
+    fused,
     indexing,
     norms,
     padding,

@@ -1,6 +1,8 @@
 """Biases and activation functions."""
 
 import math
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -16,8 +18,8 @@ from ...core.registry import define
 from ...errors import InvalidArgumentError
 from ...shapes import TensorSpec
 from ..creation import zeros
-from ..elementwise.arithmetic import cast, exp, multiply
-from ..families import elementwise, linear
+from ..elementwise.arithmetic import cast, exp
+from ..families import alike, elementwise, fused, linear, unchanged
 from ..reduction import SUM, along_axis
 
 CHANNEL_AXES = {"NHWC": -1, "NWC": -1, "NDHWC": -1, "N...C": -1, "NCHW": 1, "NCW": 1, "NCDHW": 1, "NC...": 1}
@@ -138,16 +140,6 @@ erfc = elementwise(
     partials=[lambda t, x: t * (-2 / math.sqrt(math.pi)) * exp(-x * x)],
 )
 
-_LINEAR, _CUBIC = math.sqrt(8 / math.pi), math.sqrt(8 / math.pi) * 0.044715
-# The cubic inside the approximate GELU. Its rule multiplies by `t` first, which is 0 where `x * x` would overflow.
-GELU_LOGIT = elementwise(
-    "GeluLogit",
-    lambda x: x * (_LINEAR + _CUBIC * x * x),
-    dtypes=dt.FLOATS,
-    saves=("x",),
-    partials=[lambda t, x: t * _LINEAR + t * (3 * _CUBIC) * x * x],
-)
-
 
 def leaky_relu(features: TensorLike, alpha: float = 0.2, name: str | None = None) -> Tensor:
     """`features` where they are positive, and `alpha` times them elsewhere. Integers become float32."""
@@ -155,18 +147,83 @@ def leaky_relu(features: TensorLike, alpha: float = 0.2, name: str | None = None
     return LEAKY_RELU(cast(x, dt.float32) if x.dtype.is_integer else x, alpha=float(alpha), name=name)
 
 
+_LINEAR, _CUBIC = math.sqrt(8 / math.pi), math.sqrt(8 / math.pi) * 0.044715
+
+
+def _logit_derivative(t: Tensor, x: Tensor) -> Tensor:
+    """It multiplies by `t` first, which is 0 where `x * x` would overflow."""
+    return t * _LINEAR + t * (3 * _CUBIC) * x * x
+
+
+# The cubic inside the approximate GELU. (1 + tanh(u)) / 2 is sigmoid(2u), which does not cancel in the negative tail.
+GELU_LOGIT = elementwise(
+    "GeluLogit",
+    lambda x: x * (_LINEAR + _CUBIC * x * x),
+    dtypes=dt.FLOATS,
+    saves=("x",),
+    partials=[_logit_derivative],
+)
+
+
+def _normal_cdf(x: Tensor) -> Tensor:
+    return 0.5 * erfc(x * -math.sqrt(0.5))
+
+
+def _gelu(x: Tensor, approximate: bool) -> Tensor:
+    return x * (sigmoid(GELU_LOGIT(x)) if approximate else _normal_cdf(x))
+
+
+def _gelu_grad(g: Tensor, x: Tensor, approximate: bool) -> Tensor:
+    if approximate:
+        gate = sigmoid(GELU_LOGIT(x))
+        return g * (gate + _logit_derivative(x * (gate * (1 - gate)), x))
+    return g * (_normal_cdf(x) + x * exp(-0.5 * x * x) * (2 * math.pi) ** -0.5)
+
+
+def _silu_grad(g: Tensor, x: Tensor) -> Tensor:
+    gate = sigmoid(x)
+    return g * (gate + x * (gate * (1 - gate)))
+
+
+def _gated(
+    name: str, composed: Callable[..., Tensor], derivative: Callable[..., Tensor], **attrs: attr.Attr
+) -> tuple[Op, Op]:
+    """The op, and the one that multiplies by its derivative."""
+
+    def rule(op: Record, t: Tensor) -> Tensor:
+        return gradient(t, *op.saved, **op.attrs)
+
+    common: dict[str, Any] = {"dtypes": dt.FLOATS, "attrs": attrs}
+    gradient = fused(
+        f"{name}Grad",
+        derivative,
+        inputs={"g": "T", "x": "T"},
+        infer=lambda g, x, **attrs: alike(g, x),
+        cost=costs.per_output(8),
+        **common,
+    )
+    rules: dict[str, Any] = {"saves": ("x",), "vjp": rule, "jvp": rule}
+    op = fused(
+        name, composed, inputs={"x": "T"}, infer=unchanged, cost=costs.per_output(4), **rules, **common
+    )
+    return op, gradient
+
+
+GELU, GELU_GRAD = _gated("Gelu", _gelu, _gelu_grad, approximate=attr.flag(False))
+SILU, SILU_GRAD = _gated("Silu", lambda x: x * sigmoid(x), _silu_grad)
+
+
 def gelu(features: TensorLike, approximate: bool = False, name: str | None = None) -> Tensor:
     """`x * P(X <= x)` for a standard normal `X` or, with `approximate`, the usual form with tanh."""
-    x = convert_to_tensor(features)
-    if approximate:  # (1 + tanh(u)) / 2 is sigmoid(2u), which does not cancel in the negative tail.
-        return multiply(x, sigmoid(GELU_LOGIT(x)), name=name)
-    return multiply(0.5 * x, erfc(x * -math.sqrt(0.5)), name=name)
+    return GELU(features, approximate=bool(approximate), name=name)
 
 
 def silu(features: TensorLike, beta: TensorLike = 1.0) -> Tensor:
     """`x * sigmoid(beta * x)`, also known as swish."""
     x = convert_to_tensor(features)
-    return x * sigmoid(x if isinstance(beta, int | float) and beta == 1 else x * beta)
+    if isinstance(beta, int | float) and beta == 1 and x.dtype in SILU.definition.dtypes:
+        return SILU(x)
+    return x * sigmoid(x * beta)
 
 
 def softmax_derivative(t: Tensor, y: Tensor, axis: int) -> Tensor:
