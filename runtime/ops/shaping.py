@@ -20,7 +20,7 @@ from ..errors import InvalidArgumentError
 from ..shapes import Dims, TensorSpec
 from .families import linear, safe_conj, unchanged
 
-identity = linear(
+identity: Op = linear(
     "Identity",
     cost=costs.FREE,
     inputs={"input": "T"},

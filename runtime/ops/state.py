@@ -13,7 +13,7 @@ from ..errors import InvalidArgumentError
 from ..shapes import TensorSpec
 
 # A tape takes the variable itself for this op's one input.
-READ = define(
+READ: Op = define(
     "ReadVariableOp",
     cost=costs.FREE,
     inputs={},

@@ -16,10 +16,10 @@ from ...core.registry import define
 from ...dtypes import COMPLEX, INEXACT, NUMBERS, SIGNED_INTEGERS
 from ..families import alike, elementwise, linear, unchanged
 
-add = elementwise("AddV2", np.add, dtypes=NUMBERS, partials=[lambda t: t, lambda t: t])
-subtract = elementwise("Sub", np.subtract, dtypes=NUMBERS, partials=[lambda t: t, lambda t: -t])
-negative = elementwise("Neg", np.negative, dtypes=INEXACT | SIGNED_INTEGERS, partials=[lambda t: -t])
-multiply = elementwise(
+add: Op = elementwise("AddV2", np.add, dtypes=NUMBERS, partials=[lambda t: t, lambda t: t])
+subtract: Op = elementwise("Sub", np.subtract, dtypes=NUMBERS, partials=[lambda t: t, lambda t: -t])
+negative: Op = elementwise("Neg", np.negative, dtypes=INEXACT | SIGNED_INTEGERS, partials=[lambda t: -t])
+multiply: Op = elementwise(
     "Mul",
     np.multiply,
     dtypes=NUMBERS,

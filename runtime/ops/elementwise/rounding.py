@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ...core._dispatch import Op
 from ...core.opdef import Array, Kernel
 from ...dtypes import FLOATS, REALS
 from ...errors import InvalidArgumentError
@@ -28,10 +29,10 @@ def _division(of_integers: Callable[..., Any], of_floats: Callable[..., Any]) ->
 
 
 # TensorFlow floors the rounded quotient, so 1 // 0.1 is 10. NumPy's floor_divide gives 9.
-floordiv = elementwise(
+floordiv: Op = elementwise(
     "FloorDiv", _division(np.floor_divide, lambda x, y: np.floor(x / y)), dtypes=REALS, arity=2
 )
-floormod = elementwise(
+floormod: Op = elementwise(
     "FloorMod",
     _division(np.mod, np.mod),
     dtypes=REALS,
