@@ -155,6 +155,14 @@ def damaged_files(run: "Run") -> None:
     run.train()
 
 
+@drill("A data set's stage fails, once", rises(c.DATA_ERRORS, code="DATA_LOSS"))
+def data_errors(run: "Run") -> None:
+    numbers = tw.data.Dataset.range(4).batch(2).prefetch(1)
+    with tw.faults.inject("data", "batch", error="DATA_LOSS", times=1), suppress(tw.errors.DataLossError):
+        list(numbers)
+    run.train(each_step=lambda: list(numbers))
+
+
 @drill("A derivative rule fails", rises(c.GRADIENT_ERRORS, op="MatMul"), rises(c.TRAIN_FAILED_STEPS),
        alert="StepsFailing")  # fmt: skip
 def gradient_errors(run: "Run") -> None:

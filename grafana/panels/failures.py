@@ -45,6 +45,8 @@ DASHBOARD = Dashboard("failures", "Failures", "What failed and where. Graphs cou
     "Storage": [
         totals("File errors", "Failed file operations, those that a caller expected too.",
                c.FILE_ERRORS, "scheme, operation, code"),
+        totals("Data set errors", "Failures of a data set, at the stage where they began.",
+               c.DATA_ERRORS, "stage, code"),
         totals("Checkpoint errors by code", "Saves and loads of a checkpoint that failed.",
                c.CHECKPOINT_ERRORS, "operation, code"),
         totals("Saved-function errors", "Saves and loads of a function that failed.",

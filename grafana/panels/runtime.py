@@ -75,6 +75,15 @@ DASHBOARD = Dashboard("runtime", "Runtime", "Where the time and the memory go.",
         totals("JAX watches", "Compilations are counted only while more have been opened than closed.",
                c.JAX_WATCHES, "instance, rank, event"),
     ],
+    "Data sets": [
+        rate("Elements", "Elements that each stage of a data set gives each second.", c.DATA_ELEMENTS, "stage"),
+        Panel("Time by stage", "Each stage's own share of one thread, and the share for which loops wait.",
+              "percentunit", {"{{stage}}": q.rate(c.DATA_STAGE_TIME, "stage"),
+                              "{{instance}} {{rank}} waiting": q.rate(c.DATA_WAIT_TIME, "instance, rank")}),
+        Panel("Prefetch buffers", "How full each was when asked; one that is empty has slow stages before it.",
+              "percentunit", {"{{stage}}": f"{q.rate(c.DATA_PREFETCH_FILL, 'stage', '_sum')}"
+                                           f" / {q.rate(c.DATA_PREFETCH_FILL, 'stage', '_count')}"}),
+    ],
     "Files": [
         rate("File operations", "Operations each second, failed ones too.", c.FILE_OPERATIONS, "scheme, operation"),
         rate("File traffic", "Bytes read, cached ones too, and written.", c.FILE_BYTES, "scheme, direction", "Bps"),
