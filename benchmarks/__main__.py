@@ -31,15 +31,22 @@ def show(figure: float, unit: str) -> str:
 def report(result: harness.Result) -> None:
     benchmark = result.benchmark
     print(f"\n{benchmark.name}")
-    for contender in (benchmark.ours, *benchmark.peers, *benchmark.beside):
-        figures = result.figures[contender.name]
-        median, low, high = (
-            show(x, benchmark.unit) for x in (result.median(contender), min(figures), max(figures))
+    for shape, part in zip(benchmark.shapes or [""], result.by_shape(), strict=True):
+        if shape:
+            print(f" {shape}")
+        for contender in (benchmark.ours, *benchmark.peers, *benchmark.beside):
+            figures = part.figures[contender.name]
+            median, low, high = (
+                show(x, benchmark.unit) for x in (part.median(contender), min(figures), max(figures))
+            )
+            print(f"  {contender.name:<48} {median:>10}   ({low} to {high})")
+    for name, most in result.targets.items():
+        ratio = result.ratio_of(name)
+        title = f"worst ratio of {name}" if benchmark.shapes else f"ratio to {result.best_peer.name}"
+        target = (
+            "" if most is None else f"; target at most {most:.3g}: {'met' if ratio <= most else 'MISSED'}"
         )
-        print(f"  {contender.name:<48} {median:>10}   ({low} to {high})")
-    verdict = "met" if result.met else "MISSED"
-    target = "" if benchmark.at_most is None else f"; target at most {benchmark.at_most:.3g}: {verdict}"
-    print(f"  ratio to {result.best_peer.name}: {result.ratio:.3f}{target}", flush=True)
+        print(f"  {title}: {ratio:.3f}{target}", flush=True)
 
 
 def main() -> None:

@@ -31,7 +31,11 @@ class Contender:
 
 @dataclass(frozen=True)
 class Benchmark:
-    """Our figure over the best peer's must be `at_most` this. `beside` are shown, but not compared."""
+    """Our figure over the best peer's must be `at_most` this. `beside` are shown, but not compared.
+
+    `other_targets` gives some of those, by name, a target too. With `shapes`, each contender measures them in turn, one
+    in a round, and the worst counts.
+    """
 
     name: str
     ours: Contender
@@ -40,6 +44,8 @@ class Benchmark:
     beside: Sequence[Contender] = ()
     unit: str = "s"
     rounds: int = 9
+    shapes: Sequence[str] = ()
+    other_targets: Mapping[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -54,13 +60,30 @@ class Result:
     def best_peer(self) -> Contender:
         return min(self.benchmark.peers, key=self.median)
 
+    def by_shape(self) -> list["Result"]:
+        count = len(self.benchmark.shapes) or 1
+        return [
+            Result(self.benchmark, {name: figures[at::count] for name, figures in self.figures.items()})
+            for at in range(count)
+        ]
+
+    def ratio_of(self, name: str) -> float:
+        """A contender's figure over the best peer's, for the shape where that is worst."""
+        return max(
+            statistics.median(each.figures[name]) / each.median(each.best_peer) for each in self.by_shape()
+        )
+
     @property
     def ratio(self) -> float:
-        return self.median(self.benchmark.ours) / self.median(self.best_peer)
+        return self.ratio_of(self.benchmark.ours.name)
+
+    @property
+    def targets(self) -> dict[str, float | None]:
+        return {self.benchmark.ours.name: self.benchmark.at_most, **self.benchmark.other_targets}
 
     @property
     def met(self) -> bool:
-        return self.benchmark.at_most is None or self.ratio <= self.benchmark.at_most
+        return all(most is None or self.ratio_of(name) <= most for name, most in self.targets.items())
 
 
 def timed(work: str | Callable[[], object], seconds: float = 0.2, **names: Any) -> Measure:

@@ -1,0 +1,1 @@
+"""For each framework, a training step of a model of architectures.py: cross-entropy, gradients and Adam."""
