@@ -2,7 +2,7 @@
 
 Along one axis, tap `t` of output `o` reads input `o * stride - before + t * dilation`. Each of the three ops is a sum
 over one of these indices, for each value of another. Near a border fewer terms lie inside the image, so the result is
-cut into regions that have the same terms. No padding is stored or multiplied, whatever the window's size.
+cut into regions that have the same terms. So padding need not be stored or multiplied.
 """
 
 import bisect
@@ -16,6 +16,8 @@ from ...ops.nn.windows import Axes, Axis
 from .native._products import Plan
 
 Shape = tuple[int, ...]
+
+_PACKING_ROWS = 24  # Packing filters takes as long as multiplying this many rows by them.
 
 
 class Walk(NamedTuple):
@@ -86,6 +88,20 @@ def _input_regions(axis: Axis, size: int) -> Iterator[Region]:
             start = Walk(1, output, tap + taps.start * tap_step, phase + inputs.start * axis.stride)
             places = Walk(len(inputs), a=1, out=axis.stride)
             yield Region(start, places, Walk(len(taps), a=-output_step, b=tap_step))
+
+
+@functools.lru_cache(maxsize=256)
+def prefers_padding(x: Shape, axes: Axes) -> bool:
+    """Each region reads its taps anew, which for a few small images costs more than multiplying padding would."""
+    whole = [Region(Walk(1), Walk(axis.outputs), Walk(axis.taps)) for axis in axes]
+    cut = [list(_forward_regions(axis, size)) for axis, size in zip(axes, x[1:3], strict=True)]
+
+    def cost(downs: list[Region], acrosses: list[Region]) -> int:
+        rows = (sum(each.places.length * each.terms.length for each in along) for along in (downs, acrosses))
+        taps = (sum(each.terms.length for each in along) for along in (downs, acrosses))
+        return x[0] * math.prod(rows) + _PACKING_ROWS * math.prod(taps)
+
+    return cost(whole[:1], whole[1:]) < cost(*cut)
 
 
 def _grid(*walks: Walk) -> list[int]:

@@ -31,9 +31,7 @@ def _max_pool_grad_grad(x: Array, t: Array, **attrs: Any) -> Array:
 
 @kernel_of(pooling.AVG_POOL)
 def _avg_pool(x: Array, **attrs: Any) -> Array:
-    down, across = axes = pooling_axes(x.shape, **attrs)
-    terms = widened(x) if min(down.taps, x.shape[1]) * min(across.taps, x.shape[2]) > MAX_OVERLAP else x
-    return _pooling.avg_pool(terms, axes).astype(x.dtype, copy=False)
+    return _pooling.avg_pool(x, pooling_axes(x.shape, **attrs))
 
 
 @kernel_of(pooling.AVG_POOL_GRAD)

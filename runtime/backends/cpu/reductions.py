@@ -52,7 +52,7 @@ def _spread(g: Array, shape: tuple[int, ...], axis: Any, keepdims: bool) -> Arra
     if axis is None and not g.ndim and not keepdims:
         return filled(shape, g, g.dtype)
     spread_spec(TensorSpec.of(g.shape, dt.float32), shape, axis, keepdims)
-    return copy_into(np.empty(shape, g.dtype), g if keepdims else np.expand_dims(g, axis))
+    return copy_into(np.empty(shape, g.dtype), np.asarray(g) if keepdims else np.expand_dims(g, axis))
 
 
 @kernel_of(MEAN_GRAD)

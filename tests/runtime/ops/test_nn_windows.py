@@ -229,7 +229,7 @@ def test_options_that_we_lack_are_unimplemented_and_counted(call, message, metri
         ("Conv2D", [(None, 7, None, 3), (3, 3, 3, 5)], {}, (None, 3, None, 5)),
         ("Conv2D", [None, None], {}, (None,) * 4),
         ("Conv2D", [(2, 7, 8, None), None], {"padding": "SAME"}, (2, 4, 4, None)),
-        ("Conv2DBackpropInput", [(3, 3, 3, 5), (2, 3, 3, 5)], {"input_sizes": None}, (2, None, None, 3)),
+        ("Conv2DBackpropInput", [(3, 3, 3, 5), (2, 3, 3, 5)], {"input_sizes": None}, (2, None, None, None)),
         ("Conv2DBackpropFilter", [None, None], {"filter_sizes": (3, 3, 3, 5)}, (3, 3, 3, 5)),
         ("MaxPool", [(None, 7, 8, 3)], {"ksize": (2,)}, (None, 3, 4, 3)),
         ("MaxPoolGrad", [None, (2, 3, 4, 3)], {"ksize": (2,)}, (None,) * 4),

@@ -118,11 +118,15 @@ cdef multiply_arrays(cnp.ndarray a, cnp.ndarray b, bint transpose_a, bint transp
         shape[rank - 1 - axis] = size(a, axis) if size(b, axis) == 1 else size(b, axis)
     cdef cnp.ndarray out = cnp.PyArray_SimpleNew(rank, shape, number)
     a, b = readable(a, number), readable(b, number)
+    cdef cnp.ndarray first = a, second = b
     cdef Py_ssize_t a_row = step(a, not transpose_a), a_column = step(a, transpose_a)
     cdef Py_ssize_t b_row = step(b, not transpose_b), b_column = step(b, transpose_b)
     cdef Product one = matrix_product(rows, columns, depth, a_row, a_column, b_row, b_column, columns)
     if columns == 1 and a_row == 1:  # The transposed product fills whole vectors, and has the same layout.
         one = matrix_product(1, rows, depth, 0, b_row, a_column, 1, 0)
+        a, b = b, a
+    elif rows == 1 and b_row == 1 and (b.ndim > 2 or a.ndim == 2):  # Likewise, and it packs nothing.
+        one = matrix_product(columns, 1, depth, b_column, 1, a_column, 0, 1)
         a, b = b, a
     elif b.ndim == 2 and add_batch_axes(&one.rows, 2, a, b, out):  # One large product is faster than many small.
         return fill(out, &one, 1, a, b)
@@ -130,8 +134,7 @@ cdef multiply_arrays(cnp.ndarray a, cnp.ndarray b, bint transpose_a, bint transp
         return multiply_arrays(packed(a, number), b, transpose_a, transpose_b)
     if add_batch_axes(&one.items, 3, a, b, out):
         return fill(out, &one, 1, a, b)
-    if columns == 1 and a_row == 1:
-        a, b = b, a
+    a, b = first, second
     batch = (<object>out).shape[: rank - 2]
     a = packed(np.broadcast_to(a, batch + (size(a, 1), size(a, 0))), number)
     b = packed(np.broadcast_to(b, batch + (size(b, 1), size(b, 0))), number)

@@ -45,15 +45,16 @@ typedef enum { MAX_POOL, MAX_POOL_GRAD, MAX_POOL_GRAD_GRAD, AVG_POOL, AVG_POOL_G
 /* `n` channels of one window. `x` and `large` point at its first pixel, and `small` at its output. */
 INLINE void NAMED(pool_window)(Pooling kind, const real *x, real *large, real *small, int64_t height, int64_t width,
                                int64_t pitch, int64_t channels, ptrdiff_t n, int adds) {
-  const vec zero = v_set(0), area = v_set(height * width);
+  const vec zero = v_set(0);
   if (kind == AVG_POOL) {
-    vec sum = zero;
-    EACH_PIXEL sum += v_load_n(large + at, n);
-    v_store_n(small, sum / area, n);
+    typedef double Sums __attribute__((vector_size(LANES * sizeof(double)))); /* A window may hold a whole image. */
+    Sums sums = {0};
+    EACH_PIXEL sums += __builtin_convertvector(v_load_n(large + at, n), Sums);
+    v_store_n(small, __builtin_convertvector(sums / (double)(height * width), vec), n);
     return;
   }
   if (kind == AVG_POOL_GRAD) {
-    const vec share = v_load_n(small, n) / area;
+    const vec share = v_load_n(small, n) / (real)(height * width);
     EACH_PIXEL v_store_n(large + at, adds ? share + v_load_n(large + at, n) : share, n);
     return;
   }

@@ -14,6 +14,7 @@
 #define MOST_PANEL_BYTES 1024 /* Of one such row. */
 #define MOST_ROWS 1536
 #define STRIP_ROWS 48   /* These pass over all of the packed `b` while they are in the cache. */
+#define LOOK_AHEAD 16   /* Rows past the last whose places, whatever those hold, may be prefetched. */
 #define LONGEST_SUM 4096 /* A longer one is cut in halves, so that the error grows only with its logarithm. */
 
 /* The steps are in elements, and the last axis is the quickest. */
@@ -32,8 +33,8 @@ typedef struct {
 /* What one thread needs. Its start must be that of a cache line. */
 typedef struct {
   char b[MOST_DEPTH * MOST_PANEL_BYTES], a[MOST_DEPTH * STRIP_ROWS * sizeof(double)];
-  ptrdiff_t a_rows[MOST_ROWS], out_rows[MOST_ROWS];
-  ptrdiff_t a_inner[MOST_DEPTH], b_inner[MOST_DEPTH], packed_rows[STRIP_ROWS], packed_inner[MOST_DEPTH];
+  ptrdiff_t a_rows[MOST_ROWS + LOOK_AHEAD], packed_rows[STRIP_ROWS + LOOK_AHEAD], out_rows[MOST_ROWS];
+  ptrdiff_t a_inner[MOST_DEPTH], b_inner[MOST_DEPTH], packed_inner[MOST_DEPTH];
 } Workspace;
 
 /* Some rows and columns of one item, and the terms from `first` on. */

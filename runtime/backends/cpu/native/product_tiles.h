@@ -1,7 +1,7 @@
 /* The inner loops of product.h. A template: see each_path.h.
 
    A tile of the result stays in registers. Values of `a` are broadcast from where they lie, and vectors of `b` come from
-   a panel that was packed for the purpose. The order of a sum's terms depends on nothing but their number. */
+   a panel that was packed for the purpose. The order of a sum's terms does not depend on its tile. */
 
 #define MOST_VECTORS (VECTOR_BYTES == 64 ? 4 : 2) /* Six rows of as many fill the registers. */
 #define PANEL (MOST_VECTORS * LANES)
@@ -28,11 +28,20 @@ INLINE void NAMED(tile)(const int rows, const int vectors, const NAMED(Strip) *s
   }
   if (strip->depth > 32)
     EACH_ROW if (i < left) EACH_VECTOR __builtin_prefetch(strip->out + strip->out_rows[top + i] + v * LANES, 1);
-  for (; a_inner < end; a_inner++, b += b_pitch) {
-    const ptrdiff_t at = *a_inner;
-    EACH_VECTOR values[v] = v_load(b + v * LANES);
-    EACH_ROW EACH_VECTOR sums[i][v] = v_fma(v_set(a[i][at]), values[v], sums[i][v]);
+#define ADD_TERM(k)                                                                     \
+  EACH_VECTOR values[v] = v_load(b + k * b_pitch + v * LANES);                          \
+  EACH_ROW EACH_VECTOR sums[i][v] = v_fma(v_set(a[i][a_inner[k]]), values[v], sums[i][v]);
+  /* Each row of the next tile gets a turn once in a cache line. The processor does not foresee so many short runs. */
+  const ptrdiff_t *const next_rows = strip->a_rows + top + rows;
+  for (unsigned turn = 0; a_inner + 1 < end; a_inner += 2, b += 2 * b_pitch, turn = (turn + 1) % 8) {
+    __builtin_prefetch((const real *)((uintptr_t)(strip->a + *a_inner) + (uintptr_t)next_rows[turn] * REAL_BYTES));
+    ADD_TERM(0)
+    ADD_TERM(1)
   }
+  if (a_inner < end) {
+    ADD_TERM(0)
+  }
+#undef ADD_TERM
   const ptrdiff_t last = strip->width - (vectors - 1) * LANES, *out_rows = strip->out_rows + top;
   const int adds = strip->adds;
   real *const out = strip->out;
@@ -176,9 +185,30 @@ KERNEL void NAMED(multiply_channels)(const Part *part, const Workspace *space, p
   NAMED(channel_tiles)(1, &strip, NAMED(channel_tiles)(9, &strip, 0));
 }
 
+/* For one column, which would leave a tile's vectors nearly empty. Rows of `a` and the column are contiguous. */
+KERNEL void NAMED(multiply_column)(const Part *part) {
+  const real *const b = (const real *)part->b + part->first;
+  for (ptrdiff_t row = 0; row < part->rows; row++) {
+    const real *const a = (const real *)part->a + part->a_rows[row] + part->first;
+    real *const to = (real *)part->out + part->out_rows[row];
+    vec sums[4] = {0};
+    ptrdiff_t k = 0;
+    for (; k + 4 * LANES <= part->depth; k += 4 * LANES)
+      UNROLLED for (int v = 0; v < 4; v++) sums[v] = v_fma(v_load(a + k + v * LANES), v_load(b + k + v * LANES), sums[v]);
+    for (; k < part->depth; k += LANES)
+      sums[0] = v_fma(v_load_n(a + k, part->depth - k), v_load_n(b + k, part->depth - k), sums[0]);
+    *to = v_sum((sums[0] + sums[1]) + (sums[2] + sums[3])) + (part->adds ? *to : 0);
+  }
+}
+
 /* For at most MOST_PANEL_BYTES of columns. */
 KERNEL void NAMED(multiply_part)(const Part *part, Workspace *space) {
   const Grid *inner = &part->product->inner;
+  if (part->product->columns == 1 && inner->counts[2] == points(inner) && inner->a[2] == 1 && inner->b[2] == 1 &&
+      inner->counts[2] >= 32) {
+    NAMED(multiply_column)(part);
+    return;
+  }
   const ptrdiff_t most = part->product->a_step ? MOST_CHANNEL_DEPTH : MOST_DEPTH;
   const ptrdiff_t each = part->depth <= most ? most : round_up(divide_up(part->depth, divide_up(part->depth, most)), 16);
   ptrdiff_t done = 0;
