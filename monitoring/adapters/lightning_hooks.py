@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from types import ModuleType
 from typing import Any
 
-from .torch_hooks import as_phase, saving
+from .torch_events import as_phase, saving
 from .torch_patches import Patches
 from .torch_trainers import TrainerCallback
 

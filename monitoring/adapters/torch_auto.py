@@ -5,20 +5,20 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-import wrapt
-
+from ..processes.imports import after_import
 from ..registry import CollectionRegistry
 from ..training import SCRIPT_MONITORS, AutomaticMonitor
 from . import torch_collectives, torch_hooks
 from .faults import Guard
 from .torch_compilations import watch_compilations
+from .torch_events import Listener
 from .torch_loop import LoopRecorder
 from .torch_trainers import TrainerCallback
 
 _SAMPLE_EVERY = 10
 
 
-class _Starter(torch_hooks.Listener):
+class _Starter(Listener):
     """Opens a watch when the process begins to train. It listens only while none of its own is open.
 
     A launcher and an inference job import PyTorch too, and must not look like runs that have stalled.
@@ -84,7 +84,7 @@ def install() -> None:
             torch_collectives.start_timing(CollectionRegistry.default())
             watch_compilations()
             for module in ("safetensors.torch", "torch.distributed.checkpoint"):
-                wrapt.register_post_import_hook(_install_more, module)
+                after_import(module, _install_more)
 
 
 def _install_more(module: object) -> None:

@@ -19,6 +19,7 @@ from ..registry import CollectionRegistry
 from . import torch_hooks
 from .faults import Guard
 from .torch_device import DeviceQueue
+from .torch_events import Listener
 from .torch_patches import Function, Patches, is_compiling, uncompiled
 
 _COLLECTIVES = ("all_reduce", "all_gather", "broadcast", "barrier")
@@ -56,7 +57,7 @@ def _record(collective: str, seconds: float) -> None:
         catalogue.COLLECTIVE_WAIT.on(registry).get_cell(collective).add(seconds)
 
 
-class _WaitTimer(torch_hooks.Listener):
+class _WaitTimer(Listener):
     """It listens only from DDP's first forward pass, so that a lone process pays nothing for it."""
 
     def __init__(self) -> None:

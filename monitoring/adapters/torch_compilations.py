@@ -8,12 +8,11 @@ import time
 import weakref
 from typing import Any
 
-import wrapt
-
 from .. import catalogue
+from ..processes.imports import after_import
 from ..registry import CollectionRegistry
 from .faults import Guard
-from .torch_hooks import tell
+from .torch_events import tell
 from .torch_patches import Function, Patches
 
 _guards: weakref.WeakKeyDictionary[CollectionRegistry, Guard] = weakref.WeakKeyDictionary()
@@ -31,7 +30,7 @@ def watch_compilations(registry: CollectionRegistry | None = None) -> None:
             _install()
         elif not _is_hooked:
             _is_hooked = True
-            wrapt.register_post_import_hook(_install_after_import, "torch._dynamo")
+            after_import("torch._dynamo", _install_after_import)
         catalogue.TORCH_WATCHING_COMPILATIONS.on(registry).get_cell().set(True)
 
 

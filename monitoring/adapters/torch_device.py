@@ -11,6 +11,8 @@ from .faults import Guard
 
 Then = Callable[[list[float]], None]
 
+dispatch_modes: Callable[[], int] = torch._C._len_torch_dispatch_stack
+_TRACING_MODES = (torch._C._TorchDispatchModeKey.PROXY, torch._C._TorchDispatchModeKey.FAKE)
 _DRAIN_LIMIT = 10.0
 """Seconds for which closing waits for a GPU. One that hangs must not keep the process from ending."""
 
@@ -26,7 +28,9 @@ class DeviceQueue:
         self._held: dict[object, tuple[Sequence[Any], Then]] = {}
 
     def is_capturing(self) -> bool:
-        """While a CUDA graph is captured, a query would spoil it, and an op of ours become part of it."""
+        """While a CUDA graph is captured, a query would spoil it. An op of ours would join any trace."""
+        if dispatch_modes() and any(map(torch._C._get_dispatch_mode, _TRACING_MODES)):
+            return True
         return self.gpu is not None and torch.cuda.is_current_stream_capturing()
 
     def mark(self) -> Any:

@@ -25,7 +25,7 @@ def count_flops(roots: Sequence[Any]) -> Counter[Any] | None:
         while stack:
             node = stack.pop()
             name = type(node).__name__
-            if rule := _RULES.get(name) or (name.startswith("ScaledDotProduct") and _attention):
+            if rule := _attention if name.startswith("ScaledDotProduct") else _RULES.get(name):
                 flops[node._input_metadata[0].dtype] += rule(node)
             for earlier, _ in node.next_functions:
                 if earlier is not None and earlier not in seen:

@@ -5,8 +5,6 @@ traced by `torch.compile`, copied by `deepcopy` and pickled by `torch.save`, and
 transformer layers. They are in place only while something listens.
 """
 
-import io
-import os
 import sys
 import threading
 from collections.abc import Callable, Sequence
@@ -17,66 +15,15 @@ from torch.compiler import is_dynamo_compiling
 from torch.optim import optimizer as optimizers
 from torch.utils.data import dataloader, get_worker_info
 
-from .faults import Guard
+from .torch_events import EXHAUSTED, HANDLERS, NOTHING, Listener, count_fault, gather_handlers, saving, tell
 from .torch_patches import Function, Patches, is_compiling, transparent, uncompiled
-
-EXHAUSTED, NOTHING = object(), object()
-"""What a fetch gave if the loader ran out, and if it raised."""
-
-
-class Listener:
-    """Each event is a method. What one raises is counted by `_step_guard`, and never reaches the loop."""
-
-    _step_guard: Guard
-
-    def _optimizer_made(self, optimizer: Any) -> None: ...
-
-    def _pass_opening(self, loader: Any) -> None:
-        """A DataLoader is asked for an iterator, for which it may start workers."""
-
-    def _pass_opened(self, loader: Any, iterator: Any) -> None:
-        """`iterator` is None if that failed."""
-
-    def _fetch_began(self, iterator: Any) -> None: ...
-
-    def _fetch_ended(self, iterator: Any, batch: Any) -> None: ...
-
-    def _mode_changed(self, module: Any, training: bool) -> None:
-        """For the module on which `train` or `eval` was called, and not for its children."""
-
-    def _backward_began(self, roots: Sequence[Any]) -> None:
-        """`roots` are what the gradient is taken of, without GradScaler's factor."""
-
-    def _backward_ended(self) -> None: ...
-
-    def _norm_taken(self, gradients: list[Any], norm: Any, order: float) -> None:
-        """These have been measured, as `clip_grad_norm_` does before it clips them."""
-
-    def _unscaled(self, optimizer: Any) -> None: ...
-
-    def _update_began(self, optimizer: Any, has_closure: bool) -> None: ...
-
-    def _update_ended(self, optimizer: Any) -> None: ...
-
-    def _update_skipped(self, optimizer: Any) -> None:
-        """GradScaler found an overflow, and did not call the optimizer."""
-
-    def _phase_began(self, phase: str) -> None: ...
-
-    def _phase_ended(self, phase: str) -> None: ...
-
-    def _save_began(self) -> None: ...
-
-    def _save_ended(self, path: object, error: BaseException | None) -> None: ...
 
 
 class _State(threading.local):
-    in_train = in_save = False
+    in_train = False
 
 
 listeners: tuple[Listener, ...] = ()
-_handlers: dict[str, tuple[Any, ...]] = {name: () for name in vars(Listener) if not name.startswith("__")}
-"""For each event, the methods of the listeners that want it."""
 _patches = Patches()
 _optimizer_hooks: list[Any] = []
 _thread = _State()
@@ -90,27 +37,19 @@ _updates = 0
 def listen(listener: Listener) -> None:
     global listeners
     listeners = (*listeners, listener)
-    _gather_handlers()
+    gather_handlers(listeners)
     install()
 
 
 def stop_listening(listener: Listener) -> None:
     global listeners, _scaled
     listeners = tuple(other for other in listeners if other is not listener)
-    _gather_handlers()
+    gather_handlers(listeners)
     if not listeners:
         _scaled = None
         _patches.undo()
         while _optimizer_hooks:
             _optimizer_hooks.pop().remove()
-
-
-def _gather_handlers() -> None:
-    for event in _handlers:
-        methods = [getattr(listener, event) for listener in listeners]
-        _handlers[event] = tuple(each for each in methods if each.__func__ is not getattr(Listener, event))
-        for method in _handlers[event]:
-            uncompiled(method.__func__)
 
 
 def install() -> None:
@@ -125,8 +64,7 @@ def install() -> None:
     wrap(dataloader._BaseDataLoaderIter, "__next__", _fetch)
     wrap(torch.nn.Module, "train", _set_mode)
     # Scripts import clip_grad_norm_ by name, but it looks this up at each call.
-    wrap(torch.nn.utils.clip_grad, "_get_total_norm", _take_norm)
-    wrap(torch.nn.utils, "get_total_norm", _take_norm)
+    wrap(torch.nn.utils.clip_grad, "_get_total_norm", _take_norm, torch.nn.utils)
     wrap(torch.amp.GradScaler, "unscale_", _unscale)
     wrap(torch.amp.GradScaler, "scale", _scale)
     wrap(torch.amp.GradScaler, "step", _scaler_step)
@@ -138,45 +76,31 @@ def install() -> None:
         wrap(module.state_dict_saver, "save", folder, module)
 
 
-@uncompiled
-def tell(event: str, *details: Any) -> None:
-    """The hooks that every step passes have this written out, since the call would cost as much as the work."""
-    for handler in _handlers[event]:
-        try:
-            handler(*details)
-        except Exception as error:
-            _count_fault(handler, error)
-
-
-@uncompiled
-def _count_fault(handler: Any, error: Exception) -> None:
-    handler.__self__._step_guard.count(error)
-
-
 def _backward(original: Function) -> Function:
     def backward(tensors: Any, *args: Any, **kwargs: Any) -> Any:
         global _in_backward, _scaled
         if _in_backward:
             return original(tensors, *args, **kwargs)
+        roots: Sequence[Any]
         if _scaled is not None and _scaled[0] == id(tensors):
             roots = (_scaled[1],)
         else:
             roots = tensors if isinstance(tensors, (tuple, list)) else (tensors,)
         try:
             _in_backward, _scaled = True, None
-            for handler in _handlers["_backward_began"]:
+            for handler in HANDLERS["_backward_began"]:
                 try:
                     handler(roots)
                 except Exception as error:
-                    _count_fault(handler, error)
+                    count_fault(handler, error)
             return original(tensors, *args, **kwargs)
         finally:
             _in_backward = False
-            for handler in _handlers["_backward_ended"]:
+            for handler in HANDLERS["_backward_ended"]:
                 try:
                     handler()
                 except Exception as error:
-                    _count_fault(handler, error)
+                    count_fault(handler, error)
 
     backward._torchdynamo_disable = True  # type: ignore[attr-defined]  # As the original, it breaks the graph.
     return backward
@@ -203,11 +127,11 @@ def _before_update(optimizer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
     if is_dynamo_compiling():
         return None if _may_not_break_graph() else _break_graph()
     has_closure = callable(args[1] if len(args) > 1 else kwargs.get("closure"))  # args[0] is the optimizer.
-    for handler in _handlers["_update_began"]:
+    for handler in HANDLERS["_update_began"]:
         try:
             handler(optimizer, has_closure)
         except Exception as error:
-            _count_fault(handler, error)
+            count_fault(handler, error)
 
 
 @transparent
@@ -216,11 +140,11 @@ def _after_update(optimizer: Any, args: object, kwargs: object) -> None:
     if is_dynamo_compiling():
         return None if _may_not_break_graph() else _break_graph()
     _updates += 1
-    for handler in _handlers["_update_ended"]:
+    for handler in HANDLERS["_update_ended"]:
         try:
             handler(optimizer)
         except Exception as error:
-            _count_fault(handler, error)
+            count_fault(handler, error)
 
 
 def _make_optimizer(original: Function) -> Function:
@@ -334,47 +258,3 @@ def _found_overflow(scaler: Any, optimizer: Any) -> bool:
 
 def _second_argument(name: str) -> Callable[..., object]:
     return lambda *args, **kwargs: args[1] if len(args) > 1 else kwargs.get(name)
-
-
-def saving(find_path: Callable[..., object]) -> Callable[[Function], Function]:
-    """For a function that writes a checkpoint, to the place that `find_path` makes of its arguments."""
-
-    def make(original: Function) -> Function:
-        def save(*args: Any, **kwargs: Any) -> Any:
-            if is_compiling() or _thread.in_save or get_worker_info():
-                return original(*args, **kwargs)
-            path = find_path(*args, **kwargs)
-            if not isinstance(path, (str, os.PathLike, io.BufferedWriter, type(None))):
-                return original(*args, **kwargs)  # Pickling a tensor saves it to a buffer in memory.
-            failure = None
-            try:
-                _thread.in_save = True
-                tell("_save_began")
-                return original(*args, **kwargs)
-            except BaseException as error:
-                failure = error
-                raise
-            finally:
-                _thread.in_save = False
-                tell("_save_ended", path, failure)
-                del failure  # It would form a cycle with this frame, which holds the weights.
-
-        return save
-
-    return make
-
-
-def as_phase(phase: str) -> Callable[[Function], Function]:
-    """For a function whose whole time belongs to one phase."""
-
-    def make(original: Function) -> Function:
-        def timed(*args: Any, **kwargs: Any) -> Any:
-            try:
-                tell("_phase_began", phase)
-                return original(*args, **kwargs)
-            finally:
-                tell("_phase_ended", phase)
-
-        return timed
-
-    return make

@@ -12,7 +12,8 @@ class _Unwatched:
     loader: Any
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self.base.__iter__(self.loader))
+        batches: Iterable[Any] = self.base.__iter__(self.loader)
+        return iter(batches)
 
 
 def watched_loader(loader: Any, watch_pass: Callable[[Iterable[Any]], Iterable[Any]]) -> Any:
@@ -20,7 +21,7 @@ def watched_loader(loader: Any, watch_pass: Callable[[Iterable[Any]], Iterable[A
 
     The watch is part of its class, from which Lightning builds a loader anew to give it another sampler.
     """
-    base = getattr(type(loader), "_unwatched", type(loader))
+    base: Any = getattr(type(loader), "_unwatched", type(loader))
 
     def __iter__(self: Any) -> Iterator[Any]:
         return iter(watch_pass(_Unwatched(base, self)))

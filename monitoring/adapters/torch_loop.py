@@ -12,8 +12,8 @@ from ..phases import PAUSES
 from ..training import TrainingMonitor
 from .handle import first_length
 from .torch_clock import Totals
+from .torch_events import EXHAUSTED, NOTHING
 from .torch_gradients import OptimizerState
-from .torch_hooks import EXHAUSTED, NOTHING
 from .torch_passes import Measure, Pass, Passes, count_tokens
 from .torch_recorder import Recorder
 
@@ -198,7 +198,24 @@ class LoopRecorder(Recorder):
         super()._optimizer_made(optimizer)
         self._open_step = None
 
+    def _meet(self, optimizer: Any) -> OptimizerState:
+        """An optimizer that was loaded from a checkpoint may know how many steps came before."""
+        state = super()._meet(optimizer)
+        if self._steps == self.monitor._progress.step == 0:
+            with self._step_guard, self._ops.unseen():
+                slots = next(iter(optimizer.state.values()), None)
+                if isinstance(slots, dict) and "step" in slots and not self._queue.is_capturing():
+                    self._queue.read(
+                        [self._queue.keep(slots["step"])], lambda found: self.monitor.set_step(int(found[0]))
+                    )
+        return state
+
     def _updated(self, state: OptimizerState) -> None:
+        if (
+            self._passes.fresh and not self._loss.backwards
+        ):  # The gradients came from autograd.grad or torch.func.
+            for source in self._passes.claim():
+                self._take_batch(source)
         if self._has_batch or self._open_step is None or state.last_step == self._open_step:
             self._has_batch, self._open_step = False, self._steps
             if self._passes.spare:

@@ -19,7 +19,7 @@ class StepLoss:
         self._queue, self._record = queue, record
         self.is_given = False
         self._values: list[Any] = []
-        self._backwards = 0
+        self.backwards = 0
         self._usual = 1
         """The backward passes of the step before. With fewer losses than that, a step is not yet whole."""
         self._is_over = self._is_spent = False
@@ -27,21 +27,21 @@ class StepLoss:
 
     def batch_began(self) -> None:
         if self._is_over:
-            self._values, self._backwards, self._published, self._is_over = [], 0, 0, False
+            self._values, self.backwards, self._published, self._is_over = [], 0, 0, False
 
     def backward_began(self, roots: Sequence[Any]) -> None:
         if self._is_over or self._is_spent:
-            self._values, self._backwards, self._published = [], 0, 0
+            self._values, self.backwards, self._published = [], 0, 0
             self._is_over = self._is_spent = False
-        self._backwards += 1
-        if self._backwards < _MOST_BATCHES:
+        self.backwards += 1
+        if self.backwards < _MOST_BATCHES:
             self._values += roots
 
     def give(self, value: Any) -> None:
         """The loss of a step's last batch may come after the step."""
         if not self.is_given:
             self.is_given, self._values, self._is_spent = True, [], False
-        if self._is_over and len(self._values) >= (self._backwards or 1):
+        if self._is_over and len(self._values) >= (self.backwards or 1):
             self.batch_began()
         values = self._values
         values.append(value)
@@ -61,14 +61,14 @@ class StepLoss:
         """Whether there was a backward pass since the last call. `record` stands in for the usual gauge."""
         if self._is_over:
             return False
-        self._is_over, self._usual = True, self._backwards or 1
+        self._is_over, self._usual = True, self.backwards or 1
         values = self._values
         if self._published == 0 and len(values) == 1 and type(values[0]) is float:
             self._published = 1
             (record or self._record)(values[0])
         elif self._published != len(values):
             self._publish(record or self._record)
-        return self._backwards > 0
+        return self.backwards > 0
 
     def _publish(self, record: Callable[[float], None]) -> None:
         self._published = len(self._values)

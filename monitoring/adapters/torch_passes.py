@@ -56,7 +56,7 @@ class Pass:
 
 
 def _rows(loader: Any) -> tuple[int, int] | None:
-    sampler = getattr(loader, "batch_sampler", None)
+    sampler: Any = getattr(loader, "batch_sampler", None)
     if type(sampler) is not BatchSampler or isinstance(loader.dataset, IterableDataset):
         return None
     try:
@@ -152,4 +152,4 @@ def count_tokens(batch: Any) -> int:
         is_text = (batch.dtype is torch.int64 or batch.dtype is torch.int32) and batch.ndim == 2
         return int(batch.numel()) if is_text else 0
     ids = batch.get("input_ids") if isinstance(batch, Mapping) else None
-    return int(ids.numel()) if isinstance(ids, torch.Tensor) else 0  # type: ignore[union-attr]
+    return int(ids.numel()) if isinstance(ids, torch.Tensor) else 0

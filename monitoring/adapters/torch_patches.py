@@ -49,10 +49,12 @@ class Patches:
         if (owner, name) not in self._made:
             original = getattr(owner, name)
             wrapper = functools.wraps(original)(transparent(make(original)))
-            for holder in (owner, *aliases):
-                if getattr(holder, name, None) is original or holder is owner:
-                    self._made[holder, name] = (vars(holder).get(name, original), wrapper)
-                    setattr(holder, name, wrapper)
+            places = [
+                (alias, key) for alias in aliases for key, value in vars(alias).items() if value is original
+            ]
+            for holder, key in [(owner, name), *places]:
+                self._made[holder, key] = (vars(holder).get(key, original), wrapper)
+                setattr(holder, key, wrapper)
 
     def undo(self) -> None:
         """A wrapper that another library has since wrapped must stay, and serves again the next time."""

@@ -19,7 +19,8 @@ from .handle import Handle
 from .torch_checkpoints import record_save
 from .torch_clock import StepClock
 from .torch_compilations import watch_compilations
-from .torch_device import DeviceQueue
+from .torch_device import DeviceQueue, dispatch_modes
+from .torch_events import Listener
 from .torch_flops import count_flops
 from .torch_gradients import GradientInspector, OptimizerState
 from .torch_losses import StepLoss
@@ -30,7 +31,7 @@ _FLOPS_EVERY = 10
 """Sampled steps for each one whose FLOPs are counted."""
 
 
-class Recorder(Handle, torch_hooks.Listener):
+class Recorder(Handle, Listener):
     """A step has emptied the CPU's caches by the time that it calls a hook, so each line on that path shows."""
 
     def __init__(
@@ -127,7 +128,7 @@ class Recorder(Handle, torch_hooks.Listener):
             self._closure_ran = True
         if loss.is_given:
             loss.backward_began(())
-        elif is_plain and len(roots) == 1 and not root.ndim and self._ops.profiler is None:
+        elif is_plain and len(roots) == 1 and not (root.ndim or self._ops.profiler or dispatch_modes()):
             loss.backward_began((root.item(),))
         else:
             loss.backward_began(self._values_of(roots))
@@ -166,12 +167,15 @@ class Recorder(Handle, torch_hooks.Listener):
         key, gradients = id(optimizer), self._gradients
         if (self._family is not None and key not in self._family) or (self._rivals and self._give_way()):
             return
-        state = self._updating = gradients.states.get(key) or gradients.add(optimizer)
+        state = self._updating = gradients.states.get(key) or self._meet(optimizer)
         self._inspects_after, self._closure_ran = has_closure, False
         self._clock.enter("forward" if has_closure else "optimizer")
         # Some optimizers overwrite the gradients, but with a closure there are none yet.
         if not has_closure and (state.updates >= state.next_inspection or gradients.clippings):
             self._inspect(optimizer, state)
+
+    def _meet(self, optimizer: Any) -> OptimizerState:
+        return self._gradients.add(optimizer)
 
     def _inspect(self, optimizer: Any, state: OptimizerState) -> None:
         if not self._queue.is_capturing():
@@ -218,7 +222,7 @@ class Recorder(Handle, torch_hooks.Listener):
         if (self._family is None or key in self._family) and not (self._rivals and self._give_way()):
             self.monitor.record_skipped_step()
             self._updating, self._inspects_after = (
-                gradients.states.get(key) or gradients.add(optimizer),
+                gradients.states.get(key) or self._meet(optimizer),
                 False,
             )
             self._update_ended(optimizer)

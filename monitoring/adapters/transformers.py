@@ -16,7 +16,7 @@ with importing("transformers"):
 
 from transformers.trainer import Trainer
 
-from .torch_hooks import as_phase, saving
+from .torch_events import as_phase, saving
 from .torch_patches import Function, Patches
 from .torch_trainers import TrainerCallback
 

@@ -2,11 +2,13 @@
 
 from typing import Any
 
+from transformers.trainer import Trainer
+
 from ..training import AutomaticMonitor
 from .faults import Guard
 from .torch_auto import trainer_at_work
 from .torch_patches import Function, Patches
-from .transformers import Callback, Trainer, _wrap_trainer
+from .transformers import Callback, _wrap_trainer
 
 _patches = Patches()
 

@@ -7,6 +7,7 @@ import weakref
 import pytest
 import torch
 from torch import nn
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn.functional import cross_entropy
 from torch.utils.data import DataLoader, Dataset, IterableDataset, TensorDataset
 
@@ -365,6 +366,33 @@ def test_a_script_that_watches_itself_is_not_counted_twice(metrics, how, name):
         )
     assert counts(metrics, "steps", "examples", "data_wait") == [8, 200, 8]
     assert gauge(metrics, "running") == 0
+
+
+def test_gradients_that_are_taken_without_backward(metrics):
+    model, optimizer = build()
+    for x, y in rows():
+        (model.weight.grad,) = torch.autograd.grad(cross_entropy(model(x), y), model.weight)
+        optimizer.step()
+    assert counts(metrics, "steps", "examples", "epochs") == [4, 100, 1]
+
+
+def test_a_resumed_optimizer_tells_the_current_step(metrics, starter):
+    model, optimizer = build(torch.optim.Adam)
+    for _ in range(3):
+        step(model, optimizer)
+    starter.watch.close()
+    model, resumed = build(torch.optim.Adam)
+    resumed.load_state_dict(optimizer.state_dict())
+    step(model, resumed)
+    assert (gauge(metrics, "current_step"), counts(metrics, "steps", "repeated_steps")) == (4, [4, 0])
+
+
+def test_no_op_of_ours_gets_into_a_trace():
+    model, optimizer = build()
+    graph = make_fx(lambda x: step(model, optimizer, x))(X)
+    ops = {str(node.target) for node in graph.graph.nodes}
+    assert "aten.addmm.default" in ops
+    assert not ops & {"aten.dot.default", "aten._local_scalar_dense.default"}
 
 
 def test_a_failed_save_is_counted_and_raises_as_ever(metrics, tmp_path):

@@ -250,6 +250,7 @@ def test_a_pause_that_the_loop_declares_is_no_part_of_a_step(registry, watched, 
             clock.sleep(1)
             with run.monitor.phase("evaluation"):
                 for _ in DataLoader(X, 50):
+                    model(x).sum().backward()  # As an attack on the model does.
                     clock.sleep(8)
             cross_entropy(model(x), y).backward()
             optimizer.step()

@@ -138,8 +138,12 @@ def compiled_ddp(folder, account):
         graphs.append(len(graph.graph.nodes))
         return graph
 
+    class Model(nn.Sequential):
+        def forward(self, x):  # Within DDP, the compiler leaves PyTorch's own modules alone.
+            return self[1](self[0](x))
+
     torch.manual_seed(0)
-    module = nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4))
+    module = Model(nn.Linear(4, 4), nn.BatchNorm1d(4))
     model = torch.compile(nn.parallel.DistributedDataParallel(module), backend=backend)
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
     for x in DataLoader(torch.randn(12, 4) + torch.distributed.get_rank(), 4):

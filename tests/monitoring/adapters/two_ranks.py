@@ -73,7 +73,7 @@ def measure(script, folder, account):
     }
 
 
-def run_rank(rank):
+def run_rank(rank, both_done):
     warnings.simplefilter("ignore")
     os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE="2", LOCAL_WORLD_SIZE="2")
     os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT="0")  # The trainers ask, but find the group made.
@@ -92,11 +92,14 @@ def run_rank(rank):
         own = {"counts": account.counts, "times": account.times, "rows": account.rows, **account.values}
         results[name] = {"own": own, "measured": measured}
     (FOLDER / f"{rank}.json").write_text(json.dumps(results))
+    both_done.wait(600)  # A rank that left early could reset a connection that the other still reads.
     torch.distributed.destroy_process_group()
 
 
 if __name__ == "__main__":
-    ranks = [multiprocessing.get_context("fork").Process(target=run_rank, args=(rank,)) for rank in range(2)]
+    forking = multiprocessing.get_context("fork")
+    both_done = forking.Barrier(2)
+    ranks = [forking.Process(target=run_rank, args=(rank, both_done)) for rank in range(2)]
     for process in ranks:
         process.start()
     for process in ranks:
