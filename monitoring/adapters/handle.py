@@ -27,6 +27,7 @@ class Handle(Unpicklable):
         self._examples = 0
         self._abandoned = 0
         """The size of the batch at which a loop broke off, until a step follows."""
+        self._latest_pass: object = None
         self.monitor.start()
         OPEN_RUNS.add(self)
 
@@ -103,6 +104,7 @@ class Batches(Generic[T]):
 
     def __iter__(self) -> Iterator[T]:
         handle = self._handle
+        handle._latest_pass = this_pass = object()
         handle._pass_began()
         handle._examples = max(handle._examples - handle._abandoned, 0)
         handle._abandoned = size = 0
@@ -119,8 +121,10 @@ class Batches(Generic[T]):
             if not handle.closed:
                 handle.monitor.record_epoch()
         finally:
-            handle._abandoned = size if asked is None else 0
-            handle._pass_ended(time.perf_counter() if asked is None else asked)
+            # An abandoned pass ends when it is freed, which may be in the middle of a later one.
+            if asked is not None or handle._latest_pass is this_pass:
+                handle._abandoned = size if asked is None else 0
+                handle._pass_ended(time.perf_counter() if asked is None else asked)
 
     def _count(self, batch: T, waited: float) -> int:
         handle = self._handle

@@ -95,7 +95,7 @@ class TorchWatch(LoopRecorder):
         ops_every: int | None,
         registry: CollectionRegistry | None,
     ) -> None:
-        family, self._last_tokens = _family(optimizer), 0
+        family, self._last_tokens, self._is_asking = _family(optimizer), 0, False
         super().__init__(TrainingMonitor(name, registry), model, sample_every, ops_every, family)
         with self._gradients_guard:
             self._gradients.open_series(optimizer)
@@ -164,7 +164,7 @@ class TorchWatch(LoopRecorder):
 
     def _asking(self) -> None:
         if not self.closed and get_ident() == self._thread:
-            self._fetches = 1
+            self._fetches, self._is_asking = 1, True
             try:
                 if self._resumes is not None:
                     self._end_evaluation("data")
@@ -176,7 +176,7 @@ class TorchWatch(LoopRecorder):
     def _delivering(self, waited: float) -> None:
         if get_ident() != self._thread:
             return
-        self._fetches = 0
+        self._fetches, self._is_asking = 0, False
         try:
             if self._host.phase == "data":
                 self._clock.enter("forward")
@@ -191,7 +191,9 @@ class TorchWatch(LoopRecorder):
     def _pass_ended(self, since: float) -> None:
         self._ops.discard()  # An evaluation may come next, and its ops are not the step's.
         if not self.closed and get_ident() == self._thread:
-            self._fetches = 0
+            was_asking, self._is_asking = self._is_asking, False
+            if was_asking:  # If not, the pass was abandoned, and another loader may be at work.
+                self._fetches = 0
             with self._step_guard:
-                if self._host.phase in ("data", "forward"):
+                if self._host.phase == ("data" if was_asking else "forward"):
                     self._clock.enter("other")

@@ -258,6 +258,29 @@ def test_a_pause_that_the_loop_declares_is_no_part_of_a_step(registry, watched, 
     watched.assert_samples(TRAIN + "step_duration", count=2, sum=2)
 
 
+def test_a_pass_that_is_collected_late_does_not_disturb_the_next(registry, watched, monkeypatch):
+    """Lightning leaves each pass unfinished, in a cycle that the collector may free at any moment."""
+    clock = FakeClock(monkeypatch)
+    model, optimizer = build()
+
+    def loader():
+        left.clear()
+        clock.sleep(8)
+        yield X, Y
+
+    with watch(model, optimizer, registry=registry) as run:
+        left = []
+        for _ in range(3):
+            batches = iter(run.batches(loader()))
+            next(batches)
+            left.append(batches)
+            del batches
+            clock.sleep(1)
+            cross_entropy(model(X), Y).backward()
+            optimizer.step()
+    assert (phase_times(watched), counts(watched, "examples")) == ({"data": 24, "forward": 3}, [300])
+
+
 class Mixed(nn.Module):
     def __init__(self):
         super().__init__()
