@@ -12,6 +12,7 @@ from ..core._dispatch import Op, current_scope
 from ..core._tensor import Tensor
 from ..core.conversion import TensorLike, convert_to_tensor, is_symbolic
 from ..core.hooks import HOOKS
+from ..core.storage import DeviceStorage
 from ..errors import InvalidArgumentError, UnimplementedError
 from ..ops.shaping import stop_gradient
 from ..shapes import TensorSpec
@@ -70,7 +71,7 @@ def _predicate(what: str, value: TensorLike) -> Tensor:
 
 
 def _holds(pred: Tensor) -> bool:
-    if not getattr(pred._storage, "stays_a_tensor", False):
+    if not (isinstance(pred._storage, DeviceStorage) and pred._storage.stays_a_tensor):
         return bool(pred)
     answers = [bool(array) for array in pred._storage.arrays()]
     if len(set(answers)) > 1:
