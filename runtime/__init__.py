@@ -63,6 +63,11 @@ from .graph.control_flow import control_dependencies
 from .graph.functional import case, foldl, foldr, map_fn, scan, switch_case, vectorized_map
 from .graph.python_calls import numpy_function, py_function
 from .graph.tensor_array import TensorArray
+from .initializers import Constant as constant_initializer
+from .initializers import Ones as ones_initializer
+from .initializers import RandomNormal as random_normal_initializer
+from .initializers import RandomUniform as random_uniform_initializer
+from .initializers import Zeros as zeros_initializer
 from .nn import Module
 from .ops.api import *
 from .ops.assertions import Assert, assert_equal, assert_greater, assert_less, assert_rank, ensure_shape
@@ -71,13 +76,28 @@ from .shapes import TensorShape, TensorSpec
 from .variables import Variable
 
 if _typing.TYPE_CHECKING:
-    from . import autograph, config, data, io, keras, training
+    from . import autograph, config, data, dlpack, experimental, image, io, keras, losses, metrics, training
     from .storage import saved_model, train
 
 newaxis = None
 
 # Imported at first use, which keeps the import of the runtime short.
-_LAZY = {name: name for name in ("autograph", "config", "data", "io", "keras", "training")}
+_LAZY = {
+    name: name
+    for name in (
+        "autograph",
+        "config",
+        "data",
+        "dlpack",
+        "experimental",
+        "image",
+        "io",
+        "keras",
+        "losses",
+        "metrics",
+        "training",
+    )
+}
 _LAZY |= {name: f"storage.{name}" for name in ("saved_model", "train")}
 
 

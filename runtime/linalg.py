@@ -1,10 +1,16 @@
 """Linear algebra, as under `tf.linalg`."""
 
+from .ops.decompositions import cholesky, eigh, eigvalsh, logdet, qr, svd
 from .ops.einsum import einsum
 from .ops.linalg import band_part, matmul
+from .ops.matrices import adjoint, diag, diag_part, matrix_transpose, matvec, set_diag, tensordot, trace
+from .ops.nn.normalization import l2_normalize
 from .ops.norms import global_norm, norm
 from .ops.ranges import eye
+from .ops.solving import cholesky_solve, det, inv, slogdet, solve, triangular_solve
 
 __all__ = [
-    "band_part", "einsum", "eye", "global_norm", "matmul", "norm",
+    "adjoint", "band_part", "cholesky", "cholesky_solve", "det", "diag", "diag_part", "eigh", "eigvalsh", "einsum",
+    "eye", "global_norm", "inv", "l2_normalize", "logdet", "matmul", "matrix_transpose", "matvec", "norm", "qr",
+    "set_diag", "slogdet", "solve", "svd", "tensordot", "trace", "triangular_solve",
 ]  # fmt: skip

@@ -39,19 +39,43 @@ from .ops.elementwise.rounding import floormod as mod
 from .ops.elementwise.rounding import round_half_even as round
 from .ops.elementwise.selection import maximum, minimum
 from .ops.elementwise.trigonometry import acos, asin, atan, atan2, cos, cosh, sin, sinh, tan
-from .ops.extremes import argmax, argmin, reduce_all, reduce_any, reduce_logsumexp, reduce_max, reduce_min
-from .ops.nn.activations import erf, sigmoid, softplus, tanh
+from .ops.extremes import (
+    argmax,
+    argmin,
+    count_nonzero,
+    reduce_all,
+    reduce_any,
+    reduce_logsumexp,
+    reduce_max,
+    reduce_min,
+)
+from .ops.nn.activations import erf, log_sigmoid, log_softmax, sigmoid, softmax, softplus, tanh
+from .ops.nn.normalization import l2_normalize
 from .ops.norms import reduce_std, reduce_variance
 from .ops.product import reduce_prod
 from .ops.reduction import cumsum, reduce_mean, reduce_sum
+from .ops.segments import (
+    segment_max,
+    segment_mean,
+    segment_min,
+    segment_sum,
+    unsorted_segment_max,
+    unsorted_segment_mean,
+    unsorted_segment_min,
+    unsorted_segment_sqrt_n,
+    unsorted_segment_sum,
+)
+from .ops.sorting import top_k
 
 __all__ = [
     "abs", "acos", "add", "add_n", "argmax", "argmin", "asin", "atan", "atan2", "ceil", "conj", "cos", "cosh",
-    "cumsum", "divide", "divide_no_nan", "equal", "erf", "exp", "expm1", "floor", "floordiv", "floormod",
-    "greater", "greater_equal", "imag", "is_finite", "is_inf", "is_nan", "less", "less_equal", "log", "log1p",
-    "logical_and", "logical_not", "logical_or", "logical_xor", "maximum", "minimum", "mod", "multiply",
-    "negative", "not_equal", "pow", "real", "reciprocal", "reduce_all", "reduce_any", "reduce_logsumexp",
-    "reduce_max", "reduce_mean", "reduce_min", "reduce_prod", "reduce_std", "reduce_sum", "reduce_variance",
-    "round", "rsqrt", "sigmoid", "sign", "sin", "sinh", "softplus", "sqrt", "square", "squared_difference",
-    "subtract", "tan", "tanh", "truediv",
+    "count_nonzero", "cumsum", "divide", "divide_no_nan", "equal", "erf", "exp", "expm1", "floor", "floordiv",
+    "floormod", "greater", "greater_equal", "imag", "is_finite", "is_inf", "is_nan", "l2_normalize", "less",
+    "less_equal", "log", "log1p", "log_sigmoid", "log_softmax", "logical_and", "logical_not", "logical_or",
+    "logical_xor", "maximum", "minimum", "mod", "multiply", "negative", "not_equal", "pow", "real", "reciprocal",
+    "reduce_all", "reduce_any", "reduce_logsumexp", "reduce_max", "reduce_mean", "reduce_min", "reduce_prod",
+    "reduce_std", "reduce_sum", "reduce_variance", "round", "rsqrt", "segment_max", "segment_mean", "segment_min",
+    "segment_sum", "sigmoid", "sign", "sin", "sinh", "softmax", "softplus", "sqrt", "square", "squared_difference",
+    "subtract", "tan", "tanh", "top_k", "truediv", "unsorted_segment_max", "unsorted_segment_mean",
+    "unsorted_segment_min", "unsorted_segment_sqrt_n", "unsorted_segment_sum",
 ]  # fmt: skip

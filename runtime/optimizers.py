@@ -3,7 +3,7 @@
 import functools
 import logging
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -11,15 +11,17 @@ import numpy as np
 from . import dtypes as dt
 from . import schedules as schedules
 from .core._dispatch import Op
-from .core._tensor import Operand
+from .core._tensor import Operand, Tensor
 from .core.conversion import TensorLike, convert_to_tensor
 from .core.locks import BUILDING
 from .errors import FailedPreconditionError, InvalidArgumentError
 from .execution.context import context, device, executing_eagerly
 from .ops import state
+from .ops.elementwise.selection import clip_by_value
+from .ops.norms import clip_by_global_norm, clip_by_norm
 from .variables import Variable
 
-__all__ = ["SGD", "Adam", "AdamW", "Optimizer", "schedules"]
+__all__ = ["SGD", "Adam", "AdamW", "Optimizer", "RMSprop", "schedules"]
 
 _log = logging.getLogger("tapewatch")
 
@@ -28,7 +30,15 @@ Schedule: TypeAlias = Callable[[int], float]
 
 
 class Optimizer:
-    """Applies a step to every variable, every slot and `iterations` in one op: wholly or not at all."""
+    """Applies a step to every variable, every slot and `iterations` in one op: wholly or not at all.
+
+    Every optimizer takes one of `clipnorm`, which limits each gradient's norm, `global_clipnorm`, which limits that
+    of all together, and `clipvalue`, which limits each element.
+    """
+
+    clipnorm: float | None = None
+    clipvalue: float | None = None
+    global_clipnorm: float | None = None
 
     def __init__(
         self,
@@ -36,8 +46,23 @@ class Optimizer:
         slots: tuple[str, ...],
         learning_rate: float | Variable | Schedule,
         weight_decay: float | None,
+        *,
+        clipnorm: float | None = None,
+        clipvalue: float | None = None,
+        global_clipnorm: float | None = None,
+        name: str | None = None,
         **settings: Any,
     ) -> None:
+        limits = {"clipnorm": clipnorm, "clipvalue": clipvalue, "global_clipnorm": global_clipnorm}
+        given = {key: limit for key, limit in limits.items() if limit is not None}
+        if len(given) > 1 or not all(limit > 0 for limit in given.values()):
+            raise InvalidArgumentError(
+                f"an optimizer takes one limit for its gradients, above 0, got {given}"
+            )
+        for unknown in settings.keys() - op.definition.attrs.keys():
+            raise TypeError(f"{type(self).__name__} has no argument {unknown!r}")
+        self.clipnorm, self.clipvalue, self.global_clipnorm = limits.values()
+        self.name = name or type(self).__name__.lower()
         self._op, self._slot_names = op, slots
         self._settings = {"weight_decay": _within("weight_decay", weight_decay or 0.0, math.inf), **settings}
         self._groups: dict[int, tuple[Variable, ...]] = {}
@@ -134,12 +159,24 @@ class Optimizer:
         if len(set(map(id, groups))) < len(groups):
             raise InvalidArgumentError("a variable appears twice in one step; sum its gradients first")
         self._op(
-            *gradients,
+            *self._clipped(gradients),
             groups=tuple(groups),
             iterations=self.iterations,
             learning_rate=self._rate,
             **self._settings,
         )
+
+    def apply(self, grads: Iterable[TensorLike], trainable_variables: Iterable[Variable]) -> None:
+        self.apply_gradients(zip(grads, trainable_variables, strict=True))
+
+    def _clipped(self, gradients: list[Tensor]) -> Sequence[Any]:
+        if self.clipnorm is not None:
+            return [clip_by_norm(g, self.clipnorm) for g in gradients]
+        if self.global_clipnorm is not None:
+            return clip_by_global_norm(gradients, self.global_clipnorm)[0]
+        if self.clipvalue is not None:
+            return [clip_by_value(g, -self.clipvalue, self.clipvalue) for g in gradients]
+        return gradients
 
 
 class SGD(Optimizer):
@@ -151,12 +188,15 @@ class SGD(Optimizer):
         momentum: float = 0.0,
         nesterov: bool = False,
         weight_decay: float | None = None,
+        **common: Any,
     ) -> None:
         if _within("momentum", momentum, 1):
             settings = {"momentum": float(momentum), "nesterov": bool(nesterov)}
-            super().__init__(state.APPLY_MOMENTUM, ("momentum",), learning_rate, weight_decay, **settings)
+            super().__init__(
+                state.APPLY_MOMENTUM, ("momentum",), learning_rate, weight_decay, **settings, **common
+            )
         else:
-            super().__init__(state.APPLY_DESCENT, (), learning_rate, weight_decay)
+            super().__init__(state.APPLY_DESCENT, (), learning_rate, weight_decay, **common)
 
 
 class Adam(Optimizer):
@@ -170,6 +210,7 @@ class Adam(Optimizer):
         epsilon: float = 1e-7,
         *,
         weight_decay: float | None = None,
+        **common: Any,
     ) -> None:
         super().__init__(
             state.APPLY_ADAM,
@@ -179,6 +220,7 @@ class Adam(Optimizer):
             beta_1=_within("beta_1", beta_1, 1),
             beta_2=_within("beta_2", beta_2, 1),
             epsilon=_within("epsilon", epsilon, math.inf),
+            **common,
         )
 
 
@@ -192,8 +234,35 @@ class AdamW(Adam):
         beta_1: float = 0.9,
         beta_2: float = 0.999,
         epsilon: float = 1e-7,
+        **common: Any,
     ) -> None:
-        super().__init__(learning_rate, beta_1, beta_2, epsilon, weight_decay=weight_decay)
+        super().__init__(learning_rate, beta_1, beta_2, epsilon, weight_decay=weight_decay, **common)
+
+
+class RMSprop(Optimizer):
+    """Divides each gradient by the root of its moving mean square or, if `centered`, of its moving variance."""
+
+    def __init__(
+        self,
+        learning_rate: float | Variable | Schedule = 0.001,
+        rho: float = 0.9,
+        momentum: float = 0.0,
+        epsilon: float = 1e-7,
+        centered: bool = False,
+        weight_decay: float | None = None,
+        **common: Any,
+    ) -> None:
+        super().__init__(
+            state.APPLY_RMS_PROP,
+            ("velocity", *["momentum"] * bool(momentum), *["average_gradient"] * bool(centered)),
+            learning_rate,
+            weight_decay,
+            rho=_within("rho", rho, 1),
+            momentum=_within("momentum", momentum, 1),
+            epsilon=_within("epsilon", epsilon, math.inf),
+            centered=bool(centered),
+            **common,
+        )
 
 
 def _mark_as_state(values: Iterable[object]) -> None:

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import weakref
 from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any, Self, cast
@@ -10,8 +11,9 @@ import numpy as np
 
 from . import dtypes as dt
 from .core._dispatch import Op, current_scope
-from .core._tensor import Operand, Tensor
+from .core._tensor import Mark, Operand, Tensor
 from .core.conversion import TensorLike, convert_to_tensor
+from .core.hooks import HOOKS
 from .core.opdef import Array
 from .core.storage import Storage
 from .errors import UnimplementedError
@@ -19,7 +21,14 @@ from .execution.context import device, init_scope
 from .execution.copies import copy_to
 from .execution.layer_samples import note_variable
 from .ops import state
+from .ops.coordinates import SCATTER_UPDATE
+from .ops.indexing import getitem
 from .ops.operators import value_text
+from .ops.ranges import arange
+from .ops.shaping import broadcast_to, reshape, size, static_shape
+
+_slices: "weakref.WeakKeyDictionary[Mark, Any]" = weakref.WeakKeyDictionary()
+"""For each tensor that is a slice of a variable, the variable and the index."""
 
 
 def _refused(symbol: str, remedy: str) -> Callable[[Any, Any], Any]:
@@ -104,6 +113,12 @@ class Variable(Operand):
         op(convert_to_tensor(value, dtype_hint=self.dtype), variable=self, name=name)
         return self
 
+    def __getitem__(self, index: Any) -> Tensor:
+        """A tensor whose `assign` writes to that part of this variable."""
+        part = getitem(self, index)
+        _slices[part._mark()] = self, index
+        return part
+
     def _value(self) -> Array:
         """The value once the ops queued before now have run. Looking at it is no op, and is not counted."""
         scope = current_scope()
@@ -142,6 +157,25 @@ class Variable(Operand):
     def __repr__(self) -> str:
         with init_scope():
             return f"Variable({value_text(self)}, shape={self.shape}, dtype={self.dtype.name}, name={self.name!r})"
+
+
+def _assign_to_slice(part: Tensor, value: TensorLike, name: str | None = None) -> Variable:
+    variable, index = _slices[part._mark()]
+    whole = variable.read_value()
+    # Indexing the elements' own positions finds their places, whatever kind of index it is.
+    places = reshape(arange(size(whole, dt.int64)), variable.shape)[index]
+    updates = broadcast_to(convert_to_tensor(value, variable.dtype), static_shape(places))
+    written = SCATTER_UPDATE(reshape(whole, (-1,)), places[..., None], updates)
+    return variable.assign(reshape(written, variable.shape), name=name)
+
+
+def _slice_assigner(part: Tensor) -> Callable[..., Variable]:
+    if part._mark() not in _slices:
+        raise AttributeError("a tensor is immutable; only a variable or a slice of one, v[i], has assign")
+    return functools.partial(_assign_to_slice, part)
+
+
+HOOKS.slice_assigner = _slice_assigner
 
 
 def _copied(kind: type[Variable], value: TensorLike, trainable: bool, device_name: str) -> Variable:

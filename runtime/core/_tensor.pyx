@@ -195,6 +195,17 @@ cdef class Operand:
             raise ValueError("a tensor is immutable, so it hands out only copies")
         return np.array(self._value(), dtype=dtype, order="C")
 
+    def __dlpack__(self, *, stream=None, max_version=None, dl_device=None, copy=None):
+        """Hands out a copy, since the libraries that read DLPack may write to what they get."""
+        if copy is False:
+            raise BufferError("a tensor is immutable, so it hands out only copies")
+        array = self.__array__()
+        options = {"max_version": max_version, "dl_device": dl_device} if max_version else {}
+        return array.__dlpack__(stream=stream, **options)
+
+    def __dlpack_device__(self):
+        return 1, 0  # DLPack's CPU.
+
     def numpy(self):
         """A copy of the value: an array, or a NumPy scalar for rank 0."""
         value = self._value()
@@ -238,6 +249,11 @@ cdef class Tensor(Operand):
         if not isinstance(self._storage, SymbolicStorage):
             raise AttributeError("only a tensor of a graph has an op")
         return self._storage.node
+
+    @property
+    def assign(self):
+        """For a slice of a variable, as in `v[0].assign(x)`. This tensor keeps its value."""
+        return hooks.slice_assigner(self)
 
     def set_shape(self, shape):
         """Like `ensure_shape`, but it is this tensor whose shape tracing then knows."""

@@ -70,6 +70,15 @@ class Hooks:
     # From autodiff/composition.py: the reverse rule of any op that has a composed form.
     composed_vjp: Callable[..., Any]
 
+    # From autodiff/pull_back.py: `pull_back(function, inputs, output_gradients)` gives the inputs' gradients.
+    pull_back: Callable[..., list[Tensor]]
+
+    # From graph/functional.py: `tw.scan`, for a recurrent layer whose number of steps is not known.
+    scan: Callable[..., Any]
+
+    # From variables.py: the `assign` of a tensor that is a slice of a variable.
+    slice_assigner: Callable[[Tensor], Callable[..., Any]]
+
     # From nn/members.py: each module and variable under a module, by path.
     members_of: Callable[[Any], Mapping[str, Any]]
 

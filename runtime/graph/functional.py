@@ -190,3 +190,6 @@ def switch_case(
     return case(
         [(index == at, fn) for at, fn in branch_fns.items()], default or branch_fns[len(branch_fns) - 1]
     )
+
+
+HOOKS.scan = scan

@@ -14,30 +14,34 @@ from ..ops.nn.activations import (
     tanh,
 )
 from ..ops.nn.convolution import conv2d, depthwise_conv2d
+from ..ops.nn.convolution_forms import conv1d, conv2d_transpose
 from ..ops.nn.dropout import dropout
 from ..ops.nn.embedding import embedding_lookup
 from ..ops.nn.losses import (
+    l2_loss,
     sigmoid_cross_entropy_with_logits,
     softmax_cross_entropy_with_logits,
     sparse_softmax_cross_entropy_with_logits,
 )
 from ..ops.nn.normalization import batch_normalization, l2_normalize, moments
 from ..ops.nn.pooling import avg_pool2d, max_pool2d
+from ..ops.sorting import top_k
 from .attention import MultiHeadAttention
+from .convolution_forms import Conv1D, Conv2DTranspose
 from .images import AveragePool2D, Conv2D, DepthwiseConv2D, MaxPool2D
 from .layers import Dense, Dropout, Embedding, Flatten
 from .module import Layer, Module, Sequential
-from .normalization import BatchNorm, LayerNorm
+from .normalization import BatchNorm, LayerNorm, RMSNorm
+from .recurrent import GRU, LSTM, Bidirectional, GRUCell, LSTMCell
 
 avg_pool, max_pool, swish = avg_pool2d, max_pool2d, silu
 
 __all__ = [
-    "AveragePool2D", "BatchNorm", "Conv2D", "Dense", "DepthwiseConv2D",
-    "Dropout", "Embedding", "Flatten", "Layer", "LayerNorm",
-    "MaxPool2D", "Module", "MultiHeadAttention", "Sequential", "avg_pool", "avg_pool2d", "batch_normalization",
-    "bias_add", "conv2d", "depthwise_conv2d",
-    "dropout", "elu", "embedding_lookup", "gelu", "l2_normalize", "leaky_relu",
-    "log_softmax", "max_pool", "max_pool2d", "moments", "relu", "sigmoid", "sigmoid_cross_entropy_with_logits",
-    "silu", "softmax", "softmax_cross_entropy_with_logits", "softplus",
-    "sparse_softmax_cross_entropy_with_logits", "swish", "tanh",
+    "GRU", "LSTM", "AveragePool2D", "BatchNorm", "Bidirectional", "Conv1D", "Conv2D", "Conv2DTranspose", "Dense",
+    "DepthwiseConv2D", "Dropout", "Embedding", "Flatten", "GRUCell", "LSTMCell", "Layer", "LayerNorm", "MaxPool2D",
+    "Module", "MultiHeadAttention", "RMSNorm", "Sequential", "avg_pool", "avg_pool2d", "batch_normalization",
+    "bias_add", "conv1d", "conv2d", "conv2d_transpose", "depthwise_conv2d", "dropout", "elu", "embedding_lookup",
+    "gelu", "l2_loss", "l2_normalize", "leaky_relu", "log_softmax", "max_pool", "max_pool2d", "moments", "relu",
+    "sigmoid", "sigmoid_cross_entropy_with_logits", "silu", "softmax", "softmax_cross_entropy_with_logits",
+    "softplus", "sparse_softmax_cross_entropy_with_logits", "swish", "tanh", "top_k",
 ]  # fmt: skip

@@ -4,7 +4,7 @@ import functools
 import math
 import numbers
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from .. import dtypes as dt
 from .. import initializers
@@ -17,7 +17,8 @@ from ..ops.nn import activations
 from ..ops.nn.activations import bias_add
 from ..ops.nn.dropout import checked_rate, dropout
 from ..ops.nn.embedding import embedding_lookup
-from ..ops.shaping import reshape, shape
+from ..ops.shaping import reshape
+from ..ops.sizes import size_of
 from ..shapes import TensorSpec, is_known
 from ..variables import Variable
 from .module import Layer
@@ -74,11 +75,6 @@ def channels(layer: Layer, spec: TensorSpec) -> int:
             f"{type(layer).__name__} needs a float32 or float64 input with a known last size, got {spec}"
         )
     return spec.dims[-1]
-
-
-def size_of(x: Tensor, axis: int) -> Any:
-    """A number where it is known, else a tensor."""
-    return shape(x)[axis] if x.shape[axis] is None else x.shape[axis]
 
 
 class Dense(Layer):

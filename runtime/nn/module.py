@@ -54,6 +54,13 @@ class Module(Holder):
         return {path: part for path, part in members_of(self).items() if isinstance(part, Variable)}
 
     @property
+    def submodules(self) -> tuple["Module", ...]:
+        """Each module under this one once, at any depth, in the order of assignment."""
+        return tuple(
+            part for part in members_of(self).values() if isinstance(part, Module) and part is not self
+        )
+
+    @property
     def variables(self) -> list[Variable]:
         return list(self.named_variables().values())
 

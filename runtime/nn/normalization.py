@@ -7,7 +7,7 @@ from ..core._tensor import Tensor
 from ..errors import InvalidArgumentError
 from ..ops.creation import ones, zeros
 from ..ops.nn.normalization import batch_normalization
-from ..ops.nn.scaling import BATCH_NORM, LAYER_NORM
+from ..ops.nn.scaling import BATCH_NORM, LAYER_NORM, RMS_NORM
 from ..shapes import TensorSpec, same_size
 from .layers import channels, weight
 from .module import Layer
@@ -50,6 +50,22 @@ class LayerNorm(_Normalization):
     def call(self, x: Tensor, training: bool = False) -> Tensor:
         self._check_channels(x)
         return self._normalize(LAYER_NORM, x)
+
+
+class RMSNorm(Layer):
+    """Divides by the root of the mean square over the last axis, and multiplies by `scale`."""
+
+    def __init__(self, *, epsilon: float = 1e-6, name: str | None = None) -> None:
+        super().__init__(name)
+        if not epsilon >= 0:
+            raise InvalidArgumentError(f"RMSNorm: epsilon must be at least 0, got {epsilon}")
+        self.epsilon = float(epsilon)
+
+    def build(self, spec: TensorSpec) -> None:
+        self.scale = weight("scale", "ones", (channels(self, spec),), spec.dtype)
+
+    def call(self, x: Tensor, training: bool = False) -> Tensor:
+        return RMS_NORM(x, self.scale, epsilon=self.epsilon)
 
 
 class BatchNorm(_Normalization):

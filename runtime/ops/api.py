@@ -1,6 +1,16 @@
 """The ops that TensorFlow has at its top level, for `tapewatch.runtime` to pass on."""
 
 from . import operators as operators
+from .arranging import boolean_mask, linspace, meshgrid, repeat, reverse, roll, sequence_mask, slice
+from .coordinates import (
+    gather_nd,
+    scatter_nd,
+    tensor_scatter_nd_add,
+    tensor_scatter_nd_max,
+    tensor_scatter_nd_min,
+    tensor_scatter_nd_sub,
+    tensor_scatter_nd_update,
+)
 from .creation import fill, ones, ones_like, zeros, zeros_like
 from .einsum import einsum
 from .elementwise.arithmetic import add, add_n, cast, divide, exp, multiply, negative, realdiv, sqrt, subtract
@@ -29,6 +39,7 @@ from .extremes import argmax, argmin, reduce_all, reduce_any, reduce_logsumexp, 
 from .gathering import gather, one_hot
 from .joining import concat, split, stack, unstack
 from .linalg import matmul
+from .matrices import tensordot
 from .nn.activations import sigmoid, tanh
 from .norms import clip_by_global_norm, clip_by_norm, norm
 from .padding import pad, tile
@@ -49,16 +60,19 @@ from .shaping import (
     stop_gradient,
     transpose,
 )
+from .sorting import argsort, sort, unique, unique_with_counts
 
 __all__ = [
-    "abs", "acos", "add", "add_n", "argmax", "argmin", "asin", "atan", "atan2", "broadcast_to", "cast",
-    "clip_by_global_norm", "clip_by_norm", "clip_by_value", "complex", "concat", "cos", "cosh", "cumsum",
-    "divide", "einsum", "equal", "exp", "expand_dims", "eye", "fill", "floor", "gather", "greater",
-    "greater_equal", "identity", "identity_n", "less", "less_equal", "logical_and", "logical_not",
-    "logical_or", "matmul", "maximum", "minimum", "multiply", "negative", "norm", "not_equal", "one_hot",
-    "ones", "ones_like", "pad", "pow", "range", "rank", "realdiv", "reduce_all", "reduce_any",
-    "reduce_logsumexp", "reduce_max", "reduce_mean", "reduce_min", "reduce_prod", "reduce_sum", "reshape",
-    "round", "shape", "sigmoid", "sign", "sin", "sinh", "size", "split", "sqrt", "square", "squeeze", "stack",
-    "stop_gradient", "subtract", "tan", "tanh", "tile", "transpose", "truediv", "unstack", "where", "zeros",
-    "zeros_like",
+    "abs", "acos", "add", "add_n", "argmax", "argmin", "argsort", "asin", "atan", "atan2", "boolean_mask",
+    "broadcast_to", "cast", "clip_by_global_norm", "clip_by_norm", "clip_by_value", "complex", "concat", "cos",
+    "cosh", "cumsum", "divide", "einsum", "equal", "exp", "expand_dims", "eye", "fill", "floor", "gather",
+    "gather_nd", "greater", "greater_equal", "identity", "identity_n", "less", "less_equal", "linspace",
+    "logical_and", "logical_not", "logical_or", "matmul", "maximum", "meshgrid", "minimum", "multiply", "negative",
+    "norm", "not_equal", "one_hot", "ones", "ones_like", "pad", "pow", "range", "rank", "realdiv", "reduce_all",
+    "reduce_any", "reduce_logsumexp", "reduce_max", "reduce_mean", "reduce_min", "reduce_prod", "reduce_sum",
+    "repeat", "reshape", "reverse", "roll", "round", "scatter_nd", "sequence_mask", "shape", "sigmoid", "sign",
+    "sin", "sinh", "size", "slice", "sort", "split", "sqrt", "square", "squeeze", "stack", "stop_gradient",
+    "subtract", "tan", "tanh", "tensor_scatter_nd_add", "tensor_scatter_nd_max", "tensor_scatter_nd_min",
+    "tensor_scatter_nd_sub", "tensor_scatter_nd_update", "tensordot", "tile", "transpose", "truediv", "unique",
+    "unique_with_counts", "unstack", "where", "zeros", "zeros_like",
 ]  # fmt: skip

@@ -125,3 +125,14 @@ def argmin(
     return ARG_MIN(
         input, axis=0 if axis is None else static(axis), output_type=dt.as_dtype(output_type), name=name
     )
+
+
+def count_nonzero(
+    input: TensorLike,
+    axis: Any = None,
+    keepdims: bool | None = None,
+    dtype: dt.DTypeLike = dt.int64,
+    name: str | None = None,
+) -> Tensor:
+    counts = SUM(cast(cast(input, dt.bool), dt.int64), axis=static(axis), keepdims=bool(keepdims), name=name)
+    return cast(counts, dtype)

@@ -95,3 +95,11 @@ APPLY_ADAM = _update(
     beta_2=attr.number(),
     epsilon=attr.number(),
 )
+APPLY_RMS_PROP = _update(
+    "ResourceApplyRMSProp",
+    costs.per_operand(9, passes=5),
+    rho=attr.number(),
+    momentum=attr.number(),
+    epsilon=attr.number(),
+    centered=attr.flag(),
+)

@@ -61,6 +61,8 @@ WITH_HEADROOM = [
 ]
 """For ops that add or subtract a few values on the way, which may overflow at the very end of the range."""
 SHIFTED = [*WITH_HEADROOM, lambda v: v / max(np.abs(v).max(initial=0), 1e-9) * 3e38]
+RESCALED = [lambda v: v * 1e15, lambda v: v * 1e-15]
+"""For matrices, which an offset would make nearly singular. Their derivatives scale with a square."""
 LONG_AXES = [((LONG,), 0), ((LONG, 3), 0), ((2, LONG, 2), 1), ((2, LONG), -1)]
 LONG_AXIS_PAIRS = [((300, 2, 200, 2), (0, 2)), ((40, 50, 30, 3), (0, 1, 2))]
 BROADCASTS = [((LONG, 3), (3,)), ((2, 1, 2), (2, LONG, 2)), ((2, LONG), (2, 1)), ((), (LONG,))]
@@ -126,7 +128,12 @@ def named(names, entry):
     return dict.fromkeys(names.split(), entry)
 
 
-MATRICES = [((3, LONG), (LONG, 2)), ((1, 30 * LONG), (30 * LONG, 1)), ((40, 10_000), (10_000, 30)), ((LONG, 2), (2, 3))]
+MATRICES = [
+    ((3, LONG), (LONG, 2)),
+    ((1, 30 * LONG), (30 * LONG, 1)),
+    ((40, 10_000), (10_000, 30)),
+    ((LONG, 2), (2, 3)),
+]
 VALID, SAME = {"strides": 1, "padding": "VALID"}, {"strides": 1, "padding": "SAME"}
 RAW_VALID = {"strides": (1,), "padding": "VALID"}
 WIDE_WINDOW = {"ksize": (1, 3000), **RAW_VALID}
@@ -280,7 +287,19 @@ ACCURACY = {
     "MaxPoolGradGrad": [*SHIFTED, case(ONE_PEAK, steady(1, 1, 5999, 1), **WIDE_WINDOW)],
     "AvgPool": [*SHIFTED, case(steady(1, 250, 250, 9), ksize=250, **VALID)],
     "AvgPoolGrad": [*SHIFTED, case(steady(1, 1, 3000, 1), shape=(1, 1, 5999, 1), **WIDE_WINDOW)],
+    # Coordinates, sorting and matrices
+    **named("ArgSort ArgSort-top Unique TensorScatterUpdate TensorScatterMax TensorScatterMin", SHIFTED),
+    "GatherNd": [*WITH_HEADROOM, case(steady(2, 2, 3), few_indices(LONG, 2))],
+    "ScatterNd": [*WITH_HEADROOM, case(few_indices(LONG, 1), steady(LONG, 3), shape=(2, 3))],
+    **named("MatrixSolve MatrixInverse Cholesky Qr SelfAdjointEigV2 Svd Svd-values", RESCALED),
+    **named("MatrixDeterminant LogMatrixDeterminant", [lambda v: v * 1e9, lambda v: v * 1e-9]),
+    **named(
+        "LSTMSequence LSTMSequenceGrad GRUSequence GRUSequenceGrad",
+        "It takes only float32. The recurrent layers' tests compare a long sequence with float64.",
+    ),
     # Optimizers
+    **named("ResourceApplyRMSProp", step(1)),
+    "ResourceApplyRMSProp-centered": step(3)[1:],
     "ResourceApplyGradientDescent": SHIFTED,
     **named("ResourceApplyKerasMomentum ResourceApplyKerasMomentum-nesterov", SHIFTED),
     "ResourceApplyAdam": step(2),

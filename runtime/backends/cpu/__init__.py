@@ -2,17 +2,21 @@
 
 from . import (  # noqa: F401
     convolution,
+    coordinates,
     copies,
     elementwise,
     fused,
     indexing,
+    matrices,
     norms,
     padding,
     pooling,
     products,
     random,
+    recurrence,
     reductions,
     resources,
     softmax,
+    sorting,
     variables,
 )

@@ -267,3 +267,7 @@ LOG_SOFTMAX = define(
 
 def log_softmax(logits: TensorLike, axis: int | None = None, name: str | None = None) -> Tensor:
     return LOG_SOFTMAX(logits, axis=-1 if axis is None else static(axis), name=name)
+
+
+def log_sigmoid(x: TensorLike, name: str | None = None) -> Tensor:
+    return -softplus(-convert_to_tensor(x), name=name)

@@ -150,3 +150,9 @@ def sigmoid_cross_entropy_with_logits(
 ) -> Tensor:
     """The loss of each logit against the probability, in `labels`, that its answer is yes."""
     return SIGMOID_LOSS(logits, labels, name=name)
+
+
+def l2_loss(t: TensorLike, name: str | None = None) -> Tensor:
+    """Half the sum of the squares."""
+    x = convert_to_tensor(t)
+    return SUM(x * x, name=name) / 2

@@ -158,6 +158,7 @@ def test_ops_have_tensorflows_names_and_argument_order(tf, namespace):
     for name in (ours if namespace else tw.ops.api).__all__:
         mine, other = argument_names(getattr(ours, name)), argument_names(getattr(theirs, name))
         positional = [argument for argument in mine if argument not in ("name", "optimize")]
-        if positional != other[: len(positional)]:
+        if positional != other[: len(positional)] and mine != other[: len(mine)]:
             differing.add(name)
-    assert differing <= {"softplus"}  # Its one argument is `features` there.
+    # There, the one argument of softplus is `features`, and meshgrid takes `**kwargs`.
+    assert differing <= {"softplus", "meshgrid"}

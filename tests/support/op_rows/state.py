@@ -41,7 +41,7 @@ def update(op, oracle, slots, **settings):
         [bad(*inputs((2, 3), (3,)), says="is float64[2,3], but its gradient is float64[3]")],
         dtypes=dt.FLOATS,
         runs={op: 1, "ReadVariableOp": 1 + slots},
-        label="nesterov" if settings.get("nesterov") else "",
+        label="".join(flag for flag in ("nesterov", "centered") if settings.get(flag)),
     )
 
 
@@ -53,6 +53,15 @@ def momentum(g, w, velocity, momentum, nesterov):
 def adam(g, w, m, v, beta_1, beta_2, epsilon):
     m, v, step = beta_1 * m + (1 - beta_1) * g, beta_2 * v + (1 - beta_2) * g * g, STEPS_SO_FAR + 1
     return [w - RATE * np.sqrt(1 - beta_2**step) / (1 - beta_1**step) * m / (np.sqrt(v) + epsilon), m, v]
+
+
+def rms_prop(g, w, squares, *rest, rho, momentum, epsilon, centered):
+    squares = rho * squares + (1 - rho) * g * g
+    if not centered:
+        return [w - RATE * g / np.sqrt(squares + epsilon), squares]
+    mean = rho * rest[1] + (1 - rho) * g
+    step = momentum * rest[0] + RATE * g / np.sqrt(np.maximum(squares - mean**2, 0) + epsilon)
+    return [w - step, squares, step, mean]
 
 
 @tw.custom_gradient
@@ -75,6 +84,8 @@ ROWS = [
     update("ResourceApplyKerasMomentum", momentum, 1, momentum=0.9, nesterov=False),
     update("ResourceApplyKerasMomentum", momentum, 1, momentum=0.9, nesterov=True),
     update("ResourceApplyAdam", adam, 2, beta_1=0.8, beta_2=0.9, epsilon=0.01),
+    update("ResourceApplyRMSProp", rms_prop, 1, rho=0.8, momentum=0.0, epsilon=0.01, centered=False),
+    update("ResourceApplyRMSProp", rms_prop, 3, rho=0.8, momentum=0.5, epsilon=0.01, centered=True),
     Row(
         "CustomGradient",
         cube,

@@ -1,0 +1,5 @@
+"""The names that TensorFlow has under `tf.experimental`."""
+
+from . import dlpack
+
+__all__ = ["dlpack"]
