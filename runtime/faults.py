@@ -114,6 +114,10 @@ def _checked(fault: Fault) -> Fault:
         "a pass computes no tensor, so nan cannot affect it": not (fault.nan and fault.site == "pass"),
         "a file holds no tensor, so nan cannot affect it": not (fault.nan and fault.site == "file"),
         "a sample gives no tensor, so nan cannot affect it": not (fault.nan and fault.site == "sample"),
+        "the allocator can only refuse memory, which is error=RESOURCE_EXHAUSTED": fault.site != "allocator"
+        or (fault.error is Code.RESOURCE_EXHAUSTED and not fault.delay),
+        "the pool takes either a delay or error=RESOURCE_EXHAUSTED": fault.site != "pool"
+        or (not fault.nan and fault.error is (None if fault.delay else Code.RESOURCE_EXHAUSTED)),
         "layer must be a path or a glob, at the site op or gradient": fault.layer is None
         or (isinstance(fault.layer, str) and fault.layer and fault.site in ("op", "gradient")),
         "after must be a whole number, 0 or more": isinstance(fault.after, int) and fault.after >= 0,
@@ -147,6 +151,8 @@ def _checked(fault: Fault) -> Fault:
 def _why_not(fault: Fault) -> str:
     if not fault._seen:
         return "nothing matched it"
+    if fault._chosen and fault.site in ("allocator", "pool"):
+        return f"what it matched was too small to use the {fault.site}, or kernels have one thread"
     if fault._chosen:
         return "what it matched gave no floating-point value to turn into NaN"
     return f"it spared all {fault._seen} of its matches"

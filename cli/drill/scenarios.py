@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from ... import exporters, monitoring
 from ... import runtime as tw
 from ...monitoring import catalogue as c
+from ...runtime.backends.cpu.native import _threads
 from . import endings, gpus
 from .declaration import SHORT, Drills, falls, not_finite, older_than, rises, slower_than
 from .receiver import unreliable_receiver
@@ -92,6 +93,19 @@ def straggler(run: "Run") -> None:
 @drill("Each step keeps a tensor", rises(c.TENSOR_LIVE, by=SHORT.memory_growth), alert="MemoryGrowth")
 def memory_growth(run: "Run") -> None:
     run.leak(3 * SHORT.memory_growth / SHORT.window, lambda size: tw.ones([size], tw.uint8))
+
+
+@drill("Kernels are refused memory and a thread, and a thread loses its core", rises(c.KERNEL_ALLOCATION_ERRORS),
+       rises(c.KERNEL_THREAD_ERRORS), rises(c.KERNEL_STALLS))  # fmt: skip
+def kernel_errors(run: "Run") -> None:
+    _threads.set_count(2)  # Drills run with one, since dozens of them share the machine.
+    x = tw.ones([2**18])
+    with tw.faults.inject("allocator", "Exp", error="RESOURCE_EXHAUSTED"), suppress(tw.errors.OpError):
+        tw.exp(x)
+    with tw.faults.inject("pool", "Exp", error="RESOURCE_EXHAUSTED"):
+        tw.exp(x)
+    with tw.faults.inject("pool", "Exp", delay=0.5):
+        run.train(each_step=lambda: tw.exp(x))
 
 
 @drill("A function gets a new int at each call", rises(c.FUNCTION_TRACES, by=SHORT.retraces, reason="python_value"),

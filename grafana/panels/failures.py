@@ -28,6 +28,12 @@ DASHBOARD = Dashboard("failures", "Failures", "What failed and where. Graphs cou
         totals("Pass errors", "Failed runs of optimization passes.", c.PASS_ERRORS, "pass_name, code"),
         totals("Copy errors", "Failed copies between devices.", c.DEVICE_COPY_ERRORS, "source, destination, code"),
     ],
+    "What the system refused kernels": [
+        totals("Refused memory", "Requests for memory that failed, each of which failed its op.",
+               c.KERNEL_ALLOCATION_ERRORS, "instance, rank"),
+        totals("Refused threads", "Times that kernels worked with fewer threads than they wanted.",
+               c.KERNEL_THREAD_ERRORS, "instance, rank"),
+    ],
     "NaN and infinity": [
         totals("Origins", "Ops that turned finite inputs into NaN or infinity, forward or backward.",
                c.NUMERICS_ORIGINS, "op, phase"),

@@ -9,6 +9,7 @@ from ..core.sites import Site
 from .device import Device
 
 def prepare_kernels(setting: Callable[[], object], wrap_ufunc: Callable[[Any], Kernel]) -> None: ...
+def for_any_size(kernel: Kernel) -> Kernel: ...
 
 class MeasuredEntry(Entry):
     op: Op

@@ -41,6 +41,11 @@ def prepare_kernels(setting, wrap_ufunc):
     share_ufunc = wrap_ufunc
 
 
+def for_any_size(kernel):
+    """The kernel as it runs where no entry picks a way for small inputs."""
+    return share_ufunc(kernel) if isinstance(kernel, np.ufunc) else kernel
+
+
 cdef object call_quietly(kernel, tuple arrays, dict attrs):
     context = PyContext_Copy(quiet)
     PyContext_Enter(context)

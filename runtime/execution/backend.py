@@ -1,6 +1,7 @@
 """What the runtime asks of a device's backend."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from typing import Any
 
 from ..core._dispatch import Op
@@ -8,6 +9,7 @@ from ..core._tensor import Memory, Tensor
 from ..core.opdef import Kernel
 from ..core.registry import find_kernel
 from ..core.storage import DeviceStorage
+from .fault_set import KernelSite
 
 
 class Backend(ABC):
@@ -16,6 +18,9 @@ class Backend(ABC):
     holds_arrays = True
     """Whether its values are NumPy arrays, which its kernels then take and give. If not, its tensors and variables
     have a `DeviceStorage`, and its kernels take and give tensors."""
+
+    fault_sites: Mapping[str, KernelSite] = {}
+    """The sites within its kernels, by name."""
 
     def find_kernel(self, op: Op, device_type: str) -> Kernel:
         """Asked once for each op. By default, the kernel that is registered for the device's type."""

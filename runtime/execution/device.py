@@ -15,7 +15,7 @@ from ..core.device_spec import DeviceSpec, short_name
 from ..core.opdef import Array
 from ..core.sites import Site, current_site
 from ..errors import Code
-from ._entry import MeasuredEntry
+from ._entry import MeasuredEntry, for_any_size
 from .backend import Backend
 from .failures import explain, locate, specs_of
 from .fault_set import FaultSet
@@ -58,7 +58,9 @@ class Device(Unpicklable):
         delegated = self._backend.delegates(op, self.device_type)
         while True:
             faults = self._faults.active
-            choose = self._faults.for_op(op, kernel, self.label, delegated, can_poison=not self.is_custom)
+            choose = self._faults.for_op(
+                op, for_any_size(kernel), self.label, delegated, not self.is_custom, self._backend.fault_sites
+            )
             entry = self._entries[op] = MeasuredEntry(op, self, kernel, choose)
             # If another thread has changed the faults, it dropped the entries before this one was among them.
             if self._faults.active is faults:

@@ -6,7 +6,8 @@ import functools
 import random
 import threading
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -103,6 +104,10 @@ class Injection:
         return [poison(value) if is_hit else value for value, is_hit in zip(values, hit, strict=True)]
 
 
+KernelSite = Callable[[Injection], AbstractContextManager[None]]
+"""Makes a fault happen within the kernel that runs in the block, and counts it if it does."""
+
+
 class FaultSet:
     def __init__(self, registry: CollectionRegistry, on_change: Callable[[], None]) -> None:
         self.active: tuple[Fault, ...] = ()
@@ -163,7 +168,13 @@ class FaultSet:
             ]
 
     def for_op(
-        self, op: Op, kernel: Kernel, device: str, delegated: bool, can_poison: bool
+        self,
+        op: Op,
+        kernel: Kernel,
+        device: str,
+        delegated: bool,
+        can_poison: bool,
+        sites: Mapping[str, KernelSite],
     ) -> Callable[[dict[str, Any], LayerPath], Kernel] | None:
         """What picks the kernel for each execution of an op, or None if no fault can touch it.
 
@@ -171,7 +182,8 @@ class FaultSet:
         """
         parts = op.definition.parts
         at_op = not delegated and any(f.site == "op" and (parts or f._matches(op.name)) for f in self.active)
-        if not at_op and not any(fault.site == "device" and fault._matches(device) for fault in self.active):
+        within = [site for site in sites if any(f.site == site and f._matches(op.name) for f in self.active)]
+        if not (at_op or within or any(f.site == "device" and f._matches(device) for f in self.active)):
             return None
 
         def choose_kernel(attrs: dict[str, Any], layer: LayerPath) -> Kernel:
@@ -183,9 +195,11 @@ class FaultSet:
                 injections += self.choose("op", [op.name], whole, layer) + self.choose(
                     "op", names, None, layer
                 )
-            return (
-                functools.partial(_run_with_faults, kernel, injections, can_poison) if injections else kernel
-            )
+            armed = kernel
+            for site in within:
+                for injection in self.choose(site, [op.name])[:1]:
+                    armed = functools.partial(_run_within, sites[site](injection), armed)
+            return functools.partial(_run_with_faults, armed, injections, can_poison) if injections else armed
 
         return choose_kernel
 
@@ -194,6 +208,11 @@ class FaultSet:
         if effect == _effects(fault)[0]:
             with self._lock:
                 fault.fired += 1
+
+
+def _run_within(site: AbstractContextManager[None], kernel: Kernel, /, *arrays: Array, **attrs: Any) -> Any:
+    with site:
+        return kernel(*arrays, **attrs)
 
 
 def _run_with_faults(

@@ -5,9 +5,12 @@ from ...core._tensor import Memory, Tensor, wrap
 from ...core.hooks import HOOKS
 from ...execution.backend import Backend
 from ...execution.context import Context
+from .fault_sites import SITES
 
 
 class CpuBackend(Backend):
+    fault_sites = SITES
+
     def copy_in(self, tensor: Tensor, memory: Memory) -> Tensor:
         return wrap(memory.adopt(tensor._value().copy()), memory)
 

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import tapewatch.runtime as tw
+from tapewatch.runtime.backends.cpu import host
 from tapewatch.runtime.backends.cpu.native import _paths, _threads
 
 
@@ -101,3 +102,57 @@ def test_no_thread_starts_before_it_is_needed_and_a_forked_child_gets_its_own(ru
         os.wait()
     """)
     assert output.split() == ["0", "2", "0", "2"]
+
+
+def test_a_thread_that_stops_in_mid_task_is_waited_for_and_counted(metrics):
+    _threads.set_count(2)
+    x = np.arange(2**18, dtype=np.float32)
+    # A wait is no stall if the caller's own tasks took as long, as on a busy machine they can.
+    for delay in (0.02, 0.2, 2, 20):
+        with tw.faults.inject("pool", "Neg", delay=delay):
+            np.testing.assert_array_equal(-tw.constant(x), -x)
+        if metrics.delta("/tapewatch/kernel/stalls"):
+            break
+    assert metrics.delta("/tapewatch/kernel/stalls") >= 1
+    assert metrics.value("/tapewatch/kernel/threads") == 2
+
+
+def test_a_kernel_that_is_refused_threads_works_alone(metrics):
+    _threads.set_count(2)
+    x = np.arange(2**18, dtype=np.float32)
+    with tw.faults.inject("pool", "Neg", error="RESOURCE_EXHAUSTED") as fault:
+        np.testing.assert_array_equal(-tw.constant(x), -x)
+    assert fault.fired == metrics.delta("/tapewatch/kernel/thread_errors") == 1
+
+
+@pytest.mark.parametrize(
+    ("groups", "files", "variables", "expected"),
+    [
+        ("0::/", {"cpu.max": "max 100000"}, {}, 6),
+        ("0::/a/b", {"a/b/cpu.max": "400000 100000", "a/cpu.max": "250000 100000"}, {}, 3),
+        ("0::/outside/the/container", {"cpu.max": "50000 100000"}, {}, 1),
+        ("4:cpu,cpuacct:/a", {"cpu/a/cpu.cfs_quota_us": "2000", "cpu/a/cpu.cfs_period_us": "1000"}, {}, 2),
+        ("4:cpu,cpuacct:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "1000"}, {}, 6),
+        ("nonsense", {}, {"OMP_NUM_THREADS": "4"}, 4),
+        ("", {}, {"OPENBLAS_NUM_THREADS": "5", "OMP_NUM_THREADS": "2"}, 5),
+        ("", {}, {"OPENBLAS_NUM_THREADS": "0", "OMP_NUM_THREADS": "99"}, 6),
+    ],
+)
+def test_the_count_respects_the_affinity_the_quota_and_the_user(
+    tmp_path, monkeypatch, groups, files, variables, expected
+):
+    for name, text in {"../../../proc/self/cgroup": groups, **files}.items():
+        file = (tmp_path / "sys/fs/cgroup" / name).resolve()
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(text)
+    monkeypatch.setattr(host.os, "sched_getaffinity", lambda _: set(range(6)), raising=False)
+    for name in ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"):
+        monkeypatch.setenv(name, variables.get(name, ""))
+    assert host.thread_count(tmp_path) == expected
+
+
+def test_memory_respects_the_cgroups_limit(tmp_path):
+    for name, text in {"proc/self/cgroup": "0::/", "sys/fs/cgroup/memory.max": "12345678\n"}.items():
+        (tmp_path / name).parent.mkdir(parents=True)
+        (tmp_path / name).write_text(text)
+    assert host.memory(tmp_path) == 12345678

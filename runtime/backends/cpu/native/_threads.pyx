@@ -11,7 +11,7 @@ cdef extern from "pool.h" nogil:
     Outcome share_tasks(Worker, void*, Py_ssize_t)
     int count_threads()
     void set_threads(int)
-    bint inject_delay(int64_t)
+    bint inject(int64_t, bint)
     void prepare_for_fork()
 
 _MOST_THREADS = 64
@@ -45,9 +45,9 @@ def count_with(stalls, start_failures):
     count_stalls, count_start_failures = stalls, start_failures
 
 
-def delay_next(double seconds):
-    """Makes the helpers stop within this thread's next shared loop. Says whether an earlier delay was still due."""
-    return inject_delay(<int64_t>(max(0.0, min(seconds, 1e9)) * 1e9))
+def disturb_next(double delay, bint refusal):
+    """In this thread's next shared loop, helpers stop that long or are refused. Says whether a fault was still due."""
+    return inject(<int64_t>(max(0.0, min(delay, 1e9)) * 1e9), refusal)
 
 
 prepare_for_fork()

@@ -31,8 +31,9 @@ typedef struct {
 
 static Loop loops[MOST_LOOPS];
 static atomic_int threads_wanted = 1, helpers, sleepers;
-static _Atomic int64_t alone_until, rest_factor = 1;
-static _Thread_local int64_t injected_delay; /* How long a helper stops in a task of this thread's next loop. */
+static _Atomic int64_t alone_until, rest_factor = 1, next_start;
+/* Faults in this thread's next loop: how long a helper stops in a task, and whether the system refuses threads. */
+static _Thread_local int64_t injected_delay, injected_refusal;
 static pthread_mutex_t pool_lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t posted = PTHREAD_COND_INITIALIZER;
 
@@ -91,7 +92,9 @@ static void *help(void *unused) {
   }
 }
 
-static int start_helpers(void) {
+/* Gives 0 if the system refused one, and then does not ask again for a while. */
+static int start_helpers(int64_t time) {
+  if (helpers + 1 >= threads_wanted || time < next_start) return 1;
   sigset_t all, before; /* They inherit the mask, so signals go on reaching Python's main thread. */
   sigfillset(&all);
   pthread_sigmask(SIG_SETMASK, &all, &before);
@@ -99,7 +102,7 @@ static int start_helpers(void) {
   for (pthread_t thread; helpers + 1 < threads_wanted && !pthread_create(&thread, NULL, help, NULL); helpers++)
     pthread_detach(thread);
   const int complete = helpers + 1 >= threads_wanted;
-  if (!complete) threads_wanted = helpers + 1;
+  if (!complete) next_start = time + MOST_REST_NS;
   pthread_mutex_unlock(&pool_lock);
   pthread_sigmask(SIG_SETMASK, &before, NULL);
   return complete;
@@ -129,17 +132,20 @@ static void rest_after_stall(int64_t time, int64_t waited) {
 static Outcome share_tasks(Worker work, void *job, ptrdiff_t tasks) {
   const int worth_sharing = tasks > 1 && tasks <= INT32_MAX && threads_wanted > 1;
   const int64_t began = worth_sharing ? now() : 0;
-  Loop *loop = worth_sharing && (began >= alone_until || injected_delay) ? take_loop() : NULL;
+  const int is_refused = worth_sharing && injected_refusal;
+  Loop *loop = worth_sharing && !is_refused && (began >= alone_until || injected_delay) ? take_loop() : NULL;
   if (!loop) {
     for (ptrdiff_t task = 0; task < tasks; task++) work(job, task);
-    return POOL_WORKED;
+    if (is_refused) injected_refusal = 0;
+    return is_refused ? POOL_LACKS_THREADS : POOL_WORKED;
   }
-  const int complete = helpers + 1 >= threads_wanted || start_helpers();
+  const int complete = start_helpers(began);
   loop->work = work, loop->job = job, loop->delay = injected_delay, loop->helped = 0;
   injected_delay = 0;
   loop->unclaimed = tasks;
   if (sleepers) wake_helpers(tasks - 1);
-  while (loop->delay && helpers && (uint32_t)loop->unclaimed == tasks) sched_yield(); /* A fault must find a helper. */
+  while (loop->delay && helpers && threads_wanted > 1 && (uint32_t)loop->unclaimed == tasks)
+    sched_yield(); /* A fault must find a helper. */
 
   ptrdiff_t own = 0;
   for (ptrdiff_t task; (task = claim(loop, 1)) >= 0; own++) work(job, task);
@@ -165,8 +171,8 @@ static void prepare_for_fork(void) { pthread_atfork(NULL, NULL, forget_helpers);
 static int count_threads(void) { return threads_wanted; }
 static void set_threads(int count) { threads_wanted = count, alone_until = 0; }
 
-static int inject_delay(int64_t nanoseconds) {
-  const int was_due = injected_delay != 0;
-  injected_delay = nanoseconds;
+static int inject(int64_t delay, int refusal) {
+  const int was_due = injected_delay || injected_refusal;
+  injected_delay = delay, injected_refusal = refusal;
   return was_due;
 }
