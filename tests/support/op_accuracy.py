@@ -120,8 +120,9 @@ def spread(*shape):
 
 
 def attention(queries, keys, *gradient):
-    mask = given(True, tw.bool)
-    return case(*gradient, spread(1, queries, 1, 2), spread(1, keys, 1, 2), spread(1, keys, 1, 3), mask)
+    """Keys and values rise together, so that the sums in a derivative do not cancel."""
+    rising = given(np.linspace(-1, 1, keys).reshape(1, -1, 1, 1) * [1, 0.5])
+    return case(*gradient, two_levels(1, queries, 1, 2), rising, rising, given(True, tw.bool))
 
 
 def named(names, entry):
@@ -257,7 +258,7 @@ ACCURACY = {
     "RMSNormGrad": normalization_grad(),
     "BatchNormGrad": normalization_grad([(LONG, 3)]),
     "Attention": [attention(*lengths) for lengths in ((2, LONG), (LONG, 2))],
-    "AttentionGrad": [attention(*lengths, x(1, lengths[0], 1, 3)) for lengths in ((2, LONG), (LONG, 2))],
+    "AttentionGrad": [attention(*lengths, steady(1, lengths[0], 1, 2)) for lengths in ((2, LONG), (LONG, 2))],
     # Softmax and losses
     **named("Softmax LogSoftmax", [*along(two_levels), *SHIFTED]),
     "SoftmaxCrossEntropyWithLogits": [

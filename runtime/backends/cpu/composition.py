@@ -42,6 +42,9 @@ def set_fused_kernel(op: Op, compiled: Kernel) -> None:
 
     def kernel(*arrays: Array, **attrs: Any) -> Any:
         result = compiled(*arrays, **attrs)
-        return run_composed(op, *arrays, **attrs) if result is None else result
+        if result is None:
+            attrs.pop("out", None)
+            return run_composed(op, *arrays, **attrs)
+        return result
 
     set_kernel(op, kernel)

@@ -6,7 +6,7 @@ from ...core.opdef import Array
 from ...errors import InvalidArgumentError
 from ...ops.nn.activations import LOG_SOFTMAX, SOFTMAX
 from ...ops.nn.losses import SOFTMAX_LOSS, SPARSE, SPARSE_GRAD
-from .native import _fused, _softmax, _sums
+from .native import _cross_entropy, _softmax, _sums
 from .registration import kernel_of
 
 
@@ -40,8 +40,8 @@ def _softmax_loss(logits: Array, labels: Array, axis: int) -> Array:
 
 
 @kernel_of(SPARSE, SPARSE_GRAD)
-def _sparse_loss(*arrays: Array) -> Array:
+def _sparse_loss(*arrays: Array, out: Array | None = None) -> Array:
     try:
-        return _fused.sparse_cross_entropy(*arrays)
+        return _cross_entropy.sparse_cross_entropy(*arrays, out=out)
     except IndexError as error:
         raise InvalidArgumentError(str(error)) from None

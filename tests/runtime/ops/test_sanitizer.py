@@ -13,9 +13,12 @@ import pytest
 
 from tapewatch.runtime.backends.cpu import native
 from tapewatch.runtime.backends.cpu.native import (
+    _attention,
     _channels,
-    _fused,
+    _cross_entropy,
+    _gates,
     _heap,
+    _normalization,
     _paths,
     _pooling,
     _products,
@@ -57,9 +60,9 @@ CALLS = {
     _channels.relu: [(_channels.relu, (3, 7))],
     _channels.relu_grad: [(_channels.relu_grad, (3, 7), (3, 7))],
     _channels.bias_add: [(_channels.bias_add, (2, 3, 11), (11,))],
-    _fused.sparse_cross_entropy: [
-        (_fused.sparse_cross_entropy, (2, 3, 5), [2, 3]),
-        (_fused.sparse_cross_entropy, (2, 3, 5), [2, 3], (2, 3)),
+    _cross_entropy.sparse_cross_entropy: [
+        (_cross_entropy.sparse_cross_entropy, (2, 3, 5), [2, 3]),
+        (_cross_entropy.sparse_cross_entropy, (2, 3, 5), [2, 3], (2, 3)),
     ],
     _products.matmul: [],  # It takes any dtype and many shapes, so it has tests of its own below.
     _products.product: [],
@@ -78,6 +81,8 @@ CALLS = {
     # These take no arrays, or have tests of their own in the files beside this one.
     **{f: [] for f in (_products.Plan, _softmax.softmax, _strided.SharedUfunc)},
     **{f: [] for f in (_strided.contiguous, _strided.copy_into)},
+    **{f: [] for f in (_attention.attention, _normalization._Job)},
+    **{f: [] for module in (_gates, _normalization) for f in vars(module).values() if inspect.isbuiltin(f)},
     **{f: [] for module in (_heap, _paths, _threads) for f in vars(module).values() if inspect.isbuiltin(f)},
 }
 SUMMED = {shape for f in (_sums.total, _sums.squares, _sums.cumsum) for _, shape in CALLS[f]}
@@ -226,13 +231,13 @@ def test_empty_inputs_give_empty_or_zero_results(shape):
     assert {y.shape for y in (*results, _channels.bias_add(x, np.ones(shape[1], np.float32)))} == {shape}
     np.testing.assert_array_equal(_sums.total(x, 0), np.zeros(shape[1], np.float32), strict=True)
     assert np.isnan(_sums.total(x, average=True))
-    assert _fused.sparse_cross_entropy(x[:0], np.empty(0, int)).shape == (0,)
+    assert _cross_entropy.sparse_cross_entropy(x[:0], np.empty(0, int)).shape == (0,)
 
 
 @pytest.mark.parametrize("index", [-1, 5, 2**31, 2**62, 2**63 - 1, -(2**63)])
 def test_indices_outside_their_array_are_refused(index):
     with pytest.raises(IndexError, match=f"label {index} of example 1"):
-        _fused.sparse_cross_entropy(np.ones((2, 5)), np.array([0, index]))
+        _cross_entropy.sparse_cross_entropy(np.ones((2, 5)), np.array([0, index]))
     with pytest.raises(IndexError, match=f"row {index} is outside"):
         scatter_add(np.array([0, index]), np.ones((2, 3)))
 
