@@ -292,7 +292,11 @@ class Recorder(Handle, Listener):
 
     def _phase_ended(self, phase: str) -> None:
         if get_ident() == self._thread and self._outer_phases:
-            self._clock.enter(self._outer_phases.pop())
+            outer = self._outer_phases.pop()
+            if (
+                self._host.phase == phase
+            ):  # If not, the run has moved on, and the outer phase may be over too.
+                self._clock.enter(outer)
 
     def _save_began(self) -> None:
         self._save_began_at[get_ident()] = time.perf_counter()

@@ -17,6 +17,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from support.frameworks import TRAIN, FakeClock, counts, digits, faults, gauge, phase_times
 from tapewatch.monitoring.adapters.torch import watch
+from tapewatch.monitoring.adapters.torch_events import as_phase
 
 X, Y = map(torch.from_numpy, digits(100))
 
@@ -256,6 +257,18 @@ def test_a_pause_that_the_loop_declares_is_no_part_of_a_step(registry, watched, 
             optimizer.step()
     assert phase_times(watched) == {"forward": 2, "evaluation": 32}
     watched.assert_samples(TRAIN + "step_duration", count=2, sum=2)
+
+
+def test_a_phase_is_not_entered_again_when_it_has_already_been_left(tmp_path):
+    (model, optimizer), other = build(), build()
+    with watch(model, optimizer) as run, watch(*other):  # They have one name, and so one clock.
+        optimizer.step()
+        torch.save(X, tmp_path / "x.pt")
+        assert run.monitor.current_phase == "other"
+        model.eval()
+        as_phase("data")(next)(batches := iter(run.batches([X])))  # As Lightning's fetcher does.
+        assert run.monitor.current_phase == "forward"
+        batches.close()
 
 
 def test_a_pass_that_is_collected_late_does_not_disturb_the_next(registry, watched, monkeypatch):
