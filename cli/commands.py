@@ -8,6 +8,7 @@ from .dashboards import dashboards
 from .drill import drill
 from .inspect import inspect
 from .metrics import metrics
+from .predict import predict
 from .top import top
 from .train import train
 
@@ -50,5 +51,5 @@ def _run(context: typer.Context) -> None:
     raise typer.Exit(run(context.args))
 
 
-for command in (train, inspect, top, drill, dashboards, metrics):
+for command in (train, predict, inspect, top, drill, dashboards, metrics):
     app.command()(command)

@@ -2,9 +2,9 @@
 
 import json
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING
 
 from rich.console import Console
@@ -32,10 +32,13 @@ class Summary:
     ops: Sequence["OpTime"]
     resumed_at: int = 0
     """The steps that earlier runs took, which `steps` leaves out."""
+    errors: Mapping[str, float] = field(default_factory=dict)
+    """A regression's `rmse` and `mae` on the test set, in the label's unit."""
 
     def as_json(self) -> str:
         """JSON has no NaN, so a number that is not finite is null."""
         fields = {**asdict(self), "ops": [row._asdict() for row in self.ops]}
+        fields |= {f"test_{name}": value for name, value in fields.pop("errors").items()}
         return json.dumps(
             {k: None if isinstance(v, float) and not math.isfinite(v) else v for k, v in fields.items()}
         )
@@ -67,7 +70,12 @@ class Summary:
         out.print(
             f"\n{outcome} {self.steps:,} step{'s' * (self.steps != 1)}{failed} in {self.seconds:.1f} s."
         )
-        out.print(f"Test accuracy {self.test_accuracy:.2%}, loss {self.loss:.4g}")
+        if self.errors:
+            out.print(
+                "Test error, in the label's unit: RMSE {rmse:.4g}, MAE {mae:.4g}".format_map(self.errors)
+            )
+        else:
+            out.print(f"Test accuracy {self.test_accuracy:.2%}, loss {self.loss:.4g}")
 
 
 @contextmanager

@@ -13,21 +13,24 @@ from ..jobs.outcome import Outcome, RunMetrics, State, stopped_by
 from .ending import LAST_SCRAPE_LIMIT, stay_for_scrapers
 from .exports import Exports
 from .interrupts import Interrupts
+from .own_model import ModelError, build_model, explain
 from .plot import Plot, PlotError
 from .ranks import Rank
 from .report import Summary, progress_bar
 from .terminal import console, describe, say, show_warnings
-from .train_options import Model, Options
+from .train_options import Options
 
 if TYPE_CHECKING:
     from ..exporters import Pusher
+    from ..runtime import Module
+    from ..runtime.optimizers import Optimizer
 
 _DEFAULT_EPOCHS, _FEWEST_STEPS = 10, 500
 _DEFAULT_KEEP = 3
 
 
 def train(**given: Any) -> None:
-    """Train a classifier, and serve its metrics to Prometheus."""
+    """Train a model, and serve its metrics to Prometheus."""
     from .. import exporters
     from .. import runtime as tw
 
@@ -47,7 +50,7 @@ def train(**given: Any) -> None:
                 stack.callback(exporters.close_together, pushers)
                 pushers.extend(exports.pushers(rank=rank.label))
                 rank.announce(server.url, options.file_sd, options.run_name)
-        except (tw.errors.OpError, exporters.ExporterError, PlotError) as error:
+        except (tw.errors.OpError, exporters.ExporterError, ModelError, PlotError) as error:
             rank.fail(error)
 
         try:
@@ -91,12 +94,17 @@ class _Run:
         self.faults = [fault for fault, is_ours in faults if is_ours]
         sites = {fault.site for fault, _ in faults}
         self.data = tw.training.load_data(
-            options.data, options.label, options.ignore or (), drop_missing_labels=options.drop_missing_labels
+            options.data,
+            options.label,
+            options.ignore or (),
+            drop_missing_labels=options.drop_missing_labels,
+            task=options.task.value,
+            scale=options.scale,
         )
         tw.random.set_seed(options.seed)
         self.trainer = tw.training.Trainer(
-            (tw.training.cnn if options.model is Model.CNN else tw.training.mlp)(self.data),
-            tw.optimizers.Adam(options.learning_rate),
+            self._model(),
+            _optimizer(options),
             # A fault's site must exist for it to fire.
             traced=options.traced or bool(sites & {"pass", "function"}),
             executor=tw.Executor(enable_async=True) if "executor" in sites else None,
@@ -113,6 +121,21 @@ class _Run:
             self.resumed_at = self.checkpoints.open(
                 self.trainer.model, self.trainer.optimizer, self.data, options.batch_size, options.seed
             )
+
+    def _model(self) -> "Module":
+        """Built, and known to fit the data and to be storable before hours are spent on it."""
+        from ..runtime.training.predictor import check_fit, check_storable
+
+        options = self.options
+        model = build_model(options.model, self.data)
+        try:
+            if ":" in options.model:
+                check_fit(model, self.data)
+        except Exception as error:
+            raise ModelError(f"--model {options.model}: {explain(error)}") from error
+        if options.save is not None and self.rank.is_first:
+            check_storable(options.save, model, self.data)
+        return model
 
     def train(self, interrupts: Interrupts, metrics_url: str) -> Summary:
         from .. import runtime as tw
@@ -145,10 +168,15 @@ class _Run:
             failure = failure or "every step failed"
         seconds = time.perf_counter() - start
 
+        result = tw.training.Evaluation(math.nan, math.nan)
         try:
-            loss, accuracy = trainer.evaluate(self.data.test) if self.rank.is_first else (math.nan, math.nan)
+            if self.rank.is_first:
+                if options.save is not None and not failure:
+                    tw.training.save_predictor(options.save, trainer.model, self.data)
+                result = trainer.evaluate(self.data.test)
         except tw.errors.OpError as error:
-            loss, accuracy, failure = math.nan, math.nan, failure or self._note(error)
+            failure = failure or self._note(error)
+        loss, accuracy = result
         if self.plot is not None:
             try:
                 self.plot.save(tw.training.op_times(), accuracy, self.resumed_at)
@@ -157,11 +185,21 @@ class _Run:
         return Summary(
             trainer.steps, trainer.failed_steps, accuracy, loss, seconds, bool(interrupts.received), failure,
             metrics_url, tw.training.op_times(), self.resumed_at,
+            {name: result.metrics.get(name, math.nan) for name in ("rmse", "mae") if self.data.task == "regression"},
         )  # fmt: skip
 
     def _note(self, error: Exception) -> str:
         self.cause = self.cause or type(error).__name__
         return describe(error)
+
+
+def _optimizer(options: Options) -> "Optimizer":
+    from ..runtime import optimizers
+
+    if options.optimizer == "sgd":
+        return optimizers.SGD(options.learning_rate, momentum=0.9)
+    name = {"adam": "Adam", "adamw": "AdamW", "rmsprop": "RMSprop"}[options.optimizer]
+    return getattr(optimizers, name)(options.learning_rate)  # type: ignore[no-any-return]
 
 
 def _outcome(stopped: int, cause: str | None, rank: int | None) -> Outcome:

@@ -12,9 +12,16 @@ from typer import Option
 from .exports import Exports, Protocol
 
 
-class Model(StrEnum):
-    MLP = "mlp"
-    CNN = "cnn"
+class Task(StrEnum):
+    CLASSIFICATION = "classification"
+    REGRESSION = "regression"
+
+
+class Optimizer(StrEnum):
+    ADAM = "adam"
+    ADAMW = "adamw"
+    SGD = "sgd"
+    RMSPROP = "rmsprop"
 
 
 class OnError(StrEnum):
@@ -25,6 +32,13 @@ class OnError(StrEnum):
 def _not_negative(value: float) -> float:
     if not value >= 0:
         raise typer.BadParameter(f"must be 0 or more, got {value}")
+    return value
+
+
+def _model(value: str) -> str:
+    place, _, name = value.rpartition(":")
+    if value not in ("mlp", "cnn") and not (place and name):
+        raise typer.BadParameter(f"{value!r} is not one of 'mlp', 'cnn', FILE.py:NAME or MODULE:NAME")
     return value
 
 
@@ -40,15 +54,22 @@ class Options:
     data: Annotated[str | None, Option(
         metavar="PATH", help="A CSV or TSV table, an .npz or a folder of IDX files, by path or URI. "
         "By default, the UCI handwritten digits.")] = None
-    label: Annotated[str | None, Option(metavar="COLUMN", help="The table's column that holds the classes.")] = None
+    label: Annotated[str | None, Option(metavar="COLUMN", help="The table's column that holds the labels.")] = None
     ignore: Annotated[list[str] | None, Option(metavar="COLUMN", help="A column to leave out. Repeatable.")] = None
     drop_missing_labels: Annotated[bool, Option(
         "--drop-missing-labels", help="Leave out a table's rows that have no label.")] = False
-    model: Annotated[Model, Option(help="Hidden layers of 256 and 128, or convolutions of 16 and 32.")] = Model.MLP
+    task: Annotated[Task, Option(help="Whether the label is a class or a quantity.")] = Task.CLASSIFICATION
+    scale: Annotated[bool, Option(help="--no-scale leaves the values of arrays as they are, as token ids need.")] = True
+    model: Annotated[str, Option(
+        callback=_model, metavar="MODEL", help="mlp, cnn, or your function of the data set that gives a layer, "
+        "as FILE.py:NAME or MODULE:NAME.")] = "mlp"
+    optimizer: Annotated[Optimizer, Option(help="sgd has a momentum of 0.9.")] = Optimizer.ADAM
+    save: Annotated[str | None, Option(
+        metavar="DIR", help="Store the trained model here, for `tapewatch predict`.")] = None
     epochs: Annotated[int | None, Option(
         min=1, metavar="N", help="Passes over the data. By default 10, or enough for 500 steps.")] = None
     batch_size: Annotated[int, Option(min=1, metavar="N", help="Examples in a step, over all ranks.")] = 128
-    learning_rate: Annotated[float, Option(callback=_positive, metavar="X", help="Adam's learning rate.")] = 0.001
+    learning_rate: Annotated[float, Option(callback=_positive, metavar="X", help="The learning rate.")] = 0.001
     seed: Annotated[int, Option(metavar="N", help="For the first weights and the order of batches.")] = 0
     traced: Annotated[bool, Option("--traced", help="Run the step as an optimized graph.")] = False
     checkpoint_dir: Annotated[str | None, Option(

@@ -46,9 +46,7 @@ __all__ = [
 ]  # fmt: skip
 
 # Ops that are finite for only some inputs, and that people therefore guard with `where`.
-_PARTIAL_FUNCTIONS = frozenset(
-    {"Acos", "Asin", "Exp", "Expm1", "Log", "Log1p", "Pow", "RealDiv", "Reciprocal", "Rsqrt", "Sqrt"}
-)
+_PARTIAL_FUNCTIONS = frozenset({"Acos", "Asin", "Exp", "Expm1", "Log", "Log1p", "Pow", "RealDiv"})
 _WHERE_HINT = (
     "\nA tw.where around this op does not keep NaN out of the gradient. Guard the op's input too, "
     "as in tw.math.log(tw.where(x > 0, x, 1.0))."

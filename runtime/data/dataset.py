@@ -1,7 +1,8 @@
 """Labelled examples, checked, scaled and cut into batches."""
 
+import logging
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -9,13 +10,15 @@ import numpy as np
 from ..core._tensor import Tensor
 from ..core.conversion import from_array
 from ..core.opdef import Array
+from ..dtypes import DType, as_dtype, float32
 from ..errors import InvalidArgumentError, OutOfRangeError
+from .columns import Feature
 
 MAX_CLASSES = 100_000
-MAX_BYTES = 2**34
-"""Of one array, uncompressed."""
 HELD_OUT = 5
 """Data without a test set gives up one example in this many."""
+TASKS = ("classification", "regression")
+REGRESSION_HINT = 'for a quantity, give --task regression or task="regression"'
 _SUBSETS = ("training", "test")
 
 
@@ -32,17 +35,27 @@ class Examples:
     labels: Array
     shift: Any = None
     scale: Any = 1.0
+    """None leaves the features as they are."""
+    _label_scaling: tuple[float, float] | None = field(default=None, repr=False)
+    """For a regression, the mean and deviation by which labels are standardized in batches."""
+
+    @property
+    def _dtype(self) -> DType:
+        is_kept = self.scale is None and self.features.dtype.kind in "iu"
+        return as_dtype(_index_dtype(self.features.dtype)) if is_kept else float32
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def take(self, rows: Array) -> tuple[Tensor, Tensor]:
-        x = self.features.take(rows, axis=0)
-        if self.shift is not None:
-            x = x - self.shift
-        # float64 is scaled before it is narrowed, as its values may be beyond float32.
-        x = np.multiply(x, self.scale, dtype=np.result_type(x, np.float32)).astype(np.float32, copy=False)
-        return from_array(x), from_array(self.labels.take(rows))
+        x, y = (
+            scaled(self.features.take(rows, axis=0), self.shift, self.scale),
+            self.labels.take(rows, axis=0),
+        )
+        if self._label_scaling is not None:
+            mean, deviation = self._label_scaling
+            y = ((y[:, None] - mean) / deviation).astype(np.float32)
+        return from_array(x), from_array(y)
 
     def batches(self, batch_size: int, seed: Any = None, skip: int = 0) -> Iterator[tuple[Tensor, Tensor]]:
         """Every example once, shuffled if there is a seed, less the first `skip` batches. The last may be short."""
@@ -62,37 +75,81 @@ class Examples:
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """A classification problem. Labels run from 0 to `classes - 1`."""
+    """A problem to learn. Labels run from 0 to `classes - 1` or, for a regression, are numbers, and `classes` is 1."""
 
     train: Examples
     test: Examples
     classes: int
     class_names: tuple[str, ...] | None = None
     """What each class was called, where labels were text or came from a table."""
+    _label: str = field(default="label", repr=False)
+    _features: tuple[Feature, ...] | None = field(default=None, repr=False)
+
+    @property
+    def task(self) -> str:
+        return "classification" if self.train._label_scaling is None else "regression"
 
     @property
     def example_shape(self) -> tuple[int, ...]:
         return self.train.features.shape[1:]
 
     @classmethod
-    def from_arrays(cls, x_train: Any, y_train: Any, x_test: Any = None, y_test: Any = None) -> Self:
+    def from_arrays(
+        cls,
+        x_train: Any,
+        y_train: Any,
+        x_test: Any = None,
+        y_test: Any = None,
+        *,
+        task: str = "classification",
+        scale: bool = True,
+    ) -> Self:
         """Labels are class numbers, names, or one-hot rows. Without a test set, a fixed fifth is held out.
 
-        Images and bytes are divided by their largest magnitude. The columns of a table are standardized.
+        Images and bytes are divided by their largest magnitude. The columns of a table are standardized. With
+        `scale=False` values stay as they are, as token ids must, and an example may have a sequence of labels.
+        With `task="regression"` each label is a number, which the model learns standardized.
         """
+        check_task(task)
         sets = [_as_arrays("training", x_train, y_train)]
         if x_test is not None or y_test is not None:
             sets.append(_as_arrays("test", x_test, y_test))
         check_layouts([Layout(array.shape, array.dtype) for pair in sets for array in pair])
-        sets = [_checked_values(subset, x, y) for subset, (x, y) in zip(_SUBSETS, sets, strict=False)]
-        labels, classes, names = _numbered([y for _, y in sets])
+        sets = [
+            _checked_values(subset, x, y, not scale and task != "regression")
+            for subset, (x, y) in zip(_SUBSETS, sets, strict=False)
+        ]
+        labels = [y for _, y in sets]
+        labels, classes, names = (
+            (_quantities(labels), 1, None) if task == "regression" else _numbered(labels, scale)
+        )
         features = [x for x, _ in sets]
         if len(sets) == 1:
             rows = split(len(labels[0]))
             features, labels = [features[0][each] for each in rows], [labels[0][each] for each in rows]
-        shift, scale = _scaling(features[0])
-        train, test = (Examples(x, y, shift, scale) for x, y in zip(features, labels, strict=True))
+        scaling = _scaling(features[0]) if scale else (None, None)
+        of_labels = _label_scaling(labels[0]) if task == "regression" else None
+        train, test = (Examples(x, y, *scaling, of_labels) for x, y in zip(features, labels, strict=True))
         return cls(train, test, classes, names)
+
+
+def check_task(task: str) -> None:
+    if task not in TASKS:
+        raise InvalidArgumentError(f"task must be one of {TASKS}, got {task!r}")
+
+
+def scaled(x: Array, shift: Any, scale: Any) -> Array:
+    if scale is None:
+        return x.astype(_index_dtype(x.dtype) if x.dtype.kind in "iu" else np.float32, copy=False)
+    if shift is not None:
+        x = x - shift
+    # float64 is scaled before it is narrowed, as its values may be beyond float32.
+    return np.multiply(x, scale, dtype=np.result_type(x, np.float32)).astype(np.float32, copy=False)
+
+
+def _index_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """Token ids are often stored in 16 bits, but ops take indices of 32 or 64."""
+    return np.dtype(np.int32 if np.can_cast(dtype, np.int32) else np.int64)
 
 
 def _as_arrays(subset: str, features: Any, labels: Any) -> tuple[Array, Array]:
@@ -130,24 +187,53 @@ def check_layouts(layouts: Sequence[Layout]) -> None:
         )
 
 
-def _checked_values(subset: str, x: Array, y: Array) -> tuple[Array, Array]:
+def _checked_values(subset: str, x: Array, y: Array, may_be_sequences: bool) -> tuple[Array, Array]:
     y = y.T if y.shape == (1, len(x)) else y
     x = x.reshape(len(x), 1) if x.ndim == 1 else x
     if x.dtype.kind == "f" and not (np.isfinite(x.min()) and np.isfinite(x.max())):
         at = np.argwhere(~np.isfinite(x))[0]
         raise InvalidArgumentError(f"{subset} example {at[0]} holds {x[tuple(at)]} at {at[1:].tolist()}")
-    return x, _one_label_each(subset, y)
+    return x, _one_label_each(subset, y, may_be_sequences)
 
 
-def _one_label_each(subset: str, y: Array) -> Array:
+def _one_label_each(subset: str, y: Array, may_be_sequences: bool) -> Array:
     if y.size == len(y):
         return y.reshape(-1)
     if y.ndim == 2 and y.dtype.kind in "buif" and np.isin(y, (0, 1)).all() and (y.sum(1) == 1).all():
         return y.argmax(1)
+    if may_be_sequences and y.dtype.kind in "iu":
+        return y
     raise InvalidArgumentError(f"the {subset} labels have shape {y.shape}, but are not one-hot rows")
 
 
-def _numbered(sets: list[Array]) -> tuple[list[Array], int, tuple[str, ...] | None]:
+def _quantities(sets: list[Array]) -> list[Array]:
+    for subset, y in zip(_SUBSETS, sets, strict=False):
+        if y.dtype.kind in "SU":
+            raise InvalidArgumentError(
+                f"a regression's labels must be numbers, but the {subset} labels are text"
+            )
+        _refuse(subset, y, ~np.isfinite(y), "is not a finite number")
+    return [y.astype(np.float64) for y in sets]
+
+
+def _label_scaling(y: Array) -> tuple[float, float]:
+    with np.errstate(all="ignore"):
+        mean, deviation = float(y.mean()), float(y.std())
+    if not np.isfinite(deviation):
+        raise OutOfRangeError("the labels are too large to standardize")
+    return mean, deviation or 1.0
+
+
+def warn_if_continuous(what: str, distinct: int, count: int) -> None:
+    """Ages and prices have many values with few rows each. A hundred classes with hundreds of rows each do not."""
+    if distinct > 20 and distinct**2 > count:
+        logging.getLogger("tapewatch").warning(
+            "%s looks continuous, with %d different numbers in %d rows, but each is learned as a class; %s",
+            *(what, distinct, count, REGRESSION_HINT),
+        )
+
+
+def _numbered(sets: list[Array], are_dense: bool) -> tuple[list[Array], int, tuple[str, ...] | None]:
     """The labels as class numbers, how many classes the training labels make, and their names if they are text."""
     names = None
     is_text = [y.dtype.kind in "SU" for y in sets]
@@ -160,13 +246,23 @@ def _numbered(sets: list[Array]) -> tuple[list[Array], int, tuple[str, ...] | No
         sets = [np.searchsorted(names, y) for y in sets]
     for subset, y in zip(_SUBSETS, sets, strict=False):
         if y.dtype.kind == "f":
-            _refuse(subset, y, y != np.floor(y), "is not a whole number; only classes can be learned")
+            _refuse(
+                subset,
+                y,
+                y != np.floor(y),
+                f"is not a whole number; only classes can be learned, so {REGRESSION_HINT}",
+            )
         _refuse(subset, y, y < 0, "is out of range: classes are numbered from 0")
     # A few numbers may go unused, but a label far above the rest is a code for "missing", or damage.
     distinct = len(np.unique(sets[0]))
-    stray = sets[0].astype(np.float64) >= 2 * distinct + 10
-    _refuse("training", sets[0], stray, f"is out of range for {distinct} classes, numbered from 0")
-    classes = int(sets[0].max()) + 1
+    stray = are_dense & (sets[0].astype(np.float64) >= 2 * distinct + 10)
+    _refuse(
+        "training",
+        sets[0],
+        stray,
+        f"is out of range for {distinct} classes, numbered from 0; {REGRESSION_HINT}",
+    )
+    classes = int((sets[0] if are_dense else np.concatenate(sets, axis=None)).max()) + 1
     if classes > MAX_CLASSES:
         raise OutOfRangeError(f"the labels make {classes:,} classes; the limit is {MAX_CLASSES:,}")
     unseen = sets[-1].astype(np.float64) >= classes
@@ -176,8 +272,8 @@ def _numbered(sets: list[Array]) -> tuple[list[Array], int, tuple[str, ...] | No
 
 def _refuse(subset: str, labels: Array, wrong: Array, why: str) -> None:
     if wrong.any():
-        row = int(wrong.argmax())
-        raise OutOfRangeError(f"label {labels[row].item()!r} of {subset} example {row} {why}")
+        at = np.unravel_index(wrong.argmax(), wrong.shape)
+        raise OutOfRangeError(f"label {labels[at].item()!r} of {subset} example {at[0]} {why}")
 
 
 def split(count: int) -> tuple[Array, Array]:

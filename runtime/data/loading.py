@@ -1,17 +1,19 @@
 """From a path to a Dataset."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from .. import errors, io
+from ..core.opdef import Array
 from ..io.paths import named
-from .dataset import Dataset
+from .dataset import Dataset, check_task, warn_if_continuous
 from .idx import read_idx_folder
 from .npz import read_npz
-from .table import check_table_size, read_table
+from .table import check_table_size, read_table, text_of
+from .table_rows import Rows, parse_rows
 from .unpacking import unpacked
 
 _NOT_TABLES = {
@@ -34,12 +36,16 @@ def load_data(
     ignore: str | Iterable[str] = (),
     *,
     drop_missing_labels: bool = False,
+    task: str = "classification",
+    scale: bool = True,
 ) -> Dataset:
-    """A folder of IDX files, an `.npz`, or a table whose column `label` holds the classes. With no path, the digits.
+    """A folder of IDX files, an `.npz`, or a table whose column `label` holds the labels. With no path, the digits.
 
     The path may be a URI, and IDX files and tables may be gzipped. `ignore` names a table's columns to leave out.
-    A table's row that has no label is refused or, with `drop_missing_labels`, left out.
+    A table's row that has no label is refused or, with `drop_missing_labels`, left out. `task` and `scale` are those of
+    `Dataset.from_arrays`, except that a table's columns are always scaled.
     """
+    check_task(task)
     if label is not None and not isinstance(label, str):
         raise errors.InvalidArgumentError(f"label must be a column's name, got {label!r}")
     ignored = list(ignore) if isinstance(ignore, Iterable) and not isinstance(ignore, str) else [ignore]
@@ -47,10 +53,14 @@ def load_data(
         raise errors.InvalidArgumentError(f"ignore must be the names of columns, got {ignore!r}")
     if path is None:
         _refuse_table_options(label, ignored, drop_missing_labels, "the built-in digits")
+        if task != "classification":
+            raise errors.InvalidArgumentError(
+                "the built-in digits are classes; give data of your own for a regression"
+            )
         return load_digits()
     source = os.path.expanduser(named(path, "the data"))
     try:
-        return _load(source, label, ignored, drop_missing_labels)
+        return _load(source, label, ignored, drop_missing_labels, task, scale)
     except errors.OpError as error:
         # File operations have named their path already.
         raise type(error)(error.message if f" {source}" in error.message else f"{source}: {error}") from None
@@ -58,22 +68,41 @@ def load_data(
         raise errors.ResourceExhaustedError(f"{source}: the data does not fit in memory") from None
 
 
-def _load(source: str, label: str | None, ignore: list[str], drop_missing_labels: bool) -> Dataset:
+def _load(
+    source: str, label: str | None, ignore: list[str], drop_missing_labels: bool, task: str, scale: bool
+) -> Dataset:
     if (found := io.stat(source)).is_directory:
         _refuse_table_options(label, ignore, drop_missing_labels, "a folder of IDX files")
-        return Dataset.from_arrays(*read_idx_folder(source))
+        return Dataset.from_arrays(*read_idx_folder(source), task=task, scale=scale)
     with unpacked(source) as stream:
         start = stream.read(8)
         if start.startswith(b"PK\3\4") or source.lower().endswith(".npz"):
             arrays = read_npz(source)
             _refuse_table_options(label, ignore, drop_missing_labels, "an .npz")
-            return Dataset.from_arrays(*arrays)
+            data = Dataset.from_arrays(*arrays, task=task, scale=scale)
+            if scale and data.task == "classification" and data.class_names is None:
+                warn_if_continuous("the label", data.classes, len(data.train) + len(data.test))
+            return data
         for magic, advice in _NOT_TABLES.items():
             if start.startswith(magic):
                 raise errors.InvalidArgumentError(advice)
         check_table_size(found.length)
         stream.seek(0)
-        return read_table(stream, label, ignore, drop_missing_labels)
+        return read_table(stream, label, ignore, drop_missing_labels, task)
+
+
+def load_rows(path: io.PathLike, columns: Sequence[str] | None) -> Rows | Array:
+    """What to predict for: an `.npz`'s examples or, for a model that was trained on these columns, a table."""
+    source = os.path.expanduser(named(path, "the rows"))
+    with unpacked(source) as stream:
+        if stream.read(4) == b"PK\3\4":
+            return read_npz(source, features_only=True)[0]
+        if columns is None:
+            raise errors.InvalidArgumentError(
+                "this model was trained on arrays, so give its examples as an .npz"
+            )
+        stream.seek(0)
+        return parse_rows(text_of(stream), columns)
 
 
 def _refuse_table_options(label: str | None, ignore: list[str], drop_missing_labels: bool, what: str) -> None:

@@ -29,8 +29,8 @@ _MAX_HEADER = 10_000
 """NumPy's own limit."""
 
 
-def read_npz(path: str) -> list[Array]:
-    """Training features and labels, then the test set's if the archive has one."""
+def read_npz(path: str, features_only: bool = False) -> list[Array]:
+    """Training features and labels, then the test set's if the archive has one. Or only the features to predict for."""
     import zipfile  # Slow to import, and few programs come here.
 
     with io.open_stream(path) as file:
@@ -41,6 +41,10 @@ def read_npz(path: str) -> list[Array]:
                     raise InvalidArgumentError(
                         "this archive holds no NumPy arrays; save a spreadsheet as CSV, and unpack any other"
                     )
+                if features_only:
+                    member = members[_pick_features(list(members))]
+                    _checked_layout(archive, member, io.file_size(path))
+                    return [_read_array(archive, member)]
                 picked = [members[name] for name in _pick(list(members))]
                 check_layouts([_checked_layout(archive, each, io.file_size(path)) for each in picked])
                 return [_read_array(archive, each) for each in picked]
@@ -107,6 +111,16 @@ def _read_header(stream: Stream, name: str) -> tuple[Layout, bool]:
             f"{name} holds Python objects, which are never loaded; save it with astype(float) or astype(str)"
         )
     return Layout(shape, dtype), fortran_order
+
+
+def _pick_features(names: list[str]) -> str:
+    """The only array, or else the test features, or else the only features."""
+    found = [match for name in names if (match := _NAME.fullmatch(name)) and match["x"]]
+    tests = [match for match in found if (match["before"] or match["after"] or "").lower() == "test"]
+    candidates = names if len(names) == 1 else [match[0] for match in tests or found]
+    if len(candidates) != 1:
+        raise InvalidArgumentError(f"name the examples x, or save them alone; the arrays are {names[:20]}")
+    return candidates[0]
 
 
 def _pick(names: list[str]) -> list[str]:

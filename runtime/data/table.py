@@ -1,4 +1,4 @@
-"""A table as a classification problem: what becomes of each column. What is left out or filled in is logged."""
+"""A table as a problem to learn: what becomes of each column. What is left out or filled in is logged."""
 
 import dataclasses
 import logging
@@ -11,7 +11,8 @@ import numpy as np
 
 from ..core.opdef import Array
 from ..errors import InvalidArgumentError, ResourceExhaustedError
-from .dataset import MAX_BYTES, Dataset, split
+from .columns import Feature, side_by_side
+from .dataset import REGRESSION_HINT, Dataset, split, warn_if_continuous
 from .table_numbers import MISSING, Readings, read_numbers
 from .table_rows import Column, Table, parse_table
 
@@ -34,43 +35,48 @@ _log = logging.getLogger("tapewatch")
 
 
 def read_table(
-    stream: BufferedIOBase, label: str | None, ignore: Sequence[str], drop_missing_labels: bool
+    stream: BufferedIOBase, label: str | None, ignore: Sequence[str], drop_missing_labels: bool, task: str
 ) -> Dataset:
     notes: list[str] = []
-    table = _labelled_rows(parse_table(_text(stream), label, ignore), drop_missing_labels, notes)
+    missing = MISSING if task == "regression" else _NO_CATEGORY
+    table = _labelled_rows(parse_table(text_of(stream), label, ignore), missing, drop_missing_labels, notes)
     readings = {column: read_numbers(column) for column in table.others if not _is_dates(column)}
     marks = {mark for each in readings.values() if each for mark in each.certain_marks}
-    labels, names = _classes(table, marks)
+    if task == "regression":
+        labels, names = _quantities(table, marks), None
+    else:
+        labels, names = _classes(table, marks)
+        notes += _single_row_classes(table.label, labels, names)
     training_rows, _ = split(len(labels))
-    notes += _single_row_classes(table.label, labels, names)
-    encoded: list[tuple[Column, Array]] = []  # Each array has a row of features for each distinct cell.
+    encoded: list[tuple[Column, Array]] = []
+    features = []
     for column in table.others:
         numbers = readings.get(column)
         if why := _why_left_out(column, column not in readings, numbers):
             if column.name or any(column.texts):
                 notes.append(f"{column} is left out: {why}")
         elif numbers:
-            encoded.append(
-                (
-                    column,
-                    _with_gaps_filled(column, numbers.values(marks, table.separator), training_rows, notes),
-                )
+            values, mean = _with_gaps_filled(
+                column, numbers.values(marks, table.separator), training_rows, notes
             )
+            encoded.append((column, values))
+            features.append(Feature(column.name, None, mean, next(iter(marks)) if len(marks) == 1 else None))
         else:
             encoded.append((column, _one_hot(column, notes)))
+            features.append(Feature(column.name, sorted(column.texts)))
     if not encoded:
         raise InvalidArgumentError(
             "; ".join([f"nothing but {table.label} is left to learn from", *notes[:5]])
         )
-    dataset = Dataset.from_arrays(_features(encoded, len(labels)), labels)
+    dataset = Dataset.from_arrays(side_by_side(encoded), labels, task=task)
     for note in (
         notes if len(notes) <= 20 else [*notes[:19], f"and likewise for {len(notes) - 19} more columns"]
     ):
         _log.warning("%s", note)
-    return dataclasses.replace(dataset, class_names=names)
+    return dataclasses.replace(dataset, class_names=names, _label=table.label.name, _features=tuple(features))
 
 
-def _text(stream: BufferedIOBase) -> str:
+def text_of(stream: BufferedIOBase) -> str:
     size = 0
     while chunk := stream.read(2**20):  # Measured first, as a small gzip file can unpack to any size.
         check_table_size(size := size + len(chunk))
@@ -89,9 +95,9 @@ def check_table_size(size: int) -> None:
         )
 
 
-def _labelled_rows(table: Table, drop_others: bool, notes: list[str]) -> Table:
+def _labelled_rows(table: Table, missing: frozenset[str], drop_others: bool, notes: list[str]) -> Table:
     column = table.label
-    is_missing = np.array([text.casefold() in _NO_CATEGORY for text in column.texts])
+    is_missing = np.array([text.casefold() in missing for text in column.texts])
     if not is_missing.any():
         return table
     keep, first = ~is_missing[column.codes], int(is_missing.argmax())
@@ -108,6 +114,15 @@ def _labelled_rows(table: Table, drop_others: bool, notes: list[str]) -> Table:
     return Table(column.select(keep), [other.select(keep) for other in table.others], table.separator)
 
 
+def _quantities(table: Table, marks: set[str]) -> Array:
+    column = table.label
+    if (numbers := read_numbers(column)) is None:
+        raise InvalidArgumentError(
+            f"a regression needs numbers, but {column} holds text such as {column.texts[0][:40]!r}"
+        )
+    return numbers.values(marks, table.separator)[column.codes]
+
+
 def _classes(table: Table, marks: set[str]) -> tuple[Array, tuple[str, ...]]:
     """Each row's class, and the classes' names in order."""
     column = table.label
@@ -119,7 +134,9 @@ def _classes(table: Table, marks: set[str]) -> tuple[Array, tuple[str, ...]]:
     if numbers and (np.abs(values := numbers.values(marks, table.separator)) < 2**53).all():
         if (fractional := values != np.floor(values)).any():
             text = column.texts[at := int(fractional.argmax())]
-            raise column.error(at, f"{text!r} is not a whole number; only classes can be learned")
+            raise column.error(
+                at, f"{text!r} is not a whole number; only classes can be learned, so {REGRESSION_HINT}"
+            )
         distinct, classes = np.unique(values, return_inverse=True)
         names = tuple(str(int(value)) for value in distinct)
     else:
@@ -132,7 +149,10 @@ def _classes(table: Table, marks: set[str]) -> tuple[Array, tuple[str, ...]]:
     if len(names) > max(len(column.codes) // 2, 10):
         raise InvalidArgumentError(
             f"{column} has {len(names):,} different values in {len(column.codes):,} rows, so they are not classes"
+            + f"; {REGRESSION_HINT}" * bool(numbers)
         )
+    if numbers:
+        warn_if_continuous(str(column), len(names), len(column.codes))
     return classes[column.codes], names
 
 
@@ -181,17 +201,19 @@ def _why_left_out(column: Column, is_dates: bool, numbers: Readings | None) -> s
     return None
 
 
-def _with_gaps_filled(column: Column, values: Array, training_rows: Array, notes: list[str]) -> Array:
+def _with_gaps_filled(
+    column: Column, values: Array, training_rows: Array, notes: list[str]
+) -> tuple[Array, float]:
+    known = values[column.codes[training_rows]]
+    known = known[~np.isnan(known)]
+    mean = float((known / max(len(known), 1)).sum())
     if (missing := np.isnan(values)).any():
-        known = values[column.codes[training_rows]]
-        known = known[~np.isnan(known)]
-        mean = float((known / max(len(known), 1)).sum())
         count, line = int(missing[column.codes].sum()), column.line(int(missing.argmax()))
         notes.append(
             f"{column} has no value in {count:,} of its rows, first on line {line}; its mean, {mean:.6g}, is used there"
         )
         values = np.where(missing, mean, values)
-    return values[:, None]
+    return values[:, None], mean
 
 
 def _one_hot(column: Column, notes: list[str]) -> Array:
@@ -214,16 +236,3 @@ def _bare_spelling(text: str) -> str:
     return re.sub(
         r"[\u0300-\u036f]|(?<=\w)([ _-](?=[^\W\d])|\.$)", "", unicodedata.normalize("NFD", text.casefold())
     )
-
-
-def _features(encoded: list[tuple[Column, Array]], rows: int) -> Array:
-    width = sum(lookup.shape[1] for _, lookup in encoded)
-    if rows * width * 8 > MAX_BYTES:
-        raise ResourceExhaustedError(
-            f"{rows:,} rows of {width:,} features are above the limit of {MAX_BYTES >> 30} GiB"
-        )
-    features, at = np.empty((rows, width)), 0
-    for column, lookup in encoded:
-        features[:, at : at + lookup.shape[1]] = lookup[column.codes]
-        at += lookup.shape[1]
-    return features

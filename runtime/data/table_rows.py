@@ -62,17 +62,51 @@ class Table:
     separator: str
 
 
-def parse_table(text: str, label: str | None, ignore: Sequence[str] = ()) -> Table:
-    source = StringIO(text.rstrip("\x1a"), newline="")
+@dataclass(frozen=True)
+class Rows:
+    """A table without a label."""
+
+    columns: list[Column]
+    separator: str
+    header_line: int
+
+    def named(self, name: str, occurrence: int) -> Column:
+        names = [column.name for column in self.columns]
+        if len(found := _matches(names, name, {_folded(name)})) <= occurrence:
+            raise _no_such_column(names, self.header_line, name)
+        return self.columns[found[occurrence]]
+
+
+def parse_rows(text: str, names: Sequence[str]) -> Rows:
+    """The header is the first line that has one of these names."""
+    source, wanted = StringIO(text.rstrip("\x1a"), newline=""), set(map(_folded, names))
+    first = _sample(source, "\t")[:1]
+    if (
+        len(names) == 1 and first and set(map(_folded, first[0][1])) == wanted
+    ):  # One column needs no separator.
+        rows = _rows(source, "\t")
+        line, header = next(rows)
+        return Rows(_columns(header, rows), "," if "," not in text else "\t", line)
+    separator, line, header, rows = _split(source, wanted)
+    return Rows(_columns(header, rows), separator, line)
+
+
+def _split(source: StringIO, wanted: set[str]) -> tuple[str, int, list[str], Iterator[_Row]]:
+    """The separator, the header's line, the header, and the rows below it."""
     # CleverCSV is not used, since a title line can make it split at the bars or spaces inside cells.
     separator = max(_SEPARATORS, key=lambda each: _lines_that_agree(_sample(source, each)))
-    wanted = set(USUAL_LABELS) if label is None else {_folded(label)}
     sample = _sample(source, separator)
     header_line = _header_line(sample, wanted)
     rows = itertools.dropwhile(lambda row: row[0] < header_line, _rows(source, separator))
     _, header = next(rows)
     if header[0] == "#" and separator == " " and _width(sample[-1][1]) == _width(header) - 1:
         header = header[1:]  # As np.savetxt marks it.
+    return separator, header_line, header, rows
+
+
+def parse_table(text: str, label: str | None, ignore: Sequence[str] = ()) -> Table:
+    wanted = set(USUAL_LABELS) if label is None else {_folded(label)}
+    separator, header_line, header, rows = _split(StringIO(text.rstrip("\x1a"), newline=""), wanted)
     names = [normalized(cell) for cell in header]
     ignored = _ignored(names, header_line, ignore)
     at = _label_index(names, header_line, label, wanted, ignored)

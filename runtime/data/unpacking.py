@@ -13,7 +13,8 @@ import numpy as np
 from .. import io
 from ..core.opdef import Array
 from ..errors import DataLossError, ResourceExhaustedError
-from .dataset import MAX_BYTES, Layout
+from .columns import MAX_BYTES
+from .dataset import Layout
 
 _CHUNK = 2**20
 _USUAL_COMPRESSION = 16

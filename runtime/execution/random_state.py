@@ -58,7 +58,7 @@ class RandomState:
 
     def snapshot(self) -> Snapshot:
         """A trainer takes one at every step, so it reads only the streams that were used since the last."""
-        if self._seed is None:
+        if self._seed is None and None not in self._states:
             self.stream(None)  # It would start from fresh entropy, which no snapshot could bring back.
         self._note_states()
         if self._last_snapshot is None:

@@ -46,6 +46,22 @@ def members_of(root: Holder) -> dict[str, Holder | Variable]:
     return found
 
 
+def live_contents(root: Holder) -> list[Iterable[object]] | None:
+    """A live view of what each container under `root` holds, or None if one has no such view."""
+    views: list[Iterable[object]] = []
+    pending, seen = [root], set()
+    while pending:
+        value = unwrapped(pending.pop())
+        if id(value) not in seen and (pairs := members(value)) is not None:
+            seen.add(id(value))
+            holder = value if isinstance(value, list | tuple | dict) else getattr(value, "__dict__", None)
+            if holder is None:
+                return None
+            views.append(holder.values() if isinstance(holder, dict) else holder)
+            pending += [member for _, member in pairs if type(member) not in _PLAIN]
+    return views
+
+
 def _collect(value: Any, path: str, found: dict[str, Any], seen: set[int], depth: int) -> None:
     value = unwrapped(value)
     if id(value) in seen:

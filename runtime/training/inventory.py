@@ -2,19 +2,25 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
+from itertools import chain
+from operator import attrgetter
 from typing import Any, cast
 
 from ..core._tensor import Tensor
 from ..errors import InvalidArgumentError, OperatorNotAllowedInGraphError
 from ..graph.tracer import trace
 from ..nn import Layer, Module, Sequential
-from ..nn.members import members_of
+from ..nn.members import live_contents, members_of
 from ..nn.module import apply
 from ..optimizers import Optimizer
 from ..variables import Variable
 
+_is_trainable = attrgetter("trainable")
+
 
 class Inventory:
+    _contents: list[Iterable[object]] | None = None
+
     def __init__(self, model: Module) -> None:
         if not (isinstance(model, Module) and callable(model)):
             raise InvalidArgumentError(
@@ -35,7 +41,25 @@ class Inventory:
 
     def is_stale(self, optimizer: Optimizer) -> bool:
         """Whether anything has been added, replaced, frozen or thawed since `take`."""
-        return self._outline != _outline(self._survey(optimizer))
+        if self._contents is not None and self._glance(optimizer) == self._last_glance:
+            return False
+        stale = self._outline != _outline(self._survey(optimizer))
+        if not stale:
+            self._watch(optimizer)
+        return stale
+
+    def _glance(self, optimizer: Optimizer) -> list[object]:
+        """Whatever would make the inventory stale changes this. It takes no Python loop, as it runs at every step."""
+        members = chain.from_iterable(self._contents or ())
+        return [id(optimizer), *map(id, members), *map(_is_trainable, self._variables)]
+
+    def _watch(self, optimizer: Optimizer) -> None:
+        self._contents = live_contents(self.model)
+        self._variables = [*self.weights, *self.layer_state]
+        self._last_glance = self._glance(optimizer)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_contents": None}
 
     def take(self, x: Tensor, optimizer: Optimizer) -> None:
         """Builds what is not yet built, on this input, with the optimizer's slots, and lists the variables."""
@@ -48,6 +72,7 @@ class Inventory:
         optimizer.build(self.weights)
         self._parts = self._survey(optimizer)
         self._outline = _outline(self._parts)
+        self._watch(optimizer)
 
     def _survey(self, optimizer: Optimizer) -> list[object]:
         parts = members_of(self.model).values()

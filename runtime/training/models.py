@@ -13,7 +13,7 @@ from ..shapes import TensorSpec
 
 
 def mlp(data: Dataset, hidden: Sequence[int] = (256, 128)) -> nn.Sequential:
-    """Dense layers with ReLU, then one that gives a logit for each class."""
+    """Dense layers with ReLU, then one that gives a logit for each class, or a regression's number."""
     return _built([nn.Flatten(), *(nn.Dense(size, "relu") for size in hidden), nn.Dense(data.classes)], data)
 
 
@@ -37,5 +37,5 @@ def cnn(data: Dataset, channels: Sequence[int] = (16, 32)) -> nn.Sequential:
 def _built(layers: Sequence[Callable[..., Tensor]], data: Dataset) -> nn.Sequential:
     """Tracing makes the variables without a forward pass, which would show in the op counts."""
     model = nn.Sequential(layers)
-    trace("build", model, [TensorSpec((None, *data.example_shape))])
+    trace("build", model, [TensorSpec((None, *data.example_shape), data.train._dtype)])
     return model

@@ -4,7 +4,7 @@ import dataclasses
 import fcntl
 import logging
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from typing import Any
 
@@ -21,6 +21,7 @@ from ..storage.integrity import Malformed, chunks, crc32c, expect
 from ..storage.tensor_file import SUFFIX
 from ..storage.tracking import State
 from ..variables import Variable
+from .feeds import IterableFeed
 
 _log = logging.getLogger("tapewatch")
 
@@ -80,7 +81,9 @@ class Checkpoints:
         """A copy has no claim on the directory, and must open it for itself."""
         return {name: value for name, value in vars(self).items() if name != "_manager"} | {"_held": None}
 
-    def open(self, model: Module, optimizer: Optimizer, data: Dataset, batch_size: int, seed: int) -> int:
+    def open(
+        self, model: Module, optimizer: Optimizer, data: Dataset | Iterable[Any], batch_size: int, seed: int
+    ) -> int:
         """Claims the directory, restores its newest checkpoint, and returns how many batches are done.
 
         `fit` does this, unless its caller has, so as to know sooner.
@@ -88,9 +91,10 @@ class Checkpoints:
         if self._held is None:
             if self._first_rate is None or self._first_rate[0] is not optimizer:  # A run may change its rate.
                 self._first_rate = optimizer, _rate(optimizer)
+            per_epoch, described = _batches_of(data, batch_size)
             self._progress = _Progress(
                 {
-                    "the training data": _fingerprint(data.train),
+                    "the training data": described,
                     "the batch size": int(batch_size),
                     "the seed": int(seed),
                     "the learning rate": self._first_rate[1],
@@ -106,13 +110,10 @@ class Checkpoints:
                 if not self.read_only:
                     _check_number(self.restored, self._progress.batches)
                 self._held = held.pop_all()
-            self._interval = self._steps_between_saves(data, batch_size)
+            self._interval = self.every or per_epoch
             self._saved = self._progress.batches
             self._failing: errors.Code | None = None
         return self._progress.batches
-
-    def _steps_between_saves(self, data: Dataset, batch_size: int) -> int:
-        return self.every or data.train.batch_count(batch_size)
 
     def close(self) -> None:
         """Gives up the claim on the directory."""
@@ -169,6 +170,17 @@ def _rate(optimizer: Optimizer) -> object:
     return repr(rate) if dataclasses.is_dataclass(rate) else f"a schedule that starts at {float(rate(0))}"
 
 
+def _batches_of(data: Dataset | Iterable[Any], batch_size: int) -> tuple[int, str]:
+    """How many batches an epoch has, and what a resumed run's data must match."""
+    if isinstance(data, Dataset):
+        return data.train.batch_count(batch_size), _fingerprint(data.train)
+    if (count := IterableFeed(data).batch_count) is None:
+        raise errors.InvalidArgumentError(
+            "to resume in the right place, checkpoints need batches that have a len()"
+        )
+    return count, f"{count:,} batches"
+
+
 def _fingerprint(examples: Examples) -> str:
     crc = 0
     scaling = [np.asarray(x, np.float32) for x in (examples.shift, examples.scale) if x is not None]
@@ -181,20 +193,27 @@ def _fingerprint(examples: Examples) -> str:
 @contextmanager
 def _claimed(directory: str) -> Iterator[None]:
     """Finds out now, not after hours of training, that the directory cannot be written or is another run's."""
+    check_writable(directory, "checkpoints")
+    scheme, name = split_prefix(directory)
     with ExitStack() as stack:
         try:
-            io.create_dirs(directory)
-            scheme, name = split_prefix(directory)
             if scheme.lower() in ("", "file://"):
                 stack.enter_context(_locked(name))
             io.sweep_leftovers(directory)
-            probe = io.join(directory, ".tapewatch-probe")
-            with io.atomic_writer(probe) as file:
-                file.append(b"\n")
-            io.delete_file(probe)
         except errors.OpError as error:
             raise type(error)(f"{directory} cannot take checkpoints: {error}") from None
         yield
+
+
+def check_writable(directory: str, what: str) -> None:
+    try:
+        io.create_dirs(directory)
+        probe = io.join(directory, f".tapewatch-probe-{os.getpid()}")
+        with io.atomic_writer(probe) as file:
+            file.append(b"\n")
+        io.delete_file(probe)
+    except errors.OpError as error:
+        raise type(error)(f"{directory} cannot take {what}: {error}") from None
 
 
 @contextmanager
