@@ -67,6 +67,8 @@ class OpDef(Shared):
     """Whether the kernel raises on everything that `infer` refuses, so that eager calls can skip `infer`."""
     cost: Cost | Callable[..., float] | None = None
     """`cost(*specs, **attrs)` gives the FLOPs of one execution. Its bytes are those of its inputs and outputs."""
+    _overwrites: bool = field(default=False, repr=False)
+    """Whether the CPU kernel takes `out=`: an input that nothing else needs, which it may make its first output."""
     _attr_types: Mapping[str, Attr] = field(default_factory=dict, repr=False)
     """For a built-in op, each attribute's type, and what the op does to the state that it holds."""
 

@@ -9,6 +9,7 @@ from ..autodiff.tape import count_gradient_error, gradient_site
 from ..core import scopes
 from ..core._dispatch import Cursor, Op, Scope, current_scope
 from ..core._tensor import Tensor
+from ..ops.elementwise.chains import Steps, follow
 from ._plan import Plan
 from .graph import Graph
 from .node import CONST, Node, Output
@@ -32,7 +33,7 @@ EXPANSIONS: dict[Op, Callable[..., Sequence[Tensor]]] = {GRADIENT_SITE: _at_grad
 
 def prepare(graph: Graph) -> None:
     """Makes the plans of a graph that passes have finished with."""
-    for each in graph.walk():
+    for each in reversed(list(graph.walk())):  # A plan runs those of its branches and bodies.
         elsewhere = any((node.assigned_device or node.device) not in ("", "CPU:0") for node in each.nodes)
         if not elsewhere and all(
             node.op is not CONST or Output(node).constant is not None for node in each.nodes
@@ -91,12 +92,26 @@ def _replay(scope: Scope, schedule: Schedule, inputs: Sequence[Tensor]) -> list[
 
 def _call(scope: Scope, node: Node, inputs: list[Tensor], attrs: dict[str, Any]) -> Sequence[Tensor]:
     call: Callable[..., Any] = EXPANSIONS.get(node.op) or functools.partial(node.op, name=node.name)
+    if node._part_sites:
+        call = functools.partial(_call_parts, node)
     if device := node.assigned_device or node.device:
         with scopes.changed(device=scope.context._find_device(device), pinned=True):
             result = call(*inputs, **attrs)
     else:
         result = call(*inputs, **attrs)
     return result if node.op.multiple else [result]
+
+
+def _call_parts(node: Node, *inputs: Tensor, steps: Steps) -> Tensor:
+    """Takes a chain apart again, so that the numerics watch and other backends meet each op, with its own line."""
+    cursor = current_scope().cursor
+    assert cursor is not None
+
+    def call(number: int, op: Op, operands: list[Tensor]) -> Any:
+        cursor.site = node._part_sites[number]
+        return op(*operands)
+
+    return follow(steps, inputs, call)
 
 
 def _backward(backward: Callable[..., Any], schedule: Schedule, values: list[Any], *upstream: Tensor) -> Any:

@@ -83,6 +83,8 @@ class Node(Uncopyable):
     assigned_device: str = ""
     reuses: int | None = None
     """An input whose buffer may take the output."""
+    _part_sites: tuple[Site, ...] = ()
+    """For a chain of elementwise ops, the site of each."""
     _stands_for: tuple[object, int] | None = None
     """For a placeholder that captures a value of an enclosing graph, that value's `_identity`."""
     _key: object = field(default_factory=object)

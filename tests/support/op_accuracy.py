@@ -251,6 +251,7 @@ ACCURACY = {
     # Fused ops
     **named("Gelu Silu Dropout", SHIFTED),
     **named("GeluGrad SiluGrad", [case(x(9), end(9)) for end in (x, offset, large, tiny)]),
+    "_FusedElementwise": SHIFTED,
     "LayerNorm": normalization(2),
     "RMSNorm": normalization(1, ends=(offset, tiny)),
     **named("BatchNorm BatchNorm-statistics", normalization(2, [(LONG, 3), (300, 200, 2)])),

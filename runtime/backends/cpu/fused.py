@@ -1,10 +1,15 @@
-"""The kernels of the fused ops of layers. They are compiled for float32, and other dtypes run the composed forms."""
+"""The kernels of fused ops. Those of layers are compiled for float32, and other dtypes run the composed forms."""
 
-from functools import partial
+from functools import lru_cache, partial
+from typing import Any
 
+from ...core.opdef import Array
+from ...core.registry import find_op
+from ...ops.elementwise.chains import FUSED_ELEMENTWISE, Steps, loop_of
 from ...ops.nn import activations, attention, dropout, scaling
+from ...shapes import TensorSpec
 from .composition import set_fused_kernel
-from .native import _attention, _gates, _normalization
+from .native import _attention, _chains, _gates, _normalization
 
 set_fused_kernel(scaling.LAYER_NORM, _normalization.layer_norm)
 set_fused_kernel(scaling.LAYER_NORM_GRAD, _normalization.layer_norm_grad)
@@ -21,3 +26,17 @@ set_fused_kernel(attention.ATTENTION, _attention.attention)
 set_fused_kernel(
     attention.ATTENTION_GRAD, lambda g, *inputs, **attrs: _attention.attention(*inputs, g=g, **attrs)
 )
+
+
+@lru_cache(maxsize=1024)
+def _compiled(count: int, steps: Steps) -> _chains.Chain:
+    FUSED_ELEMENTWISE.definition._output_specs([TensorSpec(None)] * count, {"steps": steps})
+    loops: list[Any] = [(loop_of(find_op(name)), operands) for name, operands in steps]
+    return _chains.Chain(count, loops)
+
+
+def _run_chain(*arrays: Array, steps: Steps, out: Array | None = None) -> Array | None:
+    return _compiled(len(arrays), steps)(*arrays, out=out)
+
+
+set_fused_kernel(FUSED_ELEMENTWISE, _run_chain)

@@ -12,9 +12,10 @@ def fuse(graph: Graph) -> None:
     absorbed: set[Node] = set()
 
     def sole_source(node: Node) -> Node | None:
-        """The node behind the first input, if it serves this node alone and runs in the same place."""
+        """The node behind the first input, if it serves this node alone and has the same device and layer."""
         source = node.inputs[0].node
         together = (source.device, source.assigned_device) == (node.device, node.assigned_device)
+        together = together and source.site._layer is node.site._layer
         return source if uses[node.inputs[0]] == 1 and together and not {node, source} & colocated else None
 
     def visit(node: Node) -> Sequence[Output] | None:

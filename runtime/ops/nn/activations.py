@@ -193,7 +193,7 @@ def _gated(
     def rule(op: Record, t: Tensor) -> Tensor:
         return gradient(t, *op.saved, **op.attrs)
 
-    common: dict[str, Any] = {"dtypes": dt.FLOATS, "attrs": attrs}
+    common: dict[str, Any] = {"dtypes": dt.FLOATS, "attrs": attrs, "_overwrites": True}
     gradient = fused(
         f"{name}Grad",
         derivative,

@@ -66,6 +66,7 @@ DROPOUT: Op = fused(
     vjp=lambda op, g: (_drop_alike(op, g), None),
     jvp=_drop_alike,
     cost=costs.per_output(),
+    _overwrites=True,
 )
 
 

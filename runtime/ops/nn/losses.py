@@ -71,6 +71,7 @@ SPARSE_GRAD: Op = define(
     infer=_sparse_grad_spec,
     saves=("logits", "labels", "g"),
     vjp=_sparse_grad_vjp,
+    _overwrites=True,
     kernel_checks_shapes=True,
 )
 

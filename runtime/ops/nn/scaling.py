@@ -98,7 +98,7 @@ def _rms_norm_grad(g: Tensor, x: Tensor, scale: Tensor, epsilon: float) -> list[
     return [by_x, SUM_TO_SHAPE(g * y, shape=static_shape(scale))]
 
 
-_COMMON: dict[str, Any] = {"dtypes": dt.FLOATS, "attrs": {"epsilon": attr.number(1e-3)}}
+_COMMON: dict[str, Any] = {"dtypes": dt.FLOATS, "attrs": {"epsilon": attr.number(1e-3)}, "_overwrites": True}
 
 LAYER_NORM = fused(
     "LayerNorm",

@@ -9,7 +9,8 @@ from tapewatch.runtime.graph import passes
 RUNS, REMOVED, ERRORS = (f"/tapewatch/pass/{name}" for name in ("runs", "nodes_removed", "errors"))
 EXECUTIONS = "/tapewatch/op/executions"
 BUILT_IN = [
-    "constant_folding", "simplification", "common_subexpressions", "pruning", "placement", "fusion", "buffer_reuse",
+    "constant_folding", "simplification", "common_subexpressions", "pruning", "placement", "fusion",
+    "elementwise_fusion", "memory_order", "buffer_reuse",
 ]  # fmt: skip
 
 X = np.array([[-0.0, 0.0, 2.0], [np.nan, -np.inf, -3.0]], np.float32)
@@ -166,7 +167,9 @@ def test_a_fault_matches_a_fused_node_by_its_parts(part, metrics):
     metrics.assert_delta("/tapewatch/op/errors", 1, op="_FusedMatMul", code="ABORTED")
 
 
-@pytest.mark.parametrize(("off", "buffers"), [((), 2), (["buffer_reuse"], 3)])
+@pytest.mark.parametrize(
+    ("off", "buffers"), [((), 2), (["elementwise_fusion"], 2), (["elementwise_fusion", "buffer_reuse"], 3)]
+)
 def test_buffers_are_reused(registry, watched, off, buffers):
     with tw.Context(registry):
         x = tw.ones([100_000])

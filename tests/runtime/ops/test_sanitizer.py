@@ -14,6 +14,7 @@ import pytest
 from tapewatch.runtime.backends.cpu import native
 from tapewatch.runtime.backends.cpu.native import (
     _attention,
+    _chains,
     _channels,
     _cross_entropy,
     _gates,
@@ -81,7 +82,7 @@ CALLS = {
     # These take no arrays, or have tests of their own in the files beside this one.
     **{f: [] for f in (_products.Plan, _softmax.softmax, _strided.SharedUfunc)},
     **{f: [] for f in (_strided.contiguous, _strided.copy_into)},
-    **{f: [] for f in (_attention.attention, _normalization._Job)},
+    **{f: [] for f in (_attention.attention, _chains.Chain, _normalization._Job)},
     **{f: [] for module in (_gates, _normalization) for f in vars(module).values() if inspect.isbuiltin(f)},
     **{f: [] for module in (_heap, _paths, _threads) for f in vars(module).values() if inspect.isbuiltin(f)},
 }

@@ -10,7 +10,7 @@ import pytest
 
 import tapewatch.runtime as tw
 from tapewatch.runtime.backends.cpu.composition import run_composed
-from tapewatch.runtime.backends.cpu.native import _attention, _cross_entropy, _gates, _normalization
+from tapewatch.runtime.backends.cpu.native import _attention, _chains, _cross_entropy, _gates, _normalization
 
 KERNELS = {
     "LayerNorm": _normalization.layer_norm,
@@ -179,3 +179,30 @@ def test_arrays_that_do_not_fit_the_others_are_not_taken(op):
             assert KERNELS[op](*arrays[:at], misfit, *arrays[at + 1 :], **attrs) is None
         with pytest.raises(TypeError):
             KERNELS[op](*arrays[:at], "text", *arrays[at + 1 :], **attrs)
+
+
+CHAIN = [(np.multiply, (0, 1)), ("Relu", (2,)), ("ReluGrad", (3, 1)), (np.subtract, (5, 4)), ("Relu", (6,))]
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_chains_over_any_broadcast_and_layout(dtype, set_threads):
+    random, chain = np.random.default_rng(0), _chains.Chain(3, CHAIN)
+    for _ in range(200):
+        set_threads(random.choice([1, 3]))
+        shape = random.choice([0, 1, 3, 17, 50], random.integers(4), p=[0.04, 0.1, 0.2, 0.26, 0.4])
+        shapes = [[random.choice([n, n, 1]) for n in shape[random.choice([0, 0, 1, 9]) :]] for _ in "abc"]
+        a, b, c = (np.flip(floats(random, 1, *each).astype(dtype))[0, ...] for each in shapes)
+        expected = np.maximum(np.where(b > 0, a * b, 0) - np.maximum(c, 0), 0)
+        np.testing.assert_array_equal(chain(a, b, c), expected, strict=True)
+        spent = a.copy()
+        np.testing.assert_array_equal(chain(spent, b, c, out=spent), expected, strict=True)
+
+
+def test_chains_refuse_what_they_cannot_run():
+    x, chain = np.ones(3, np.float32), _chains.Chain(3, CHAIN)
+    for other in (np.ones(4, np.float32), np.ones(3), np.ones(3, int), x.astype(">f4"), None):
+        assert chain(x, other, x) is None
+    assert chain(x, x) is None
+    for steps in ([], [(np.exp, (1,))], [(np.exp, (0, 0))], [(np.isnan, (0,))], [(np.exp, (0,))] * 17):
+        with pytest.raises(ValueError, match=r"chain|operands|no loop"):
+            _chains.Chain(1, steps)

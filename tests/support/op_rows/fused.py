@@ -211,7 +211,23 @@ def attention_row(op, oracle, with_gradient):
     )
 
 
+SQUARE_PLUS = (("Mul", (0, 0)), ("AddV2", (2, 1)), ("Relu", (3,)))
+CHAIN = Row(
+    "_FusedElementwise",
+    lambda *values, steps=SQUARE_PLUS: raw("_FusedElementwise")(*values, steps=steps),
+    lambda a, b: np.maximum(a * a + b, 0),
+    [case(x(3, 4), x(3, 4)), case(x(2, 1, 3), x(4, 1)), case(x(), x()), case(x(0, 3), x(1))],
+    [
+        bad(x(2, 3), x(4), says="shapes (2, 3) and (4,) cannot be broadcast"),
+        bad(x(2), steps=(("Sum", (0,)),), says="Sum cannot be part of a chain"),
+        bad(x(2), steps=(("Mul", (0, 1)),), says="Mul cannot take the values (0, 1)"),
+        bad(x(2), x(2), steps=(("Exp", (0,)),), says="must be used"),
+        bad(x(2), steps=(), says="from 1 to 16 steps"),
+    ],
+)
+
 ROWS = [
+    CHAIN,
     *NORMALIZATIONS,
     *GATES,
     DROPOUT,
