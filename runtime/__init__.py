@@ -137,3 +137,18 @@ for _module in (
 
 _moved.keep_former_names()
 _copyreg.pickle(graph.ConcreteFunction, _reduce_concrete_function)
+
+
+_MODULES = (
+    "autodiff", "debugging", "devices", "distribute", "dtypes", "errors", "faults", "graph", "initializers", "linalg",
+    "math", "nest", "nn", "optimizers", "profiler", "random", *_LAZY,
+)  # fmt: skip
+# What is imported above, but for the folders that hold the implementation, and two names that would hide Python's.
+__all__ = [
+    *_MODULES,
+    *(
+        name
+        for name, value in list(globals().items())
+        if name[0] != "_" and type(value) is not type(_typing) and name not in ("print", "slice")
+    ),
+]

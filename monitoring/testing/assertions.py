@@ -33,6 +33,18 @@ _MOVED_BY_TIME = (
     *timeline.DERIVED,
     *(each for each in catalogue.BUILTINS if each.name.startswith("/tapewatch/gpu/")),
 )
+# A test that lets a metric move also lets these move, which only tell the same events in more detail.
+_DETAILS = {
+    "/tapewatch/op/executions": (
+        "/tapewatch/op/flops", "/tapewatch/op/bytes", "/tapewatch/layer/", "/tapewatch/kernel/",
+        "/tapewatch/tensor/held",
+    ),
+    "/tapewatch/tensor/live": ("/tapewatch/tensor/held", "/tapewatch/kernel/"),
+    "/tapewatch/train/steps": tuple(
+        f"/tapewatch/train/{name}" for name in ("tokens", "flops", "step_flops", "current_step", "planned_steps")
+    ),
+    "/tapewatch/train/accuracy": ("/tapewatch/train/scalar",),
+}  # fmt: skip
 _MOVED_BY_A_SCRAPE = (
     "tapewatch_export_",
     *(f"process_{name}" for name in ("cpu_seconds", "open_fds", "resident_memory", "virtual_memory")),
@@ -176,9 +188,14 @@ class Metrics(MetricsView):
                 allowed.update(matches)
             else:
                 raise UnknownNameError(f"No metric matches {name!r}.{suggest(name, known)}")
-        allowed.update(
-            self._source.exported_name(builtin_descriptors()[each.name]) for each in _MOVED_BY_TIME
+        exported = {name: self._source.exported_name(each) for name, each in builtin_descriptors().items()}
+        details = tuple(
+            name for main, names in _DETAILS.items() if exported[main] in allowed for name in names
         )
+        allowed.update(
+            exported[name] for name in exported if name.startswith(details) and "errors" not in name
+        )
+        allowed.update(exported[each.name] for each in _MOVED_BY_TIME)
         if isinstance(self._source, ScrapeSource):
             allowed.update(name for name in snapshot if name.startswith(_MOVED_BY_A_SCRAPE))
         rows = sorted(

@@ -65,9 +65,12 @@ def constant(
 
     Gradients pass through to the tensors and variables in `value`; `stop_gradient` cuts them off.
     """
-    if isinstance(value, Operand) or (dtype is None and holds_tensors(value)):
+    if current_scope().link is None:  # Nothing differentiates or traces, so this takes no op.
+        if isinstance(value, Operand) and dtype is not None:
+            value = convert_to_tensor(value, dtype)
+    elif isinstance(value, Operand) or (dtype is None and holds_tensors(value)):
         return _tensor_with_shape(convert_to_tensor(value, dtype), shape)
-    if holds_tensors(value):
+    elif holds_tensors(value):
         return _tensor_with_shape(HOOKS.stack([constant(item, dtype) for item in value]), shape)
     array = to_array(value, None if dtype is None else dt.as_dtype(dtype))
     if shape is not None:

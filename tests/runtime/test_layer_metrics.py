@@ -314,3 +314,11 @@ def test_the_peak_tells_a_product_from_an_op_that_is_bound_by_memory(watched):
     rows = {row.op: row for row in tw.profiler.op_costs(tw.profiler.Peak(1e11, 1e10))}
     assert (rows["MatMul"].bound, rows["AddV2"].bound) == ("compute", "memory")
     assert rows["MatMul"].utilization == pytest.approx(2 * 256**3 / 1e11 / rows["MatMul"].seconds)
+
+
+def test_a_test_that_lets_ops_move_need_not_list_their_details(watched):
+    nn.Dense(2)(tw.ones([1, 2]))
+    released = ("op/executions", "op/duration", "tensor/live", "tensor/peak")
+    watched.assert_only_changed(*(f"/tapewatch/{name}" for name in released))
+    with pytest.raises(AssertionError, match="layer/flops"):
+        watched.assert_only_changed(*(f"/tapewatch/{name}" for name in released[1:]))

@@ -175,7 +175,14 @@ def custom_device(_):
 
 
 # How to make one, and a use that gives a result and changes the object's state, if it has any.
+def predictor(_):
+    tw.training.save_predictor("predictor", nn.Flatten(), data())
+    return tw.training.Predictor("predictor")
+
+
 COPIED = {
+    tw.training.Predictor: (predictor, lambda stored: stored.predict(X).tolist()),
+    tw.name_scope: (lambda _: tw.name_scope("part"), lambda scope: scope.name),
     tw.TensorArray: (
         lambda _: tw.TensorArray(tw.int32, 1, dynamic_size=True).write(0, 5),
         lambda array: array.write(array.size(), 7).stack().numpy().tolist(),
@@ -300,6 +307,8 @@ def same_spec(x):
 
 # How to make one, and how to read it. Metrics are here since a copy reports to the same cells.
 VALUES = {
+    tw.profiler.Peak: same(lambda: tw.profiler.Peak(1.0, 2.0)),
+    tw.profiler.OpCost: same(lambda: tw.profiler.OpCost("Exp", 1.0, 2.0, 3.0, "memory", 0.5)),
     tw.Tensor: same(lambda: tw.constant([[1, 2]], tw.int8)),
     tw.DType: (lambda _: tw.float16, id),
     tw.TensorShape: same(lambda: tw.TensorShape([2, None])),

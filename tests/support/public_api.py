@@ -51,24 +51,28 @@ def _is_ours(value):
 def _walk(path, value, classes):
     if isinstance(value, types.ModuleType):
         # A module without `__all__` can gain no public name.
-        names = getattr(value, "__all__", None) or [
-            name for name in dir(value) if f"{path}.{name}" in _RECORDED
-        ]
-        for name in names:
+        recorded_here = [name for name in dir(value) if f"{path}.{name}" in _RECORDED]
+        names = {*getattr(value, "__all__", ()), *recorded_here}
+        for name in sorted(names):
             yield from _walk(f"{path}.{name}", getattr(value, name), classes)
     elif isinstance(value, type) and _is_ours(value):
         plain = issubclass(value, enum.Enum | BaseException)
         yield path, "" if plain else _parameters(value)
-        if value not in classes and not issubclass(value, BaseException):
-            classes.add(value)
-            for name in sorted(_members(value)):
-                member = inspect.getattr_static(value, name, None)
-                is_method = isinstance(member, types.FunctionType | classmethod | staticmethod)
-                yield f"{path}.{name}", _parameters(getattr(value, name)) if is_method else ""
+        if not issubclass(value, BaseException):
+            classes.setdefault(value, []).append(path)
     elif hasattr(value, "definition"):
         yield path, ", ".join(value.definition.inputs)
     else:
         yield path, _parameters(value) if callable(value) and _is_ours(value) else ""
+
+
+def _walk_members(kind, paths):
+    """Under one of the class's names: that which the record has, or else the shortest."""
+    path = min(paths, key=lambda path: (path not in _OWNERS, len(path), path))
+    for name in sorted(_members(kind)):
+        member = inspect.getattr_static(kind, name, None)
+        is_method = isinstance(member, types.FunctionType | classmethod | staticmethod)
+        yield f"{path}.{name}", _parameters(getattr(kind, name)) if is_method else ""
 
 
 def _members(kind):
@@ -104,10 +108,12 @@ def _adapter(name):
 
 def current():
     """Each public thing, with the parameters of a callable or the definition of a metric."""
-    found, classes = {}, set()
+    found, classes = {}, {}
     for name in MODULES:
         found.update(_walk(name, importlib.import_module(f"tapewatch.{name}"), classes))
     found.update(_walk("monitoring.adapters.handle.Handle", handle.Handle, classes))
+    for kind, paths in classes.items():
+        found.update(_walk_members(kind, paths))
     for name in ADAPTERS:
         found.update(_adapter(name))
     for name, command in typer.main.get_command(app).commands.items():
@@ -125,7 +131,9 @@ def recorded():
     return dict(line.partition(": ")[::2] for line in RECORD.read_text().splitlines())
 
 
-_RECORDED = recorded()
+_OWNERS = {name.rpartition(".")[0] for name in recorded()}
+# With the modules that lead to them, and the two names that `import *` must not bring, as they would hide Python's.
+_RECORDED = {*recorded(), *_OWNERS, "runtime.print", "runtime.slice"}
 
 
 def accepts(new, old):

@@ -82,7 +82,7 @@ def test_the_mlp_reaches_87_percent_on_fashion_mnist():
 @pytest.mark.parametrize("site", ["op", "gradient", "executor"])
 def test_a_step_that_fails_at_any_point_changes_nothing(digits, watched, traced, site):
     executor = tw.Executor(enable_async=True) if site == "executor" else None
-    trainer, batch = stateful_trainer(digits, traced=traced, executor=executor)
+    trainer, batch = stateful_trainer(digits, tw.nn.LayerNorm(), traced=traced, executor=executor)
     before = state_of(trainer)
     for position in range(1000):
         with inject(site, error="INTERNAL", after=position, times=1, must_fire=False) as fault:
