@@ -8,9 +8,9 @@ from rich.console import Console, ConsoleOptions, RenderResult
 from rich.table import Column, Table
 from rich.text import Text
 
-from ...grafana.failures import FAILURES
 from ...grafana.promql import Metric
 from ...monitoring import catalogue as c
+from ...monitoring.failures import FAILURES
 from ..scrape import Page
 from ..terminal import printable
 from . import job

@@ -15,9 +15,9 @@ from tapewatch.cli.drill.rehearsal import Rehearsal
 from tapewatch.cli.drill.scenarios import DRILLS
 from tapewatch.cli.scrape import Endpoint, ScrapeError
 from tapewatch.grafana.alerts import Recorder, alerts
-from tapewatch.grafana.failures import FAILURES
 from tapewatch.grafana.thresholds import Thresholds
 from tapewatch.monitoring import catalogue
+from tapewatch.monitoring.failures import FAILURES
 
 COMMAND = [sys.executable, "-m", "tapewatch.cli", "drill"]
 

@@ -2,7 +2,8 @@
 
 import re
 
-from ..monitoring import CollectionRegistry, catalogue
+from . import catalogue
+from .registry import CollectionRegistry
 
 # By name, so that a new subsystem's `…/errors` is one without anybody having to remember this file.
 _WORDS = re.compile(
