@@ -36,7 +36,7 @@ cdef class Step:
     cdef LayerPath caller, layer
     cdef Op op
     cdef dict attrs
-    cdef tuple inputs, outputs, last_reads, unread
+    cdef tuple inputs, outputs, last_reads, unread, last_fed
     cdef Py_ssize_t arity, reuses
     cdef bint overwrites, loops
     cdef Plan first, second  # The branches of an If, or the condition and the body of a While.
@@ -68,7 +68,7 @@ cdef class Step:
             slots[index] = None
         cdef dict attrs = self.attrs
         if self.arity < len(arrays):
-            attrs, arrays = self.node.filled_attrs(arrays), arrays[:self.arity]
+            attrs, arrays = self.filled_attrs(arrays), arrays[:self.arity]
         if self.expand is None:
             result = self.call(scope, layer, arrays, attrs)
         elif self.first is None or self.second is None:
@@ -86,6 +86,14 @@ cdef class Step:
             slots[<Py_ssize_t>self.outputs[0]] = result
         for index in self.unread:
             slots[index] = None
+
+    cdef dict filled_attrs(self, tuple arrays):
+        """Filling them in is slow, and the values, such as a batch's size, are mostly those of the last run."""
+        fed = [(x.shape, x.tobytes()) for x in arrays[self.arity:]]
+        cdef tuple last = self.last_fed
+        if last is None or last[0] != fed:
+            last = self.last_fed = fed, self.node.filled_attrs(arrays)
+        return last[1]
 
     cdef call(self, Scope scope, LayerPath layer, tuple arrays, dict attrs):
         cdef MeasuredEntry entry = <MeasuredEntry>scope.entry(self.op)
@@ -158,7 +166,7 @@ cdef cnp.ndarray writable(cnp.ndarray array):
 
 @cython.final
 cdef class Plan:
-    """For one device, with no interceptor and no executor. It keeps nothing of a run, so threads can share it."""
+    """For one device, with no interceptor and no executor. It keeps no array of a run, so threads can share it."""
 
     cdef list steps, constants, outputs
     cdef Py_ssize_t arity

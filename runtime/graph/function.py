@@ -19,12 +19,12 @@ from ..core._dispatch import current_scope
 from ..core._tensor import Tensor
 from ..errors import ConversionError, FailedPreconditionError, InvalidArgumentError, PreconditionValueError
 from ..nn.module import Layer, Module
-from ..shapes import TensorSpec, compatible
+from ..shapes import TensorSpec
 from .autograph.conversion import converted
 from .callee import Callee, Pack, Program
 from .concrete import ConcreteFunction
 from .passes.registry import disabled_names
-from .signatures import Call, Key, conform
+from .signatures import PLAIN_TYPES, Call, Key, conform, outline_of
 from .trace_cache import TraceCache
 from .tracer import trace
 
@@ -84,11 +84,11 @@ class Function(Callee):
                     for each in self._signature.parameters.values()
                 ]
             )
-        kinds = [parameter.kind for parameter in self._signature.parameters.values()]
-        # Calls that pass a tensor for every parameter, by position, skip the binding.
-        plain = all(kind < inspect.Parameter.VAR_POSITIONAL for kind in kinds)
-        self._plain_arity = len(kinds) if plain else -1
-        self._plain_layout = nest.flatten_with_layout((None,) * len(kinds))[1]
+        # A default that can change, such as a list, has to be looked at in every call.
+        self._has_fixed_defaults = all(
+            each.default is each.empty or type(each.default) in (float, *PLAIN_TYPES)
+            for each in self._signature.parameters.values()
+        )
 
     def __set_name__(self, owner: type, name: str) -> None:
         if _binds(self.python_function):
@@ -111,7 +111,7 @@ class Function(Callee):
                     f"{type(instance).__name__}"
                 ) from None
             self._methods.setdefault(id(instance), template)
-        bound = copy.copy(self._methods[id(instance)])
+        bound = self._methods[id(instance)].__copy__()
         bound.python_function = method
         return bound
 
@@ -155,20 +155,18 @@ class Function(Callee):
         if self._owners and args and isinstance(args[0], self._owners):  # As in `Base.method(self, x)`.
             return self.__get__(args[0])._resolve(args[1:], kwargs)
         self._cache.count_call()
-        if len(args) == self._plain_arity and not kwargs:
-            leaves = [(x._dims, x.dtype.name) if type(x) is Tensor else None for x in args]
-            for at, (spec, leaf) in enumerate(zip(self.input_signature or (), leaves, strict=False)):
-                if leaf and type(spec) is TensorSpec and compatible(spec.dims, leaf[0]):
-                    leaves[at] = spec.dims, leaf[1]
-            key = Key(self._plain_layout, tuple(leaves), (), current_scope().training)
-            if (concrete := self._cache.get(key)) is not None:
-                return concrete._with(args)
+        outline, tensors = outline_of(args, kwargs) if self._has_fixed_defaults else (None, [])
+        if (concrete := self._cache.get_by_outline(outline)) is not None:
+            return concrete._with(tensors)
         call, inputs = self._call(args, kwargs)
         if not all(isinstance(x, Tensor) for x in inputs):
             raise ConversionError(
                 f"{self.name} was called with a TensorSpec; give that to get_concrete_function"
             )
-        return self._concrete(call, inputs)._with(inputs)
+        concrete = self._concrete(call, inputs)
+        if outline is not None and list(map(id, inputs)) == list(map(id, tensors)):
+            self._cache.note_outline(outline, call.key)
+        return concrete._with(inputs)
 
     def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Call, list[Tensor]]:
         """The call as it is traced, and its tensors."""

@@ -72,6 +72,27 @@ def _key_orders(structure: Any) -> Iterator[tuple[Any, ...]]:
             yield from _key_orders(child)
 
 
+PLAIN_TYPES = frozenset({type(None), bool, int, str})
+
+
+def outline_of(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Hashable, list[Tensor]]:
+    """What decides the key of a call with only tensors and plain values, found without binding, and its tensors.
+
+    For any other call the outline is None.
+    """
+    outline: list[Any] = [current_scope().training, len(args), *kwargs]
+    tensors = []
+    for x in (*args, *kwargs.values()) if kwargs else args:
+        if type(x) is Tensor:
+            outline.append((x._dims, x.dtype.name))
+            tensors.append(x)
+        elif type(x) in PLAIN_TYPES:
+            outline.append((type(x), x))
+        else:
+            return None, tensors
+    return tuple(outline), tensors
+
+
 class Call:
     """Arguments bound to their parameters, with arrays made tensors."""
 

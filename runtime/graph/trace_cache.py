@@ -2,6 +2,7 @@
 
 import logging
 from collections import OrderedDict, deque
+from collections.abc import Hashable
 from typing import Generic, TypeVar
 
 from ..core.locks import FirstUseLock
@@ -11,6 +12,7 @@ T = TypeVar("T")
 
 _STORM_TRACES, _STORM_CALLS = 5, 10
 _REMEMBERED_EVICTIONS = 10_000
+_MAX_OUTLINES = 1024  # With an input signature, one trace may serve any number of shapes.
 _ADVICE = {
     "shape": "Give input_signature with None for the sizes that vary.",
     "python_value": "Pass it as a tensor, since a Python value is part of the trace.",
@@ -29,6 +31,8 @@ class TraceCache(Generic[T]):
         self._name, self._capacity = name, capacity
         self._entries: OrderedDict[Key, T] = OrderedDict()
         self._evicted: OrderedDict[int, None] = OrderedDict()  # Hashes, which keep no argument alive.
+        self._outlines: dict[Hashable, tuple[Key, T]] = {}
+        self._latest: Key | None = None
         self._lookups = 0
         self._recent_retraces: deque[int] = deque(maxlen=_STORM_TRACES)
         self._warned = False
@@ -42,11 +46,26 @@ class TraceCache(Generic[T]):
     def get(self, key: Key) -> T | None:
         try:
             self._entries.move_to_end(key)
+            self._latest = key
             return self._entries[key]
         except KeyError:
             return None
 
+    def get_by_outline(self, outline: Hashable) -> T | None:
+        """A key is slow to make and to hash, so an outline stands for it once `note_outline` has paired them."""
+        if (found := self._outlines.get(outline)) is None:
+            return None
+        return found[1] if found[0] is self._latest else self.get(found[0])
+
+    def note_outline(self, outline: Hashable, key: Key) -> None:
+        if len(self._outlines) >= _MAX_OUTLINES:
+            self._outlines.clear()
+        if (entry := self.get(key)) is not None:
+            self._outlines[outline] = key, entry
+
     def put(self, key: Key, entry: T) -> None:
+        self._outlines.clear()  # They must not keep an evicted trace alive.
+        self._latest = None
         self._entries[key] = entry
         self._evicted.pop(hash(key), None)
         if len(self._entries) > self._capacity:

@@ -215,9 +215,22 @@ class Trace:
         """The result, given the graph's outputs."""
         if type(self.result) is TensorSpec:
             return outputs[0]
+        if self._pack_flat is not None:
+            return self._pack_flat(outputs)
         tensors = iter(outputs)
         leaves = [next(tensors) if type(x) is TensorSpec else x for x in nest.flatten(self.result)]
         return nest.rebuild(self.result, iter(leaves))
+
+    @functools.cached_property
+    def _pack_flat(self) -> Callable[[Sequence[Tensor]], Any] | None:
+        """The quick way, for None and for a sequence of tensors alone."""
+        if self.result is None:
+            return lambda outputs: None
+        if isinstance(self.result, list | tuple) and all(type(x) is TensorSpec for x in self.result):
+            return getattr(
+                self.result, "_make", type(self.result) if type(self.result) in (list, tuple) else None
+            )
+        return None
 
 
 def trace(

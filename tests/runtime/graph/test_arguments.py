@@ -79,3 +79,31 @@ def test_a_wrong_call_names_the_function():
         tw.function(lambda x: x)(1, 2)
     with pytest.raises(tw.errors.InvalidArgumentError, match="'__weakref__' to the __slots__ of Slotted"):
         Slotted().method()
+
+
+def test_calls_that_repeat_keep_their_own_traces_and_argument_order():
+    @tw.function(max_traces=3)
+    def mix(a, b, flip=False, weight=None):
+        return (b - a if flip else a - b) * (1 if weight is None else weight), a
+
+    one, three = tw.constant(1.0), tw.constant(3.0)
+    calls = [
+        (lambda: mix(one, three), -2),
+        (lambda: mix(b=one, a=three), 2),
+        (lambda: mix(one, three, True), 2),
+        (lambda: mix(one, three, weight=three), -6),
+        (lambda: mix(one, three, weight=2), -4),
+        (lambda: mix(one, three, flip=1), 2),
+    ]
+    for call, expected in calls * 2:
+        assert [float(call()[0]) for _ in range(3)] == [expected] * 3
+    assert mix.experimental_get_tracing_count() == 10
+
+
+def test_a_default_that_has_changed_is_noticed():
+    factors = [2.0]
+    scale = tw.function(lambda x, factors=factors: x * factors[0])
+    x = tw.constant(1.0)
+    assert [float(scale(x)), float(scale(x))] == [2, 2]
+    factors[0] = 3.0
+    assert float(scale(x)) == 3
