@@ -11,23 +11,54 @@ from ...errors import InvalidArgumentError
 from ...execution._watch import all_finite
 from ...ops.checks import CHECK_NUMERICS, what_is_not_finite
 from ...ops.elementwise.arithmetic import SQRT_GRAD, exp
-from ...ops.elementwise.powers import RECIPROCAL_GRAD, RSQRT_GRAD
+from ...ops.elementwise.powers import RECIPROCAL_GRAD, RSQRT_GRAD, power
+from ...ops.elementwise.selection import MAXIMUM_GRAD, SELECT
 from ...ops.nn import activations
 from ...ops.nn.activations import CHANNEL_AXES
 from ...ops.ranges import RANGE, range_length
 from .native import _channels, _functions, _fused, _sums
+from .native._strided import SharedUfunc, where
 from .registration import kernel_of
 
 set_kernel(SQRT_GRAD, _fused.sqrt_grad)
 set_kernel(RSQRT_GRAD, _fused.rsqrt_grad)
 set_kernel(RECIPROCAL_GRAD, _fused.reciprocal_grad)
-set_kernel(activations.TANH_GRAD, _fused.tanh_grad)
-set_kernel(activations.SIGMOID_GRAD, _fused.sigmoid_grad)
+set_kernel(activations.TANH_GRAD, _functions.tanh_grad)
+set_kernel(activations.SIGMOID_GRAD, _functions.sigmoid_grad)
 set_kernel(exp, _functions.exp)
 set_kernel(activations.tanh, _functions.tanh)
 set_kernel(activations.sigmoid, _functions.sigmoid)
 set_kernel(activations.erf, _functions.erf)
 set_kernel(activations.erfc, _functions.erfc)
+set_kernel(SELECT, where)
+
+_greater, _multiply, _power, _expm1 = map(SharedUfunc, (np.greater, np.multiply, _functions.power, np.expm1))
+
+
+@kernel_of(power)
+def _pow(x: Array, y: Array) -> Any:
+    if y.dtype.kind != "i":
+        return _power(x, y)
+    if y.size and y.min() < 0:
+        raise InvalidArgumentError(f"an integer cannot be raised to the negative power {y.min()}")
+    return np.power(x, y)
+
+
+@kernel_of(MAXIMUM_GRAD)
+def _share_of_larger(g: Array, x: Array, y: Array) -> Array:
+    ties, zero = np.asarray(x == y), np.zeros((), g.dtype)
+    return where(_greater(x, y), g, where(ties, np.asarray(g / 2), zero) if ties.any() else zero)
+
+
+@kernel_of(activations.LEAKY_RELU, activations.LEAKY_RELU_GRAD)
+def _leak(values: Array, x: Array | None = None, *, alpha: float) -> Array:
+    positive = _greater(values if x is None else x, np.zeros((), values.dtype))
+    return where(positive, values, _multiply(values, np.array(alpha, values.dtype)))
+
+
+@kernel_of(activations.elu)
+def _elu(x: Array) -> Array:
+    return where(_greater(np.zeros((), x.dtype), x), _expm1(x), x)
 
 
 @kernel_of(activations.relu)

@@ -17,7 +17,7 @@ from ...ops.product import PROD, PROD_GRAD
 from ...ops.reduction import CUMSUM, MEAN, MEAN_GRAD, SUM, SUM_GRAD, spread_spec
 from ...ops.shaping import SUM_TO_SHAPE
 from ...shapes import TensorSpec
-from .native import _sums
+from .native import _extremes, _sums
 from .native._strided import SharedUfunc, copy_into
 from .registration import kernel_of
 from .summation import GROUP, MIN_REORDERED, add_all, total
@@ -92,6 +92,14 @@ def _extreme(ufunc: np.ufunc, empty: Any) -> Kernel:
     """`empty(dtype)` is the result for no values."""
 
     def kernel(x: Array, axis: Any, keepdims: Any) -> Any:
+        if x.size >= 4096 and x.dtype.kind == "f" and x.itemsize >= 4:
+            axes = sorted(shapes.normalize_axes(axis, x.shape))
+            if 0 < len(axes) < x.ndim and axes[-1] - axes[0] < len(axes):  # One run of axes.
+                before, after = x.shape[: axes[0]], x.shape[axes[-1] + 1 :]
+                found = _extremes.extremes(
+                    x.reshape(math.prod(before), -1, math.prod(after)), ufunc is np.minimum
+                )
+                return found.reshape(before + (1,) * (len(axes) if keepdims else 0) + after)
         if x.size and x.ndim:
             return ufunc.reduce(x, axis, keepdims=keepdims)
         return _reduce(ufunc, x, axis, keepdims, initial=empty(x.dtype))

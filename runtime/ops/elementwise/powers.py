@@ -1,14 +1,10 @@
 """Powers and roots, and `expm1`."""
 
-from typing import Any
-
 import numpy as np
 
 from ...core._dispatch import Op
 from ...core._tensor import Tensor
-from ...core.opdef import Array
 from ...dtypes import FLOATS, INEXACT, NUMBERS, SIGNED_INTEGERS
-from ...errors import InvalidArgumentError
 from ..families import elementwise
 from .arithmetic import exp, log, power_rule
 from .selection import SELECT
@@ -32,12 +28,6 @@ rsqrt = elementwise(
 expm1 = elementwise("Expm1", np.expm1, dtypes=INEXACT, saves=("x",), partials=[lambda t, x: t * exp(x)])
 
 
-def _power(x: Array, y: Array) -> Any:
-    if y.dtype.kind == "i" and y.size and y.min() < 0:
-        raise InvalidArgumentError(f"an integer cannot be raised to the negative power {y.min()}")
-    return np.power(x, y)
-
-
 def _by_base(t: Tensor, x: Tensor, y: Tensor, z: Tensor) -> Tensor:
     # The derivative of x**0 is 0 everywhere, but at 0 the plain formula is 0 * inf.
     return t * (y * power(x, SELECT((x == 0) & (y == 0), 0, y - 1)))
@@ -49,5 +39,5 @@ def _by_exponent(t: Tensor, x: Tensor, y: Tensor, z: Tensor) -> Tensor:
 
 
 power: Op = elementwise(
-    "Pow", _power, dtypes=INEXACT | SIGNED_INTEGERS, saves=("x", "y", "z"), partials=[_by_base, _by_exponent]
+    "Pow", dtypes=INEXACT | SIGNED_INTEGERS, saves=("x", "y", "z"), partials=[_by_base, _by_exponent]
 )

@@ -59,11 +59,6 @@ def where(
     return SELECT(condition, *[value for value in (x, y) if value is not None], name=name)
 
 
-def _share_of_larger(g: Array, x: Array, y: Array) -> Array:
-    ties = x == y
-    return np.where(x > y, g, np.where(ties, g / 2, 0) if ties.any() else 0)
-
-
 # `g` where x is the larger, and half of it where the two tie.
 MAXIMUM_GRAD: Op = linear(
     "MaximumGrad",
@@ -71,7 +66,6 @@ MAXIMUM_GRAD: Op = linear(
     inputs={"g": "T", "x": dt.FLOATS, "y": dt.FLOATS},
     output="z",
     dtypes=dt.FLOATS,
-    kernel=_share_of_larger,
     infer=_broadcast_with,
     saves=("x", "y"),
     transpose=lambda op, g: (MAXIMUM_GRAD(g, *op.saved), None, None),

@@ -17,6 +17,7 @@ from tapewatch.runtime.backends.cpu.native import (
     _chains,
     _channels,
     _cross_entropy,
+    _extremes,
     _gates,
     _heap,
     _normalization,
@@ -81,8 +82,8 @@ CALLS = {
     _channels.add_bias_in_place: [(add_bias_in_place, (2, 3, 11), (11,))],
     # These take no arrays, or have tests of their own in the files beside this one.
     **{f: [] for f in (_products.Plan, _softmax.softmax, _strided.SharedUfunc)},
-    **{f: [] for f in (_strided.contiguous, _strided.copy_into)},
     **{f: [] for f in (_attention.attention, _chains.Chain, _normalization._Job)},
+    **{f: [] for f in (_strided.contiguous, _strided.copy_into, _strided.where, _extremes.extremes)},
     **{f: [] for module in (_gates, _normalization) for f in vars(module).values() if inspect.isbuiltin(f)},
     **{f: [] for module in (_heap, _paths, _threads) for f in vars(module).values() if inspect.isbuiltin(f)},
 }

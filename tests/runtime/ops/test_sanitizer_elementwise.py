@@ -76,6 +76,64 @@ def test_a_shared_ufunc_equals_numpys_for_any_broadcast(set_threads):
             assert np.array_equal(donor, expected)
 
 
+def test_a_choice_equals_numpys_for_any_broadcast(set_threads):
+    random = np.random.default_rng(0)
+    set_threads(3)
+    for _ in range(200):
+        shape, dtype = random_shape(random), random.choice(["f4", "f4", "f8", "i8", "u1"])
+        flags = random_view(random, shape, np.int8)
+        flags &= 1
+        inputs = flags.view(bool), random_view(random, shape, dtype), random_view(random, shape, dtype)
+        assert np.array_equal(_strided.where(*inputs), np.where(*inputs))
+    with pytest.raises(ValueError, match="broadcast"):
+        _strided.where(np.ones(2, bool), np.ones(3), np.ones(3))
+
+
+def test_extremes_along_any_axes_equal_numpys_and_keep_nan(set_threads):
+    random = np.random.default_rng(0)
+    set_threads(3)
+    for shape in [(70, 9, 131), (3, 5000, 2), (4099, 17, 1), (2, 1, 40_001)]:
+        x = random.standard_normal(shape).astype(random.choice(["f4", "f8"]))
+        x.flat[random.integers(x.size, size=9)] = [np.nan, np.inf, -np.inf] * 3
+        for axis in (0, 1, -1, (0, 1), (2, 1), (0, 2)):
+            np.testing.assert_array_equal(tw.reduce_max(x, axis), x.max(axis), strict=True)
+            np.testing.assert_array_equal(
+                tw.reduce_min(x, axis, True), x.min(axis, keepdims=True), strict=True
+            )
+
+
+def test_a_power_has_the_signs_and_special_values_of_c():
+    values = [
+        0.0,
+        0.5,
+        1,
+        2,
+        3,
+        2.5,
+        1e-45,
+        2**23 - 0.5,
+        2**23 + 1,
+        2**24 - 1,
+        2**24 + 2,
+        3e38,
+        np.inf,
+        np.nan,
+    ]
+    x = np.float32(values + [-value for value in values])
+    with np.errstate(all="ignore"):
+        grid = [each.ravel() for each in np.meshgrid(x, x)]
+        expected, actual = np.power(*grid, dtype=np.float64).astype(np.float32), _functions.power(*grid)
+    np.testing.assert_allclose(actual, expected, 1e-6, 1e-44)
+    np.testing.assert_array_equal(*(np.signbit(z[~np.isnan(expected)]) for z in (actual, expected)))
+
+
+def test_gradients_of_activations_for_any_layout():
+    y, g = np.random.default_rng(0).random((2, 3, 37), np.float32)
+    for a, b in [(y, g), (y[:, ::2], g[:, ::-2]), (y, g[0, 0])]:
+        np.testing.assert_array_equal(_functions.tanh_grad(a, b), b * (1 - a * a), strict=True)
+        np.testing.assert_array_equal(_functions.sigmoid_grad(a, b), b * a * (1 - a), strict=True)
+
+
 def test_a_shared_ufunc_leaves_other_inputs_to_numpy():
     add, x = _strided.SharedUfunc(np.add), np.arange(6.0).reshape(2, 3)
     for y in (x.astype("f4"), x.astype(int), x.astype(">f8"), 2.0, np.empty((0, 2, 3))):

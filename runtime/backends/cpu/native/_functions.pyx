@@ -7,6 +7,8 @@ from ._paths cimport current_path
 
 import numpy as np
 
+from . import _fused
+
 cnp.import_array()
 cnp.import_ufunc()
 
@@ -18,6 +20,9 @@ cdef extern from "functions.h" nogil:
     void sigmoid_doubles()
     void sigmoid_complex_floats()
     void sigmoid_complex_doubles()
+    void tanh_grad_floats()
+    void sigmoid_grad_floats()
+    void power_floats()
     void erf_floats()
     void erf_doubles()
     void erfc_floats()
@@ -29,37 +34,43 @@ path_in_use = current_path
 cdef struct Table:
     void* loops[4]
     void* data[4]
+    char types[12]
+    Loop replaced
 
-cdef Table[5] tables
-cdef char[8] TYPES = [
-    cnp.NPY_FLOAT32, cnp.NPY_FLOAT32, cnp.NPY_FLOAT64, cnp.NPY_FLOAT64,
-    cnp.NPY_COMPLEX64, cnp.NPY_COMPLEX64, cnp.NPY_COMPLEX128, cnp.NPY_COMPLEX128,
-]
+cdef Table[8] tables
 
 
-cdef ufunc_of(char* name, Table* table, int count):
+cdef ufunc_of(char* name, Table* table, int count, int inputs):
+    cdef int at
+    for at in range(count * (inputs + 1)):
+        table.types[at] = np.dtype("fdFD"[at // (inputs + 1)]).num
     return cnp.PyUFunc_FromFuncAndData(
-        <cnp.PyUFuncGenericFunction*>table.loops, table.data, TYPES, count, 1, 1, cnp.PyUFunc_None, name, NULL, 0)
+        <cnp.PyUFuncGenericFunction*>table.loops, table.data, table.types, count, inputs, 1, cnp.PyUFunc_None, name,
+        NULL, 0)
 
 
-cdef numpys_but_for_floats(char* name, Table* table, void* for_floats):
+cdef replacing_floats(function, char* name, Table* table, void* for_floats):
+    """It has the other loops of `function`. The new loop's data is the one that it replaces."""
     cdef Loop loop
     cdef int at
-    table.loops[0] = for_floats
-    for at in range(1, 4):
-        loop = find_loop(getattr(np, name.decode("ascii")), "fdFD"[at])
+    for at in range(3, -1, -1):
+        loop = find_loop(function, "fdFD"[at] * function.nin)
         if loop.function == NULL:
-            raise ImportError(f"this NumPy does not show the loops of {name.decode('ascii')}")
+            raise ImportError(f"this NumPy does not show the loops of {function.__name__}")
         table.loops[at], table.data[at] = <void*>loop.function, loop.data
-    return ufunc_of(name, table, 4)
+    table.replaced, table.loops[0], table.data[0] = loop, for_floats, &table.replaced
+    return ufunc_of(name, table, 4, function.nin)
 
 
 tables[0].loops = [
     <void*>sigmoid_floats, <void*>sigmoid_doubles, <void*>sigmoid_complex_floats, <void*>sigmoid_complex_doubles]
 tables[1].loops = [<void*>erf_floats, <void*>erf_doubles, NULL, NULL]
 tables[2].loops = [<void*>erfc_floats, <void*>erfc_doubles, NULL, NULL]
-sigmoid = ufunc_of("sigmoid", &tables[0], 4)
-erf = ufunc_of("erf", &tables[1], 2)
-erfc = ufunc_of("erfc", &tables[2], 2)
-exp = numpys_but_for_floats("exp", &tables[3], <void*>exp_floats)
-tanh = numpys_but_for_floats("tanh", &tables[4], <void*>tanh_floats)
+sigmoid = ufunc_of("sigmoid", &tables[0], 4, 1)
+erf = ufunc_of("erf", &tables[1], 2, 1)
+erfc = ufunc_of("erfc", &tables[2], 2, 1)
+exp = replacing_floats(np.exp, "exp", &tables[3], <void*>exp_floats)
+tanh = replacing_floats(np.tanh, "tanh", &tables[4], <void*>tanh_floats)
+power = replacing_floats(np.power, "power", &tables[5], <void*>power_floats)
+tanh_grad = replacing_floats(_fused.tanh_grad, "tanh_grad", &tables[6], <void*>tanh_grad_floats)
+sigmoid_grad = replacing_floats(_fused.sigmoid_grad, "sigmoid_grad", &tables[7], <void*>sigmoid_grad_floats)

@@ -1,5 +1,5 @@
 # cython: boundscheck=False, wraparound=False, cdivision=True
-"""Copies and ufuncs over arrays of any strides, on the pool. What they are not made for, they leave to NumPy."""
+"""Copies, choices and ufuncs over arrays of any strides, on the pool. What they are not made for, they leave to NumPy."""
 
 cimport cython
 cimport numpy as cnp
@@ -16,9 +16,10 @@ cdef extern from "strided.h" nogil:
     enum: TASK_SIZE
     ctypedef void (*InnerLoop)(char**, Py_ssize_t*, Py_ssize_t*, void*)
     ctypedef struct Dimension:
-        Py_ssize_t[3] strides
+        Py_ssize_t size
+        Py_ssize_t[4] strides
     ctypedef struct Walk:
-        char* starts[3]
+        char* starts[4]
         int rank
         Dimension[64] axes
     ctypedef struct Copy:
@@ -29,10 +30,12 @@ cdef extern from "strided.h" nogil:
         InnerLoop loop
         void* data
         int path, size, inputs
-    void add_axis(Walk*, Py_ssize_t, Py_ssize_t, Py_ssize_t, Py_ssize_t)
+    void add_axis(Walk*, Dimension)
+    Py_ssize_t cut_into_tiles(Walk*, Py_ssize_t, Py_ssize_t)
     Py_ssize_t cut_copy(Copy*)
     Py_ssize_t cut_map(Map*)
     void copy_task(void*, Py_ssize_t) noexcept
+    void select_task(void*, Py_ssize_t) noexcept
     void map_task(void*, Py_ssize_t) noexcept
 
 
@@ -44,12 +47,43 @@ cdef inline Py_ssize_t stride(cnp.ndarray x, int from_end) noexcept:
     return 0 if size(x, from_end) == 1 else cnp.PyArray_STRIDE(x, x.ndim - 1 - from_end)
 
 
-cdef void start_walk(Walk* walk, cnp.ndarray shaped, cnp.ndarray x, cnp.ndarray y, cnp.ndarray z) noexcept:
-    cdef int axis
+cdef void start_walk(Walk* walk, cnp.ndarray shaped, tuple arrays) noexcept:
+    cdef int axis, at
+    cdef Dimension along
     walk.rank = 0
-    walk.starts[0], walk.starts[1], walk.starts[2] = cnp.PyArray_BYTES(x), cnp.PyArray_BYTES(y), cnp.PyArray_BYTES(z)
+    for at in range(4):
+        walk.starts[at], along.strides[at] = cnp.PyArray_BYTES(<cnp.ndarray>arrays[min(at, len(arrays) - 1)]), 0
     for axis in range(shaped.ndim):
-        add_axis(walk, size(shaped, axis), stride(x, axis), stride(y, axis), stride(z, axis))
+        along.size = size(shaped, axis)
+        for at in range(len(arrays)):
+            along.strides[at] = stride(<cnp.ndarray>arrays[at], axis)
+        add_axis(walk, along)
+
+
+cdef cnp.ndarray new_result(tuple inputs, int number):
+    """With the shape that the inputs broadcast to, or None if they do not."""
+    cdef cnp.npy_intp[64] shape
+    cdef cnp.ndarray x
+    cdef int axis, rank = 0
+    for x in inputs:
+        rank = max(rank, x.ndim)
+    for axis in range(rank):
+        shape[rank - 1 - axis] = 1
+        for x in inputs:
+            if shape[rank - 1 - axis] == 1:
+                shape[rank - 1 - axis] = size(x, axis)
+            elif size(x, axis) != 1 and size(x, axis) != shape[rank - 1 - axis]:
+                return None
+    return cnp.PyArray_SimpleNew(rank, shape, number)
+
+
+cdef bint is_plain(cnp.ndarray x, cnp.ndarray like) noexcept:
+    """Whether both hold one kind of aligned number of 4 or 8 bytes. A complex64 need only be aligned to 4."""
+    return (
+        cnp.PyArray_TYPE(x) == cnp.PyArray_TYPE(like) and cnp.PyArray_ITEMSIZE(x) in (4, 8)
+        and cnp.PyArray_ISNUMBER(x) and not cnp.PyArray_ISCOMPLEX(x)
+        and cnp.PyArray_ISBEHAVED_RO(x) and cnp.PyArray_ISBEHAVED_RO(like)
+    )
 
 
 cdef void run_tasks(Worker work, void* job, Py_ssize_t tasks) noexcept:
@@ -73,12 +107,10 @@ def copy_into(cnp.ndarray target not None, cnp.ndarray source not None):
     cdef Copy job
     job.path, job.size = current_path(), cnp.PyArray_ITEMSIZE(target)
     if (
-        cnp.PyArray_SIZE(target) and job.size in (4, 8) and broadcasts_to(source, target)
-        and cnp.PyArray_ISNUMBER(target) and cnp.PyArray_TYPE(source) == cnp.PyArray_TYPE(target)
-        and cnp.PyArray_ISBEHAVED(target) and cnp.PyArray_ISBEHAVED_RO(source)
-        and not cnp.PyArray_ISCOMPLEX(target)  # Its 8 bytes need only be aligned to 4.
+        cnp.PyArray_SIZE(target) and cnp.PyArray_ISWRITEABLE(target)
+        and is_plain(source, target) and broadcasts_to(source, target)
     ):
-        start_walk(&job.walk, target, target, source, source)
+        start_walk(&job.walk, target, (target, source))
         if job.walk.rank and job.walk.axes[0].strides[0] == job.size:
             run_tasks(copy_task, &job, cut_copy(&job))
             return target
@@ -98,6 +130,19 @@ cpdef cnp.ndarray contiguous(cnp.ndarray x):
 cdef cnp.ndarray in_order(cnp.ndarray x):
     """A transposed array is quicker to copy by squares than to read across its cache lines."""
     return contiguous(x) if abs(stride(x, 0)) >= 64 else x
+
+
+def where(cnp.ndarray condition not None, cnp.ndarray x not None, cnp.ndarray y not None):
+    cdef cnp.ndarray out = None
+    if cnp.PyArray_TYPE(condition) == cnp.NPY_BOOL and is_plain(x, y):
+        out = new_result((condition, x, y), cnp.PyArray_TYPE(x))
+    if out is None or not cnp.PyArray_SIZE(out):
+        return np.where(condition, x, y)
+    cdef Copy job
+    job.path, job.size = current_path(), cnp.PyArray_ITEMSIZE(out)
+    start_walk(&job.walk, out, (out, condition, x, y))
+    run_tasks(select_task, &job, cut_into_tiles(&job.walk, TASK_SIZE, TASK_SIZE))
+    return out
 
 
 @cython.final
@@ -122,23 +167,15 @@ cdef class SharedUfunc:
             if not cnp.PyArray_CheckExact(each) or not cnp.PyArray_ISBEHAVED_RO(each):
                 return None
         cdef cnp.ndarray out, x = arrays[0], y = arrays[arity - 1]
-        cdef int axis, number = cnp.PyArray_TYPE(x), rank = max(x.ndim, y.ndim)
+        cdef int number = cnp.PyArray_TYPE(x)
         cdef Loop loop = self.inner.loops[number == cnp.NPY_FLOAT64]
         if number not in (cnp.NPY_FLOAT32, cnp.NPY_FLOAT64) or cnp.PyArray_TYPE(y) != number or loop.function == NULL:
             return None
-        cdef cnp.npy_intp[64] shape
-        for axis in range(rank):
-            if size(x, axis) != size(y, axis) and size(x, axis) != 1 and size(y, axis) != 1:
-                return None
-            shape[rank - 1 - axis] = size(x, axis) if size(y, axis) == 1 else size(y, axis)
-        if len(arrays) == arity:
-            out = cnp.PyArray_SimpleNew(rank, shape, loop.result)
-        else:
-            out = arrays[arity]
-            if not cnp.PyArray_ISCARRAY(out) or cnp.PyArray_TYPE(out) != loop.result or out.ndim != rank:
-                return None
-            if not cnp.PyArray_CompareLists(cnp.PyArray_DIMS(out), shape, rank):
-                return None
+        out = new_result(arrays, loop.result) if len(arrays) == arity else arrays[arity]
+        if out is None or not cnp.PyArray_ISCARRAY(out) or cnp.PyArray_TYPE(out) != loop.result:
+            return None
+        if not (broadcasts_to(x, out) and broadcasts_to(y, out)):
+            return None
         if not cnp.PyArray_SIZE(out):
             return out
         if cnp.PyArray_SIZE(out) > TASK_SIZE:
@@ -147,6 +184,6 @@ cdef class SharedUfunc:
         cdef Map job
         job.loop, job.data = <InnerLoop><void*>loop.function, loop.data
         job.path, job.size, job.inputs = current_path(), cnp.PyArray_ITEMSIZE(x), arity
-        start_walk(&job.walk, out, x, y if arity == 2 else out, out)
+        start_walk(&job.walk, out, (x, y, out) if arity == 2 else (x, out))
         run_tasks(map_task, &job, cut_map(&job))
         return out

@@ -1,43 +1,45 @@
-/* Walks up to three arrays of one shape and any strides, in tiles of their last two axes. */
+/* Walks up to four arrays of one shape and any strides, in tiles of their last two axes. */
 #ifndef TW_STRIDED_H
 #define TW_STRIDED_H
 
 #include "simd.h"
 
 #define MOST_AXES 64
+#define ARRAYS 4
 #define TASK_SIZE 32768 /* Elements: enough to be worth another thread's while. */
 
 typedef struct {
-  ptrdiff_t size, strides[3]; /* In bytes, and 0 for an array that is broadcast. */
+  ptrdiff_t size, strides[ARRAYS]; /* In bytes, and 0 for an array that is broadcast. */
 } Dimension;
 
 /* The quickest axis comes first. */
 typedef struct {
-  char *starts[3];
+  char *starts[ARRAYS];
   int rank;
   ptrdiff_t tile_columns, tile_rows, tiles, tiles_per_task;
   Dimension axes[MOST_AXES];
 } Walk;
 
 typedef struct {
-  char *starts[3];
+  char *starts[ARRAYS];
   ptrdiff_t rows, columns;
 } Tile;
 
 /* Adds the next slower axis. One that runs on from the last in every array only makes that longer. */
-static void add_axis(Walk *walk, ptrdiff_t size, ptrdiff_t first, ptrdiff_t second, ptrdiff_t third) {
-  Dimension *last = walk->axes + walk->rank - 1;
-  if (size == 1) return;
-  if (walk->rank && first == last->size * last->strides[0] && second == last->size * last->strides[1] &&
-      third == last->size * last->strides[2])
-    last->size *= size;
+static void add_axis(Walk *walk, Dimension axis) {
+  if (axis.size == 1) return;
+  int runs_on = walk->rank > 0;
+  for (int i = 0, last = walk->rank - 1; runs_on && i < ARRAYS; i++)
+    runs_on = axis.strides[i] == walk->axes[last].size * walk->axes[last].strides[i];
+  if (runs_on)
+    walk->axes[walk->rank - 1].size *= axis.size;
   else
-    walk->axes[walk->rank++] = (Dimension){size, {first, second, third}};
+    walk->axes[walk->rank++] = axis;
 }
 
 /* Cuts a walk that is not empty into tiles of about `area` elements. Gives the number of tasks. */
 static ptrdiff_t cut_into_tiles(Walk *walk, ptrdiff_t most_columns, ptrdiff_t area) {
-  while (walk->rank < 2) walk->axes[walk->rank++] = (Dimension){1, {0, 0, 0}};
+  while (walk->rank < 2) walk->axes[walk->rank++] = (Dimension){.size = 1};
   walk->tile_columns = lesser(walk->axes[0].size, most_columns);
   walk->tile_rows = lesser(walk->axes[1].size, greater(area / walk->tile_columns, 1));
   walk->tiles = divide_up(walk->axes[0].size, walk->tile_columns) * divide_up(walk->axes[1].size, walk->tile_rows);
@@ -47,14 +49,15 @@ static ptrdiff_t cut_into_tiles(Walk *walk, ptrdiff_t most_columns, ptrdiff_t ar
 }
 
 static Tile tile_of(const Walk *walk, ptrdiff_t number) {
-  Tile tile = {{walk->starts[0], walk->starts[1], walk->starts[2]}, walk->tile_rows, walk->tile_columns};
+  Tile tile = {.rows = walk->tile_rows, .columns = walk->tile_columns};
+  memcpy(tile.starts, walk->starts, sizeof tile.starts);
   for (int axis = 0; number; axis++) {
     const Dimension *along = walk->axes + axis;
     const ptrdiff_t each = axis == 0 ? walk->tile_columns : axis == 1 ? walk->tile_rows : 1;
     if (each == along->size) continue;
     const ptrdiff_t count = divide_up(along->size, each), at = number % count * each;
     number /= count;
-    for (int i = 0; i < 3; i++) tile.starts[i] += at * along->strides[i];
+    for (int i = 0; i < ARRAYS; i++) tile.starts[i] += at * along->strides[i];
     if (axis < 2) *(axis ? &tile.rows : &tile.columns) = lesser(each, along->size - at);
   }
   return tile;
@@ -131,6 +134,20 @@ static void map_task(void *job, ptrdiff_t task) {
       }
     map->loop(tile.starts, &count, strides, map->data);
   }
+}
+
+#define TEMPLATE "select_tile.h"
+#define WITH_DOUBLE
+#include "each_path.h"
+
+/* Takes a Copy whose arrays are the contiguous result, the condition and the two choices. */
+static void select_task(void *job, ptrdiff_t task) {
+  const Copy *copy = job;
+  EACH_TILE_OF(&copy->walk, task)
+    for (Tile tile = tile_of(&copy->walk, number); tile.rows > 0; tile.rows--) {
+      PICK_TYPED(select_row, copy->path, copy->size == 4)(tile.starts, copy->walk.axes[0].strides, tile.columns);
+      for (int i = 0; i < ARRAYS; i++) tile.starts[i] += copy->walk.axes[1].strides[i];
+    }
 }
 
 #endif

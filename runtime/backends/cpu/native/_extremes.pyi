@@ -1,0 +1,3 @@
+from ....core.opdef import Array
+
+def extremes(x: Array, least: bool = False) -> Array: ...
