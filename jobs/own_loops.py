@@ -6,6 +6,7 @@ The runtime is patched as another framework would be: it is found among the load
 import functools
 import math
 import sys
+import threading
 import time
 import weakref
 from collections.abc import Callable, Iterable
@@ -29,6 +30,7 @@ def install() -> None:
     _wrap(tw.nn.Layer, "__call__", loop.call_layer)
     _wrap(tw.optimizers.Optimizer, "apply_gradients", loop.apply_gradients)
     _wrap(tw.graph.Function, "__call__", loop.call_function)
+    _wrap(tw.data.Iterator, "__next__", loop.next_element)
     _wrap(tw.training.Trainer, "step", loop.trainer_step)
 
 
@@ -50,6 +52,8 @@ class _Loop:
         self._examples = self._steps = 0
         self._loss: list[float] = []
         self._awaits_batch = self._in_trainer = False
+        self._waits = threading.local()
+        """In `seconds`, how long a thread has waited for data sets since its last step."""
         self._traced: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
         """The optimizers that traced functions use, each with its count of steps before the current call."""
 
@@ -68,6 +72,15 @@ class _Loop:
             return method(*args, **kwargs)
         finally:
             self._in_trainer = outer
+
+    def next_element(self, method: Any, iterator: Any, /) -> Any:
+        if not self._watches():
+            return method(iterator)
+        before, began = getattr(self._waits, "seconds", 0.0), time.perf_counter()
+        try:
+            return method(iterator)
+        finally:  # A generator may have read another data set meanwhile, whose time is part of this.
+            self._waits.seconds = before + time.perf_counter() - began
 
     def begin_tape(self, method: Any, tape: Any, /, *args: Any) -> Any:
         if self._watches():
@@ -141,6 +154,8 @@ class _Loop:
             self._monitor.start()
             OPEN_RUNS.add(self)
         self._began, self._examples, self._steps = None, 0, self._steps + steps
+        if waited := vars(self._waits).pop("seconds", 0.0):
+            self._monitor.record_data_wait(waited)
         for _ in range(steps):
             self._monitor.record_step(duration, examples)
         return self._monitor

@@ -5,6 +5,7 @@ import tapewatch.runtime as tw
 
 import copyreg as _copyreg
 import importlib as _importlib
+import logging as _logging
 import typing as _typing
 
 from . import (
@@ -80,6 +81,7 @@ if _typing.TYPE_CHECKING:
     from .storage import saved_model, train
 
 newaxis = None
+vars(dtypes)["cast"] = globals()["cast"]  # TensorFlow has it there too, and `dtypes` comes before the ops.
 
 # Imported at first use, which keeps the import of the runtime short.
 _LAZY = {
@@ -99,6 +101,11 @@ _LAZY = {
     )
 }
 _LAZY |= {name: f"storage.{name}" for name in ("saved_model", "train")}
+
+
+def get_logger() -> _logging.Logger:
+    """The logger of all tapewatch's warnings."""
+    return _logging.getLogger("tapewatch")
 
 
 def __getattr__(name: str) -> _typing.Any:

@@ -4,13 +4,14 @@ from collections.abc import Sequence
 from types import SimpleNamespace
 from typing import NamedTuple
 
+from .backends.cpu.native import _threads
 from .errors import ArgumentValueError
 from .execution.context import context
 from .graph import Function
 
 __all__ = [
     "experimental", "functions_run_eagerly", "get_visible_devices", "list_logical_devices", "list_physical_devices",
-    "run_functions_eagerly", "set_soft_device_placement", "set_visible_devices",
+    "run_functions_eagerly", "set_soft_device_placement", "set_visible_devices", "threading",
 ]  # fmt: skip
 
 
@@ -57,6 +58,20 @@ def functions_run_eagerly() -> bool:
     return Function._runs_eagerly
 
 
+def _set_threads(num_threads: int) -> None:
+    """0 keeps the number that was chosen from the cores."""
+    if num_threads < 0:
+        raise ArgumentValueError(f"the number of threads cannot be {num_threads}")
+    _threads.set_count(num_threads or _threads.count())
+
+
+threading = SimpleNamespace(
+    set_intra_op_parallelism_threads=_set_threads,
+    get_intra_op_parallelism_threads=_threads.count,
+    # Ops run one at a time.
+    set_inter_op_parallelism_threads=lambda num_threads: None,
+    get_inter_op_parallelism_threads=lambda: 1,
+)
 experimental = SimpleNamespace(
     list_physical_devices=list_physical_devices,
     list_logical_devices=list_logical_devices,

@@ -29,6 +29,13 @@ class DType:
         self.is_complex = self.dtype.kind == "c"
 
     @property
+    def base_dtype(self) -> "DType":
+        return self
+
+    def is_compatible_with(self, other: "DTypeLike") -> builtins.bool:
+        return self is as_dtype(other)
+
+    @property
     def real_dtype(self) -> "DType":
         return as_dtype(f"float{self.size * 4}") if self.is_complex else self
 

@@ -29,19 +29,19 @@ _REMEDIES = {
     "lite tpu": "Export the graph of a concrete function, and convert that with TensorFlow.",
     "raw_ops": "tw.registered_ops() gives every op by its type.",
     "test": "Use pytest with tapewatch.monitoring.testing, and tw.config.list_physical_devices to look for a GPU.",
-    "get_logger": "Use logging.getLogger('tapewatch').",
     "image.* linalg.*": _NUMPY,
     "io.* data.* data.Dataset.list_files train.Example train.Feature train.Features": _FILES,
     "data.Dataset.*": "Do this step in a Python generator, and pass that to Dataset.from_generator.",
     "distribute.*": "There are no strategies. Start ranks with mpiexec, and average with tw.distribute.all_reduce.",
     "random.*": "Seed tw.random with set_seed, or draw with NumPy.",
-    "config.*": "tw.Context sets the number of devices, and the environment that of threads.",
+    "config.*": "tw.Context sets the number of devices, and tw.function(jit_compile=True) compiles.",
     "debugging.*": "tw.debugging.NumericsWatch finds where NaN begins, and Assert checks any condition.",
     "train.* saved_model.*": _SAVING,
     "keras.* keras.callbacks": "tw.keras has only layers, losses, metrics, optimizers and initializers. "
     + _LOOP,
     "keras.datasets keras.preprocessing keras.applications keras.utils.*": _FILES,
-    "keras.regularizers keras.constraints Layer.add_loss Layer.losses": "Add the penalty to the loss in your step.",
+    "Layer.add_loss": "Return the term from `call`, and add it to the loss in your step.",
+    "keras.constraints": "Assign the constrained value to the variable after each step.",
     "keras.layers.*": "Write it as a subclass of tw.keras.layers.Layer.",
     "Model.compile Model.fit Model.train_on_batch Model.evaluate Model.test_on_batch": _LOOP,
     "Model.predict Model.predict_on_batch": "Call the model: model(x, training=False).numpy().",
@@ -55,7 +55,8 @@ def error(owner: str, name: str, known: Any = ()) -> AttributeError:
     """`owner` is a path under `tw`, or empty."""
     path = f"{owner}.{name}".lstrip(".")
     shown = f"Keras's {path}" if owner in ("Layer", "Model") else f"TensorFlow's tf.{path}"
-    if path in _BY_PATH:
+    if path in _BY_PATH or not known:
+        path = path if path in _BY_PATH else f"{owner}.*"
         return AttributeError(f"tapewatch does not have {shown}. {_BY_PATH[path]}")
     hint = did_you_mean(name, [each for each in known if not each.startswith("_")])
     remedy = _BY_PATH.get(f"{owner}.*", _OTHERWISE)

@@ -8,7 +8,7 @@ from typing import Any, Self
 from .errors import InvalidArgumentError
 from .shapes import TensorShape
 
-__all__ = ["flatten", "is_nested", "map_structure", "pack_sequence_as"]
+__all__ = ["assert_same_structure", "flatten", "is_nested", "map_structure", "pack_sequence_as"]
 
 MAX_DEPTH = 100
 MAX_MEMBER_DEPTH = 256
@@ -109,9 +109,18 @@ def rebuild(structure: Any, leaves: Iterator[Any]) -> Any:
     return result
 
 
-def map_structure(function: Callable[..., Any], *structures: Any) -> Any:
-    """Applies `function` to the corresponding leaves of structures that are alike."""
+def assert_same_structure(nest1: Any, nest2: Any, check_types: bool = True) -> None:
+    map_structure(lambda *leaves: None, nest1, nest2, check_types=check_types)
+
+
+def map_structure(function: Callable[..., Any], *structures: Any, check_types: bool = True) -> Any:
+    """Applies `function` to the corresponding leaves of structures that are alike.
+
+    Without `check_types`, a list may stand for a tuple.
+    """
     columns, layouts = zip(*map(flatten_with_layout, structures), strict=True)
+    if not check_types:
+        layouts = tuple(leaf_paths(each, "") for each in structures)
     if any(layout != layouts[0] for layout in layouts):
         raise ValueError(f"the structures differ: {[leaf_paths(s, '') for s in structures]}")
     return rebuild(structures[0], iter([function(*row) for row in zip(*columns, strict=True)]))

@@ -8,7 +8,20 @@ from itertools import pairwise
 
 from .errors import InvalidArgumentError
 
-__all__ = ["CosineDecay", "ExponentialDecay", "PiecewiseConstantDecay", "PolynomialDecay"]
+__all__ = [
+    "CosineDecay",
+    "ExponentialDecay",
+    "LearningRateSchedule",
+    "PiecewiseConstantDecay",
+    "PolynomialDecay",
+]
+
+
+class LearningRateSchedule:
+    """A base for schedules, though any function of the step will do. It runs in Python, even for a traced step."""
+
+    def __call__(self, step: int) -> float:
+        raise NotImplementedError(f"{type(self).__name__} must define __call__(step)")
 
 
 def _check(schedule: object, numbers: Mapping[str, float | None]) -> None:
@@ -22,7 +35,7 @@ def _check(schedule: object, numbers: Mapping[str, float | None]) -> None:
 
 
 @dataclass(frozen=True)
-class ExponentialDecay:
+class ExponentialDecay(LearningRateSchedule):
     """Multiplies the rate by `decay_rate` over every `decay_steps`: smoothly or, with `staircase`, at their end."""
 
     initial_learning_rate: float
@@ -41,7 +54,7 @@ class ExponentialDecay:
 
 
 @dataclass(frozen=True)
-class CosineDecay:
+class CosineDecay(LearningRateSchedule):
     """Falls along half a cosine over `decay_steps`, to `alpha` times the rate that it fell from.
 
     With a `warmup_target` it first rises to that in a straight line over `warmup_steps`.
@@ -69,7 +82,7 @@ class CosineDecay:
 
 
 @dataclass(frozen=True)
-class PiecewiseConstantDecay:
+class PiecewiseConstantDecay(LearningRateSchedule):
     """`values[i]` up to and including step `boundaries[i]`, and the last value from then on."""
 
     boundaries: Sequence[int]
@@ -91,7 +104,7 @@ class PiecewiseConstantDecay:
 
 
 @dataclass(frozen=True)
-class PolynomialDecay:
+class PolynomialDecay(LearningRateSchedule):
     """Falls to `end_learning_rate` over `decay_steps`. With `cycle`, the span then grows by as many again."""
 
     initial_learning_rate: float

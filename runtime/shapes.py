@@ -11,7 +11,7 @@ from itertools import zip_longest
 from typing import Any, Self, TypeAlias
 
 from .dtypes import DType, DTypeLike, as_dtype, float32
-from .errors import InvalidArgumentError
+from .errors import ArgumentValueError, InvalidArgumentError
 
 Dims: TypeAlias = tuple[int | None, ...] | None
 
@@ -47,6 +47,25 @@ class TensorShape(tuple[Any, ...]):
 
     def is_compatible_with(self, other: Iterable[int | None] | None) -> bool:
         return compatible(as_dims(self), as_dims(other))
+
+    def merge_with(self, other: Iterable[int | None] | None) -> "TensorShape":
+        """All that is known of a shape that is both."""
+        if not self.is_compatible_with(other):
+            raise ArgumentValueError(f"the shapes {self} and {TensorShape(other)} are incompatible")
+        return TensorShape(merge(as_dims(self), as_dims(other)))
+
+    def with_rank(self, rank: int) -> "TensorShape":
+        return self.merge_with((None,) * rank)
+
+    def assert_is_compatible_with(self, other: Iterable[int | None] | None) -> None:
+        self.merge_with(other)
+
+    def assert_has_rank(self, rank: int) -> None:
+        self.with_rank(rank)
+
+    def concatenate(self, other: Iterable[int | None] | None) -> "TensorShape":
+        first, second = as_dims(self), as_dims(other)
+        return TensorShape(None if first is None or second is None else first + second)
 
     def __getitem__(self, index: Any) -> Any:
         item = super().__getitem__(index)

@@ -26,6 +26,7 @@ from .ops.indexing import getitem
 from .ops.operators import value_text
 from .ops.ranges import arange
 from .ops.shaping import broadcast_to, reshape, size, static_shape
+from .shapes import as_dims
 
 _slices: "weakref.WeakKeyDictionary[Mark, Any]" = weakref.WeakKeyDictionary()
 """For each tensor that is a slice of a variable, the variable and the index."""
@@ -57,6 +58,7 @@ class Variable(Operand):
         *,
         name: str | None = None,
         dtype: dt.DTypeLike = None,
+        shape: Any = None,
     ) -> None:
         scope = current_scope()
         if callable(initial_value):
@@ -68,6 +70,10 @@ class Variable(Operand):
         tensor = convert_to_tensor(initial_value, dtype)
         if scope.tracer is not None:
             tensor = scope.tracer.initial_value(tensor)
+        if shape is not None and as_dims(shape) != tensor._dims:
+            raise UnimplementedError(
+                f"a variable keeps the shape of its first value, {tensor.shape}, so it cannot be given {shape}"
+            )
         self._memory = scope.device._memory
         self.name = name or "Variable"
         self.trainable = trainable is None or bool(trainable)

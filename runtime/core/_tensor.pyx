@@ -10,7 +10,7 @@ import numpy as np
 from .. import dtypes
 from ..shapes import TensorShape, TensorSpec
 from .hooks import HOOKS
-from .storage import SymbolicStorage
+from .storage import DeviceStorage, SymbolicStorage
 
 cnp.import_array()
 
@@ -254,6 +254,12 @@ cdef class Tensor(Operand):
     def assign(self):
         """For a slice of a variable, as in `v[0].assign(x)`. This tensor keeps its value."""
         return hooks.slice_assigner(self)
+
+    def __format__(self, spec):
+        """As in TensorFlow, `f"{loss}"` is the value alone."""
+        if spec:
+            return format(self._scalar(), spec)
+        return str(self) if isinstance(self._storage, (SymbolicStorage, DeviceStorage)) else format(self.data())
 
     def set_shape(self, shape):
         """Like `ensure_shape`, but it is this tensor whose shape tracing then knows."""

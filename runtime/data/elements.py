@@ -8,14 +8,15 @@ from typing import Any
 from .. import nest
 from ..core._tensor import Tensor
 from ..core.attributes import Access
-from ..core.conversion import convert_to_tensor, from_array, is_symbolic, to_array
+from ..core.conversion import convert_to_tensor, from_array, to_array
 from ..core.hooks import HOOKS
-from ..errors import ConversionError, UnimplementedError
+from ..errors import ConversionError
 from ..graph import execution
 from ..graph.callee import Program
 from ..graph.tracer import trace
 from ..shapes import TensorSpec
-from .measuring import Element
+from . import feeds
+from .measuring import Element, Pass
 
 
 def as_tensors(value: Any) -> Any:
@@ -25,19 +26,6 @@ def as_tensors(value: Any) -> Any:
         return convert_to_tensor(value)
     children = map(as_tensors, value)
     return value._make(children) if hasattr(value, "_make") else tuple(children)
-
-
-def fixed(value: Any) -> tuple[Any, Element]:
-    """The spec and the values of a structure."""
-    tensors = as_tensors(value)
-    leaves = nest.flatten(tensors)
-    if any(map(is_symbolic, leaves)):
-        raise made_in_trace()
-    return nest.map_structure(TensorSpec.from_tensor, tensors), tuple(x._value() for x in leaves)
-
-
-def made_in_trace() -> UnimplementedError:
-    return UnimplementedError("a data set cannot depend on a traced tensor; make it outside tw.function")
 
 
 def leaves_like(spec: Any, value: Any, what: str) -> list[Any]:
@@ -91,14 +79,19 @@ class ElementFunction:
         name = getattr(getattr(function, "func", function), "__name__", type(function).__name__)
         self.stage = f"{method}({re.sub('[<>]', '', name)})"
         traced = trace(self.stage, body, nest.flatten(spec), autograph=True)
-        if traced.captures:
-            raise made_in_trace()
+        self._captured = feeds.values_of(traced.captures)
         self.spec = traced.result
         self.draws = any(
             node.op.access is Access.DRAW for each in traced.graph.walk(True) for node in each.nodes
         )
         self._program = Program(traced.graph, False)
 
-    def __call__(self, element: Element) -> Element:
-        results = execution.run(self._program.optimized(), [from_array(x) for x in element])
-        return tuple([y._value() for y in results])
+    def during(self, run: Pass) -> Callable[[Element], Element]:
+        graph, captured = self._program.optimized(), self._captured(run)
+
+        def call(element: Element) -> Element:
+            return tuple(
+                [y._value() for y in execution.run(graph, [from_array(x) for x in element + captured])]
+            )
+
+        return call

@@ -1,10 +1,11 @@
 """Going through a data set, from Python or from a graph."""
 
 import collections.abc
+import itertools
 import threading
 import time
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -18,10 +19,12 @@ from ..core._dispatch import current_scope
 from ..core._tensor import Tensor, wrap
 from ..core.conversion import from_array
 from ..core.copying import Uncopyable
+from ..core.opdef import Array
 from ..errors import ArgumentValueError, FailedPreconditionError, OutOfRangeError
-from ..graph.autograph.iterables import Stream
 from ..graph.recorded import add_node, python_node
+from ..graph.streams import Stream
 from ..shapes import TensorSpec
+from . import feeds
 from .measuring import Element, Pass
 
 MAX_TRACED_STEPS = 1000
@@ -33,12 +36,12 @@ class Iterator(Stream, Uncopyable):
 
     _instead_of_copying = "call iter(dataset) again"
 
-    def __init__(self, spec: Any, start: Callable[[Pass], collections.abc.Iterator[Element]]) -> None:
-        self.element_spec = spec
-        run = Pass()
+    def __init__(self, _dataset: Any, _feeds: Mapping[object, Array] | None = None) -> None:
+        self.element_spec = _dataset.element_spec
+        run = Pass(_feeds or {})
         self._scope, self._memory = run.scope, run.scope.device._memory
         self._wait = catalogue.DATA_WAIT_TIME.on(run.registry).get_cell()
-        self._items: collections.abc.Iterator[Element] | None = start(run)
+        self._items: collections.abc.Iterator[Element] | None = _dataset._elements(run)
         self._close = weakref.finalize(self, run.close)
         self._lock = threading.RLock()
         self._traced_steps: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
@@ -92,7 +95,7 @@ class Iterator(Stream, Uncopyable):
         if self._traced_steps[tracer] > MAX_TRACED_STEPS:
             raise ArgumentValueError(
                 "a trace cannot know where a data set ends, so only a `for` statement that AutoGraph converts can "
-                "go through it; a comprehension, list() and zip() cannot"
+                "go through it; a comprehension and list() cannot"
             )
         return fetch(self._handle(), self.element_spec, True)[1]
 
@@ -100,15 +103,21 @@ class Iterator(Stream, Uncopyable):
         handle = self._handle()
         return lambda: fetch(handle, self.element_spec, False)
 
-    def _enumerated(self, start: Any) -> Any:
-        return enumerate(self, start)
+    def _counter(self, start: int) -> Stream:
+        return Counter(start)
+
+    def _as_tensor(self) -> Tensor:
+        return as_handle(self)
+
+    def _from_tensor(self, handle: Tensor) -> "Iterator":
+        return TracedIterator(self.element_spec, handle)
 
 
 class TracedIterator(Iterator):
-    """An iterator that each call of a graph makes anew."""
+    """Stands for the iterator that a call of a graph makes, or is given."""
 
-    def __init__(self, dataset: Any) -> None:
-        self.element_spec, self._made = dataset.element_spec, handle_in_trace(dataset)
+    def __init__(self, spec: Any, handle: Tensor) -> None:
+        self.element_spec, self._made = spec, handle
         self._traced_steps = weakref.WeakKeyDictionary()
 
     def _handle(self) -> Tensor:
@@ -118,6 +127,19 @@ class TracedIterator(Iterator):
         raise FailedPreconditionError(
             "this iterator was made inside tw.function, and cannot be used outside it"
         )
+
+
+class Counter(Stream):
+    element_spec = TensorSpec((), dt.int64)
+
+    def __init__(self, start: int) -> None:
+        self._start = start
+
+    def _elements(self, run: Pass) -> collections.abc.Iterator[Element]:
+        return ((np.array(number, np.int64),) for number in itertools.count(self._start))
+
+    def _start_in_trace(self) -> Callable[[], tuple[Tensor, Any]]:
+        return TracedIterator(self.element_spec, handle_in_trace(self))._start_in_trace()
 
 
 class NumpyIterator:
@@ -136,20 +158,25 @@ class NumpyIterator:
 
 
 class _Handle(np.ndarray[Any, Any]):
-    """An iterator, in a form that can travel along a graph's edges."""
+    """A data set or an iterator, in a form that can travel along a graph's edges."""
 
-    iterator: Iterator
+    stream: Stream
 
 
-def _make_iterator(source: Any) -> list[Tensor]:
+def as_handle(stream: Stream) -> Tensor:
     handle = np.zeros((), np.int64).view(_Handle)
-    handle.iterator = iter(source)
-    return [wrap(handle, current_scope().device._memory)]
+    handle.stream = stream
+    return wrap(handle, current_scope().device._memory)
+
+
+def _make_iterator(*fed: Tensor, source: Stream, keys: Sequence[object]) -> list[Tensor]:
+    values = {key: x._value() for key, x in zip(keys, fed, strict=True)}
+    return [as_handle(source if isinstance(source, Iterator) else Iterator(source, values))]
 
 
 def _get_next(handle: Tensor, specs: Sequence[TensorSpec], required: bool) -> list[Tensor]:
     """Whether there was an element, and then its leaves or, for the branch that is not taken, zeros."""
-    iterator = handle._value().iterator  # type: ignore[attr-defined]
+    iterator = handle._value().stream  # type: ignore[attr-defined]
     element = iterator._advance()
     if element is None and required:
         raise OutOfRangeError("the data set has no more elements")
@@ -161,7 +188,11 @@ def _get_next(handle: Tensor, specs: Sequence[TensorSpec], required: bool) -> li
 
 
 _MAKE_ITERATOR = python_node(
-    "MakeIterator", _make_iterator, lambda source: TensorSpec((), dt.int64), {"source": attr.anything()}, True
+    "MakeIterator",
+    _make_iterator,
+    lambda *fed, source, keys: TensorSpec((), dt.int64),
+    {"source": attr.anything(), "keys": attr.anything()},
+    stateful=True,
 )
 _GET_NEXT = python_node(
     "IteratorGetNext",
@@ -173,7 +204,8 @@ _GET_NEXT = python_node(
 
 
 def handle_in_trace(source: Any) -> Tensor:
-    return add_node(_MAKE_ITERATOR, [], {"source": source})[0]
+    fed = feeds.in_reach()
+    return add_node(_MAKE_ITERATOR, list(fed.values()), {"source": source, "keys": tuple(fed)})[0]
 
 
 def fetch(handle: Tensor, spec: Any, required: bool) -> tuple[Tensor, Any]:

@@ -3,7 +3,7 @@
 import copy
 import itertools
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeAlias
 
 from ...monitoring import catalogue
@@ -22,7 +22,8 @@ ROWS_AT_ONCE = 256
 class Pass:
     """What the stages that one thread runs for one iterator share."""
 
-    def __init__(self) -> None:
+    def __init__(self, feeds: Mapping[object, Array]) -> None:
+        self.feeds = feeds
         # No tape, trace or executor of the loop that happens to ask for an element has a part in making it.
         self.scope = current_scope().replace(
             link=None, tracer=None, executor=None, cancellation=(), cursor=None, training=False, blocks=()

@@ -5,7 +5,7 @@ import collections.abc
 import functools
 import itertools
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -14,16 +14,16 @@ from ...monitoring.copying import Unpicklable
 from .. import dtypes as dt
 from .. import missing, nest, shapes
 from ..core._tensor import Tensor
-from ..core.conversion import TensorLike, convert_to_tensor, static, to_array
+from ..core.conversion import TensorLike, convert_to_tensor, is_symbolic, static, to_array
 from ..core.hooks import HOOKS
 from ..errors import ArgumentValueError, ConversionError, InvalidArgumentError, UnimplementedError
 from ..execution.context import context, executing_eagerly
-from ..graph.autograph.iterables import Stream
 from ..graph.autograph.operators import for_stmt
+from ..graph.streams import Stream
 from ..shapes import TensorSpec
-from . import elements, stages, threads
+from . import elements, feeds, stages, threads
 from .elements import ElementFunction
-from .iterators import Iterator, NumpyIterator, TracedIterator
+from .iterators import Counter, Iterator, NumpyIterator, TracedIterator, as_handle, handle_in_trace
 from .measuring import Element, Pass
 
 AUTOTUNE = -1
@@ -56,26 +56,43 @@ class Dataset(Stream, Unpicklable):
         missing.Absent("data.Dataset") for _ in builtins.range(3)
     )
 
+    rebatch, with_options, unique, group_by_window = (
+        missing.Absent("data.Dataset") for _ in builtins.range(4)
+    )
+
     @staticmethod
     def from_tensors(tensors: Any, name: str | None = None) -> "Dataset":
         """One element."""
-        spec, element = elements.fixed(tensors)
-        return Dataset(spec, name or "from_tensors", 1, lambda run, _: iter([element]))
+        structure = elements.as_tensors(tensors)
+        spec, values = (
+            nest.map_structure(TensorSpec.from_tensor, structure),
+            feeds.values_of(nest.flatten(structure)),
+        )
+        return Dataset(spec, name or "from_tensors", 1, lambda run, _: iter([values(run)]))
 
     @staticmethod
     def from_tensor_slices(tensors: Any, name: str | None = None) -> "Dataset":
         """The rows of a tensor, or of each in a tuple or dict."""
-        spec, columns = elements.fixed(tensors)
-        if len({x.shape[:1] for x in columns}) != 1 or not columns[0].ndim:
+        structure = elements.as_tensors(tensors)
+        leaves = nest.flatten(structure)
+        if (
+            not leaves
+            or any(x._dims == () for x in leaves)
+            or len(counts := {x.shape[0] for x in leaves} - {None}) > 1
+        ):
             raise ArgumentValueError(
-                f"from_tensor_slices needs tensors of one first size, got shapes {[x.shape for x in columns]}"
+                f"from_tensor_slices needs tensors of one first size, got shapes {[x.shape for x in leaves]}"
             )
-        columns, count = tuple(map(np.ascontiguousarray, columns)), len(columns[0])
+        count, values = min(counts, default=UNKNOWN_CARDINALITY), feeds.values_of(leaves)
+        columns = (
+            None if any(map(is_symbolic, leaves)) else tuple(np.ascontiguousarray(x._value()) for x in leaves)
+        )
 
         def start(run: Pass, numbers: bool) -> Items:
-            return iter(builtins.range(count)) if numbers else stages.rows_of(columns)
+            yield from builtins.range(count) if numbers else stages.rows_of(values(run))
 
-        return Dataset(_unbatched(spec), name or "from_tensor_slices", count, start, columns)
+        spec = _unbatched(nest.map_structure(TensorSpec.from_tensor, structure))
+        return Dataset(spec, name or "from_tensor_slices", count, start, columns)
 
     @staticmethod
     def from_generator(
@@ -101,14 +118,16 @@ class Dataset(Stream, Unpicklable):
     @staticmethod
     def range(*args: TensorLike, output_type: dt.DTypeLike = dt.int64, name: str | None = None) -> "Dataset":
         """The numbers of Python's `range`."""
-        numbers = builtins.range(*[_whole("range: a bound", x, -sys.maxsize) for x in args])
-        dtype = dt.as_dtype(output_type)
-        return Dataset(
-            TensorSpec((), dtype),
-            name or "range",
-            len(numbers),
-            lambda run, _: ((np.array(number, dtype.dtype),) for number in numbers),
-        )
+        bounds, dtype = [convert_to_tensor(x, dtype_hint=dt.int64) for x in args], dt.as_dtype(output_type)
+        if not 1 <= len(bounds) <= 3 or any(x._dims != () or not x.dtype.is_integer for x in bounds):
+            raise ArgumentValueError(f"range takes one to three whole numbers, got {args}")
+        values = feeds.values_of(bounds)
+
+        def start(run: Pass, _: bool) -> Items:
+            yield from ((np.array(number, dtype.dtype),) for number in builtins.range(*values(run)))
+
+        count = UNKNOWN_CARDINALITY if any(map(is_symbolic, bounds)) else len(builtins.range(*bounds))
+        return Dataset(TensorSpec((), dtype), name or "range", count, start)
 
     @staticmethod
     def zip(*args: Any, datasets: Any = None, name: str | None = None) -> "Dataset":
@@ -137,12 +156,12 @@ class Dataset(Stream, Unpicklable):
         function = ElementFunction("map", map_func, self.element_spec)
 
         def start(run: Pass, _: bool) -> Items:
-            items = self._elements(run)
+            call, items = function.during(run), self._elements(run)
             if calls == 1 or (calls == AUTOTUNE and function.draws):  # Threads would draw in any order.
-                return builtins.map(function, items)
+                return builtins.map(call, items)
             if calls == AUTOTUNE:
-                return threads.mapped_as_suits(run, function, items)
-            return threads.mapped_in_parallel(run, function, items, calls)
+                return threads.mapped_as_suits(run, call, items)
+            return threads.mapped_in_parallel(run, call, items, calls)
 
         return Dataset(function.spec, name or function.stage, self._count, start)
 
@@ -337,15 +356,26 @@ class Dataset(Stream, Unpicklable):
         )
         return state[0]
 
+    def get_single_element(self, name: str | None = None) -> Any:
+        if len(found := list(itertools.islice(self, 2))) != 1:
+            raise InvalidArgumentError(
+                f"the data set has {'more than one element' if found else 'no elements'}"
+            )
+        return found[0]
+
     def cardinality(self) -> Tensor:
         """The number of elements, INFINITE_CARDINALITY or UNKNOWN_CARDINALITY."""
         return convert_to_tensor(min(self._count, sys.maxsize), dt.int64)
 
     def as_numpy_iterator(self) -> collections.abc.Iterator[Any]:
-        return NumpyIterator(Iterator(self.element_spec, self._elements))
+        return NumpyIterator(Iterator(self))
 
     def __iter__(self) -> Iterator:
-        return Iterator(self.element_spec, self._elements) if executing_eagerly() else TracedIterator(self)
+        return (
+            Iterator(self)
+            if executing_eagerly()
+            else TracedIterator(self.element_spec, handle_in_trace(self))
+        )
 
     def __len__(self) -> int:
         if self._count < 0:
@@ -390,7 +420,8 @@ class Dataset(Stream, Unpicklable):
             raise ArgumentValueError(f"the predicate of {method} must give one bool, got {function.spec}")
 
         def start(run: Pass, _: bool) -> Items:
-            return select(lambda element: function(element)[0], self._elements(run))
+            holds = function.during(run)
+            return select(lambda element: holds(element)[0], self._elements(run))
 
         return Dataset(self.element_spec, name or function.stage, UNKNOWN_CARDINALITY, start)
 
@@ -409,8 +440,27 @@ class Dataset(Stream, Unpicklable):
     def _start_in_trace(self) -> Callable[[], tuple[Tensor, Any]]:
         return iter(self)._start_in_trace()
 
-    def _enumerated(self, start: Any) -> "Dataset":
-        return self.enumerate(start)
+    def _counter(self, start: int) -> Stream:
+        return Counter(start)
+
+    def _as_tensor(self) -> Tensor:
+        return as_handle(self)
+
+    def _from_tensor(self, handle: Tensor) -> "Dataset":
+        passed: Any = feeds.values_of([handle])
+        return _Argument(
+            self.element_spec, "argument", self._count, lambda run, _: passed(run)[0].stream._elements(run)
+        )
+
+    def _kind(self) -> Hashable:
+        return super()._kind(), self._count
+
+
+class _Argument(Dataset):
+    """Stands for the data set that a call passes to a traced function. It is no stage of its own."""
+
+    def _elements(self, run: Pass) -> Items:
+        return self._start(run, False)
 
 
 def _unbatched(spec: Any) -> Any:
@@ -420,7 +470,7 @@ def _unbatched(spec: Any) -> Any:
 def _whole(what: str, value: TensorLike, least: int, most: int = sys.maxsize) -> int:
     number = static(value)
     if isinstance(number, Tensor):
-        raise elements.made_in_trace()
+        raise UnimplementedError(f"{what} must be known when tracing; pass it as a Python number")
     if not isinstance(number, int) or not least <= number <= most:
         limits = f"from {least} to {most}" if most < sys.maxsize else f"of at least {least}"
         raise ArgumentValueError(f"{what} must be a whole number {limits}, got {number!r}")

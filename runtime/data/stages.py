@@ -100,5 +100,5 @@ def _padded(column: Sequence[Array], target: Dims, fill: Array) -> Array:
         )
     batch = np.full((len(column), *sizes), fill)
     for at, x in enumerate(column):
-        batch[(at, *map(slice, x.shape))] = x
+        batch[at, ...][tuple(map(slice, x.shape))] = x
     return batch

@@ -12,8 +12,10 @@ from ..core._dispatch import current_scope
 from ..core._tensor import Operand, Tensor
 from ..core.conversion import convert_to_tensor
 from ..errors import ConversionError
+from ..execution.context import executing_eagerly
 from ..shapes import TensorSpec
 from ..variables import Variable
+from .streams import Stream, StreamSpec
 
 REASONS = ("structure", "dtype", "shape", "python_value")
 
@@ -102,9 +104,16 @@ class Call:
         self._values = tuple(bound.arguments.values())
         leaves, layout = nest.flatten_with_layout(self._values)
         self.leaves = [convert_to_tensor(x) if _is_array(x) else x for x in leaves]
+        keys = list(map(_leaf_key, self.leaves))
+        # A data set or an iterator is an input, so that one trace serves all of its kind and keeps none alive.
+        self._streams = {
+            at: x for at, x in enumerate(leaves) if isinstance(x, Stream) and executing_eagerly()
+        }
+        for at, stream in self._streams.items():
+            self.leaves[at], keys[at] = stream._as_tensor(), _Value(stream._kind(), stream._kind())
         self.key = Key(
             layout,
-            tuple(map(_leaf_key, self.leaves)),
+            tuple(keys),
             tuple(_key_orders(self._values)),
             current_scope().training,
         )
@@ -120,6 +129,10 @@ class Call:
     def with_tensors(self, tensors: Sequence[Any]) -> inspect.BoundArguments:
         rest = iter(tensors)
         leaves = [next(rest) if isinstance(x, Tensor | TensorSpec) else x for x in self.leaves]
+        for at, stream in self._streams.items():
+            leaves[at] = (
+                stream._from_tensor(leaves[at]) if isinstance(leaves[at], Tensor) else StreamSpec(stream)
+            )
         values = zip(self._bound.arguments, nest.rebuild(self._values, iter(leaves)), strict=True)
         return inspect.BoundArguments(self._bound.signature, dict(values))
 
@@ -149,7 +162,13 @@ def _show(leaf: Any) -> str:
 
 def conform(expected: Any, value: Any, path: str, leaves: list[Tensor]) -> None:
     """Checks a value against a structure of specs and Python values, and appends its tensors to `leaves`."""
-    if isinstance(expected, TensorSpec):
+    if isinstance(expected, StreamSpec):
+        if not isinstance(value, Stream) or value._kind() != expected.kind:
+            raise ConversionError(
+                f"argument {path} must be a data set like the one traced, got {reprlib.repr(value)}"
+            )
+        leaves.append(value._as_tensor())
+    elif isinstance(expected, TensorSpec):
         if isinstance(value, TensorSpec):
             tensor: Any = value
         else:

@@ -12,11 +12,13 @@ from .. import missing, nest, nn
 from ..core._tensor import Tensor
 from ..core.conversion import convert_to_tensor
 from ..core.opdef import Array
-from ..errors import ArgumentValueError
+from ..errors import ArgumentValueError, UnimplementedError
 from ..nn.layers import weight
+from ..nn.members import members_of
 from ..ops.elementwise.arithmetic import cast
 from ..shapes import TensorSpec
 from ..variables import Variable
+from . import backend, regularizers
 
 
 class Layer(nn.Layer):
@@ -24,22 +26,30 @@ class Layer(nn.Layer):
 
     dtype: Any = "float32"
     _input_shape: tuple[int | None, ...] | None = None
-    add_loss, losses = missing.Absent("Layer"), missing.Absent("Layer")
+    _regularizers: tuple[Callable[[], Tensor], ...] = ()
+    add_loss = missing.Absent("Layer")
 
     def __init__(
-        self, *, trainable: bool = True, dtype: dt.DTypeLike = None, name: str | None = None
+        self,
+        *,
+        trainable: bool = True,
+        dtype: dt.DTypeLike = None,
+        name: str | None = None,
+        input_shape: Sequence[int | None] | None = None,
     ) -> None:
         nn.Module.__init__(self, name)
-        self._configure(trainable, dtype)
+        self._configure(trainable, dtype, input_shape)
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         if inspect.isfunction(build := vars(cls).get("build")):
             cls.build = _marking_built(build)  # type: ignore[method-assign]
 
-    def _configure(self, trainable: bool, dtype: dt.DTypeLike) -> None:
-        if dtype is not None:
-            self.dtype = dt.as_dtype(dtype).name
+    def _configure(
+        self, trainable: bool, dtype: dt.DTypeLike, input_shape: Sequence[int | None] | None
+    ) -> None:
+        self.dtype = dt.as_dtype(dtype or backend.floatx()).name
+        self._input_shape = None if input_shape is None else tuple(input_shape)
         if not trainable:
             self.trainable = False
 
@@ -62,11 +72,14 @@ class Layer(nn.Layer):
         initializer: Any = None,
         dtype: dt.DTypeLike = None,
         trainable: bool = True,
+        regularizer: Any = None,
         name: str | None = None,
     ) -> Variable:
         dtype = dt.as_dtype(dtype or self.dtype)
         initializer = initializer or ("glorot_uniform" if dtype.is_floating else "zeros")
         variable = weight(name or "variable", initializer, tuple(shape or ()), dtype, trainable)
+        if regularizer is not None:
+            self._regularizers += (functools.partial(regularizers.get(regularizer), variable),)
         # The layer has it even if no attribute is given it.
         self._added_weights: list[Variable] = [*vars(self).get("_added_weights", ()), variable]
         return variable
@@ -80,6 +93,12 @@ class Layer(nn.Layer):
     weights = nn.Layer.variables
     trainable_weights = nn.Layer.trainable_variables
     non_trainable_weights = nn.Layer.non_trainable_variables
+
+    @property
+    def losses(self) -> list[Tensor]:
+        """The penalties of the regularizers, in this layer and the layers in it."""
+        layers = [each for each in members_of(self).values() if isinstance(each, Layer)]
+        return [penalty() for layer in layers for penalty in layer._regularizers]
 
     def get_weights(self) -> list[Array]:
         return [np.array(variable) for variable in self.variables]
@@ -119,13 +138,26 @@ class Adapted(Layer):
         dtype: dt.DTypeLike = None,
         **kwargs: Any,
     ) -> None:
+        # Our layers always have their channels last.
+        for key, usual in (("axis", (-1, [-1])), ("data_format", (None, "channels_last"))):
+            if key in kwargs and (given := kwargs.pop(key)) not in usual:
+                raise UnimplementedError(
+                    f"{type(self).__name__} takes only {key}={usual[-1]!r}, got {given!r}"
+                )
+        penalties = {
+            name: kwargs.pop(f"{name}_regularizer", None) for name in ("kernel", "bias", "embeddings")
+        }
         super(Layer, self).__init__(*args, **kwargs)
-        self._configure(trainable, dtype)
-        if input_shape is not None:
-            self._input_shape = tuple(input_shape)
+        self._penalties = {
+            name: regularizers.get(each) for name, each in penalties.items() if each is not None
+        }
+        self._configure(trainable, dtype, input_shape)
 
     def _cast(self, x: Tensor) -> Tensor:
         return x if x.dtype.name == self.dtype else cast(x, self.dtype)
 
     def build(self, input_shape: Any) -> None:
         super().build(TensorSpec(input_shape, self.dtype))
+        for path, variable in self.named_variables().items() if self._penalties else ():
+            if penalty := self._penalties.get(path.rpartition("/")[2]):
+                self._regularizers += (functools.partial(penalty, variable),)

@@ -6,10 +6,11 @@ from typing import Any
 from .. import dtypes as dt
 from .. import missing, nest, nn
 from ..core._tensor import Tensor
-from ..errors import UnimplementedError
+from ..errors import ArgumentValueError, UnimplementedError
 from ..graph.tracer import trace
 from ..nn.members import members_of
 from ..shapes import TensorSpec
+from . import backend
 from .base import Layer
 
 __all__ = ["Model", "Sequential"]
@@ -31,7 +32,7 @@ class InputLayer:
         input_shape: Sequence[int | None] | None = None,
     ) -> None:
         self.shape = (batch_size, *(shape or input_shape or ()))
-        self.dtype = dt.as_dtype(dtype or dt.float32)
+        self.dtype = dt.as_dtype(dtype or backend.floatx())
 
     def __array__(self, *args: Any, **kwargs: Any) -> Any:
         raise UnimplementedError(_NO_FUNCTIONAL_MODELS)
@@ -61,6 +62,12 @@ class Model(Layer):
         if inputs is not None or outputs is not None:
             raise UnimplementedError(_NO_FUNCTIONAL_MODELS)
         super().__init__(**kwargs)
+
+    def get_layer(self, name: str | None = None, index: int | None = None) -> Any:
+        for at, layer in enumerate(self.layers):
+            if at == index or (name is not None and getattr(layer, "name", None) == name):
+                return layer
+        raise ArgumentValueError(f"{self.name} has no layer {name if index is None else index!r}")
 
     def summary(self, print_fn: Callable[[str], object] = print) -> None:
         """Prints the path and shape of each variable."""

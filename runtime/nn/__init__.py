@@ -1,5 +1,6 @@
 """Neural-network ops, under TensorFlow's names, and small layers of our own."""
 
+from ..ops.counting import in_top_k
 from ..ops.nn.activations import (
     bias_add,
     elu,
@@ -13,6 +14,7 @@ from ..ops.nn.activations import (
     softplus,
     tanh,
 )
+from ..ops.nn.compositions import relu6, selu, softsign, weighted_cross_entropy_with_logits
 from ..ops.nn.convolution import conv2d, depthwise_conv2d
 from ..ops.nn.convolution_forms import conv1d, conv2d_transpose
 from ..ops.nn.dropout import dropout
@@ -37,11 +39,61 @@ from .recurrent import GRU, LSTM, Bidirectional, GRUCell, LSTMCell
 avg_pool, max_pool, swish = avg_pool2d, max_pool2d, silu
 
 __all__ = [
-    "GRU", "LSTM", "AveragePool2D", "BatchNorm", "Bidirectional", "Conv1D", "Conv2D", "Conv2DTranspose", "Dense",
-    "DepthwiseConv2D", "Dropout", "Embedding", "Flatten", "GRUCell", "LSTMCell", "Layer", "LayerNorm", "MaxPool2D",
-    "Module", "MultiHeadAttention", "RMSNorm", "Sequential", "avg_pool", "avg_pool2d", "batch_normalization",
-    "bias_add", "conv1d", "conv2d", "conv2d_transpose", "depthwise_conv2d", "dropout", "elu", "embedding_lookup",
-    "gelu", "l2_loss", "l2_normalize", "leaky_relu", "log_softmax", "max_pool", "max_pool2d", "moments", "relu",
-    "sigmoid", "sigmoid_cross_entropy_with_logits", "silu", "softmax", "softmax_cross_entropy_with_logits",
-    "softplus", "sparse_softmax_cross_entropy_with_logits", "swish", "tanh", "top_k",
+    "GRU",
+    "LSTM",
+    "AveragePool2D",
+    "BatchNorm",
+    "Bidirectional",
+    "Conv1D",
+    "Conv2D",
+    "Conv2DTranspose",
+    "Dense",
+    "DepthwiseConv2D",
+    "Dropout",
+    "Embedding",
+    "Flatten",
+    "GRUCell",
+    "LSTMCell",
+    "Layer",
+    "LayerNorm",
+    "MaxPool2D",
+    "Module",
+    "MultiHeadAttention",
+    "RMSNorm",
+    "Sequential",
+    "avg_pool",
+    "avg_pool2d",
+    "batch_normalization",
+    "bias_add",
+    "conv1d",
+    "conv2d",
+    "conv2d_transpose",
+    "depthwise_conv2d",
+    "dropout",
+    "elu",
+    "embedding_lookup",
+    "gelu",
+    "in_top_k",
+    "l2_loss",
+    "l2_normalize",
+    "leaky_relu",
+    "log_softmax",
+    "max_pool",
+    "max_pool2d",
+    "moments",
+    "relu",
+    "relu6",
+    "selu",
+    "sigmoid",
+    "sigmoid_cross_entropy_with_logits",
+    "silu",
+    "softmax",
+    "softmax_cross_entropy_with_logits",
+    "softplus",
+    "softsign",
+    "sparse_softmax_cross_entropy_with_logits",
+    "swish",
+    "tanh",
+    "top_k",
+    "weighted_cross_entropy_with_logits",
 ]  # fmt: skip

@@ -15,6 +15,7 @@ from ..initializers import Initializer
 from ..ops.linalg import matmul
 from ..ops.nn import activations
 from ..ops.nn.activations import bias_add
+from ..ops.nn.compositions import relu6, selu, softsign
 from ..ops.nn.dropout import checked_rate, dropout
 from ..ops.nn.embedding import embedding_lookup
 from ..ops.shaping import reshape
@@ -39,7 +40,7 @@ _ACTIVATIONS: dict[str, Activation] = {
         "softplus",
         "tanh",
     )
-}
+} | {"relu6": relu6, "selu": selu, "softsign": softsign, "swish": activations.silu}
 
 
 def find_activation(activation: str | Activation | None) -> Activation | None:

@@ -3,7 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any, ClassVar
 
 from ..core import scopes
@@ -37,6 +37,10 @@ class Module(Holder):
     """Finds the variables in its attributes, through other modules, lists, tuples, dicts and dataclasses."""
 
     _CALLED_FROM_INSIDE: ClassVar[tuple[str, ...]] = ()
+
+    # A module's methods already run under its path, so these two of TensorFlow's have nothing to add.
+    name_scope = nullcontext()
+    with_name_scope = staticmethod(lambda method: method)
 
     def __init__(self, name: str | None = None) -> None:
         self.name = name or type(self).__name__.lower()

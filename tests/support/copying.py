@@ -6,11 +6,12 @@ Whatever makes an object takes an ExitStack, on which it puts what must be close
 import numpy as np
 
 import tapewatch.runtime as tw
+from support import keras_layers
 from support.object_stores import write
 from tapewatch import exporters
 from tapewatch import monitoring as m
 from tapewatch.monitoring import testing
-from tapewatch.runtime import graph, io, nn
+from tapewatch.runtime import graph, io, keras, nn
 from tapewatch.runtime.optimizers import schedules
 
 X, Y = [[1.0, 2.0], [0.0, -1.0]], [0, 1]
@@ -180,9 +181,39 @@ def predictor(_):
     return tw.training.Predictor("predictor")
 
 
+def keras_layer(name):
+    def use(layer):
+        for variable in layer.variables:
+            variable.assign(variable * 0.9)
+        return [y.numpy() for y in tw.nest.flatten(layer(keras_layers.inputs_for(name)))]
+
+    return used(lambda: getattr(keras.layers, name)(**keras_layers.LAYERS[name][0]), use)
+
+
+def keras_cell(kind, states):
+    return used(lambda: kind(2), lambda cell: cell(X, [X] * states)[0].numpy())
+
+
+class KerasTower(keras.Model):
+    def __init__(self):
+        super().__init__()
+        self.dense = keras.layers.Dense(2)
+
+    def call(self, x):
+        return self.dense(x)
+
+
 COPIED = {
     tw.training.Predictor: (predictor, lambda stored: stored.predict(X).tolist()),
     tw.name_scope: (lambda _: tw.name_scope("part"), lambda scope: scope.name),
+    **{getattr(keras.layers, name): keras_layer(name) for name in keras_layers.LAYERS},
+    keras.Layer: layer(KerasTower, [2, 3]),
+    keras.Model: layer(KerasTower, [2, 3]),
+    keras.Sequential: layer(lambda: keras.Sequential([keras.Input([3]), keras.layers.Dense(2)]), [2, 3]),
+    keras.layers.MultiHeadAttention: layer(lambda: keras.layers.MultiHeadAttention(2, 2), [1, 3, 4]),
+    keras.layers.Bidirectional: layer(lambda: keras.layers.Bidirectional(keras.layers.GRU(2)), [1, 3, 4]),
+    keras.layers.LSTMCell: keras_cell(keras.layers.LSTMCell, 2),
+    keras.layers.GRUCell: keras_cell(keras.layers.GRUCell, 1),
     tw.TensorArray: (
         lambda _: tw.TensorArray(tw.int32, 1, dynamic_size=True).write(0, 5),
         lambda array: array.write(array.size(), 7).stack().numpy().tolist(),
@@ -309,6 +340,12 @@ def same_spec(x):
 VALUES = {
     tw.profiler.Peak: same(lambda: tw.profiler.Peak(1.0, 2.0)),
     tw.profiler.OpCost: same(lambda: tw.profiler.OpCost("Exp", 1.0, 2.0, 3.0, "memory", 0.5)),
+    keras.Input: (lambda _: keras.Input([3]), vars),
+    **{
+        kind: (lambda _, kind=kind: kind(0.5), vars)
+        for kind in (keras.regularizers.L1, keras.regularizers.L2, keras.regularizers.L1L2)
+    },
+    schedules.LearningRateSchedule: schedule(schedules.CosineDecay, 0.1, 5),
     tw.Tensor: same(lambda: tw.constant([[1, 2]], tw.int8)),
     tw.DType: (lambda _: tw.float16, id),
     tw.TensorShape: same(lambda: tw.TensorShape([2, None])),

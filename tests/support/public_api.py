@@ -20,6 +20,7 @@ import typer
 from tapewatch.cli import app
 from tapewatch.monitoring import catalogue, naming
 from tapewatch.monitoring.adapters import handle
+from tapewatch.runtime.missing import Absent
 
 ROOT = Path(__file__).parents[2]
 RECORD = ROOT / "tests" / "public_api.txt"
@@ -79,7 +80,8 @@ def _members(kind):
     """With the attributes that its methods set, which no class lists."""
     names = set()
     for base in filter(_is_ours, kind.__mro__):
-        names |= {*vars(base), *inspect.get_annotations(base)}
+        names |= {name for name, member in vars(base).items() if not isinstance(member, Absent)}
+        names |= {*inspect.get_annotations(base)}
         with contextlib.suppress(OSError, TypeError):  # A compiled class has no source.
             tree = ast.parse(textwrap.dedent(inspect.getsource(base)))
             stores = [

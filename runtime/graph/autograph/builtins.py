@@ -9,7 +9,8 @@ from ...ops.elementwise.arithmetic import cast
 from ...ops.elementwise.selection import maximum, minimum
 from ...ops.ranges import arange
 from ...ops.shaping import shape
-from .iterables import Rows, Stream, has_traced_length, is_traced
+from ..streams import Stream, Zipped
+from .iterables import Rows, has_traced_length, is_traced
 
 
 def _range(*bounds: Any) -> Any:
@@ -22,7 +23,7 @@ def _len(value: Any, /) -> Any:
 
 def _enumerate(iterable: Any, start: Any = 0) -> Any:
     if isinstance(iterable, Stream):
-        return iterable._enumerated(start)
+        return Zipped(iterable._counter(start), iterable)
     if not has_traced_length(iterable):
         return enumerate(iterable, start)
     rows = Rows.of(iterable)
@@ -30,11 +31,20 @@ def _enumerate(iterable: Any, start: Any = 0) -> Any:
 
 
 def _zip(*iterables: Any, strict: bool = False) -> Any:
+    if iterables and all(isinstance(each, Stream) for each in iterables):
+        return Zipped(*iterables)
     if not any(map(has_traced_length, iterables)):
         return zip(*iterables, strict=strict)
     columns = [Rows.of(each) for each in iterables]
     length = functools.reduce(minimum, [each.length for each in columns])
     return Rows(length, lambda at: tuple(each.row(at) for each in columns))
+
+
+def _reversed(sequence: Any, /) -> Any:
+    if not has_traced_length(sequence):
+        return reversed(sequence)
+    rows = Rows.of(sequence)
+    return Rows(rows.length, lambda at: rows.row(rows.length - 1 - at))
 
 
 def _number(python: type, dtype: dt.DType) -> Callable[..., Any]:
@@ -58,6 +68,7 @@ OVERLOADS: dict[int, Callable[..., Any]] = {
     id(len): _len,
     id(enumerate): _enumerate,
     id(zip): _zip,
+    id(reversed): _reversed,
     id(int): _number(int, dt.int32),
     id(float): _number(float, dt.float32),
     id(bool): _number(bool, dt.bool),

@@ -21,17 +21,6 @@ def has_traced_length(value: Any) -> bool:
     return isinstance(value, Rows) or (is_traced(value) and value._dims != () and value.shape[0] is None)
 
 
-class Stream:
-    """Elements that come one after another when the graph runs, as those of a data set do."""
-
-    def _start_in_trace(self) -> Callable[[], tuple[Tensor, Any]]:
-        """A function that traces the next step: whether there is an element, and the element."""
-        raise NotImplementedError
-
-    def _enumerated(self, start: Any) -> Any:
-        raise NotImplementedError
-
-
 @dataclass(frozen=True)
 class Rows:
     """A sequence that a traced index can reach into."""

@@ -1,6 +1,7 @@
 """What converted code calls. The names and arguments are those that malt's converters write."""
 
 from collections.abc import Callable, Sequence
+from sys import exception
 from typing import Any, TypeAlias
 
 from ... import dtypes as dt
@@ -12,7 +13,8 @@ from ...errors import ArgumentValueError
 from ...ops.elementwise.arithmetic import cast
 from ...ops.elementwise.comparison import logical_not
 from ...ops.shaping import reshape
-from .iterables import Rows, Stream, has_traced_length, is_traced
+from ..streams import Stream
+from .iterables import Rows, has_traced_length, is_traced
 from .source import OPERATORS
 from .state import DID_RETURN, RESULT, State, Undefined, choose, repeat, run_if
 
@@ -20,6 +22,7 @@ __all__ = [
     "Undefined",
     "and_",
     "compare",
+    "exception",
     "for_stmt",
     "if_exp",
     "if_stmt",
@@ -185,7 +188,7 @@ def _for_python(iterable: Any, may_end: bool, test: Thunk, body: Callable[[Any],
                 f"a tensor decides when this loop ends, so each of its rounds is traced, and it has more than "
                 f"{MAX_CONDITIONAL_ROUNDS:,}; loop over tw.range, or use `while`"
             )
-        go = run_if(convert_to_tensor(go), lambda item=item: (body(item), test())[1], state)  # type: ignore[misc]
+        go = run_if(convert_to_tensor(go), lambda item=item: (body(item), test())[1], state)
 
 
 def _for_rows(rows: Rows, first: int, test: Thunk, body: Callable[[Any], None], state: State) -> None:

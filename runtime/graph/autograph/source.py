@@ -49,7 +49,7 @@ def _definitions(text: str) -> dict[tuple[str, int], list[ast.FunctionDef | ast.
         if isinstance(node, ast.Lambda):
             found["<lambda>", node.lineno].append(node)
         elif isinstance(node, ast.FunctionDef):
-            found[node.name, min(each.lineno for each in [node, *node.decorator_list])].append(node)
+            found[node.name, min([node.lineno, *(each.lineno for each in node.decorator_list)])].append(node)
     return found
 
 

@@ -38,8 +38,8 @@ def with_functional_control_flow(definition: ast.FunctionDef, is_method: bool) -
     )
 
     tree = _Preparation(is_method).visit(definition)
-    tree = break_statements.transform(tree, context)
-    tree = continue_statements.transform(tree, context)
+    if syntax.holds([tree], (ast.Break, ast.Continue)) or any(map(_has_else, ast.walk(tree))):
+        tree = continue_statements.transform(break_statements.transform(tree, context), context)
     tree = return_statements.transform(tree, context, default_to_null_return=False)
     graphs = cfg.build(tree)
     tree = activity.resolve(qual_names.resolve(tree), context, None)
@@ -50,6 +50,10 @@ def with_functional_control_flow(definition: ast.FunctionDef, is_method: bool) -
     tree = _Logic(context).visit(tree)
     _restore_positions(tree, definition.lineno, definition.col_offset)
     return tree
+
+
+def _has_else(node: ast.AST) -> bool:
+    return isinstance(node, ast.For | ast.While) and bool(node.orelse)
 
 
 class _Namer:
@@ -98,6 +102,17 @@ class _Preparation(ast.NodeTransformer):
         plain = ast.Pass() if node.value is None else ast.Assign([node.target], node.value)
         anno.copyanno(node, plain, anno.Basic.ORIGIN)
         return plain
+
+    def visit_Try(self, node: ast.Try) -> ast.AST:
+        """malt fails on an `else` that begins with an `if`."""
+        node.orelse = node.orelse and [ast.Pass(), *node.orelse]
+        return self.generic_visit(node)
+
+    def visit_ExceptHandler(self, node: ast.ExceptHandler) -> ast.AST:
+        """malt fails on `as name`."""
+        if node.name is not None:
+            node.body[:0], node.name = ast.parse(f"{node.name} = {OPERATORS}.exception()").body, None
+        return self.generic_visit(node)
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
         match node:

@@ -166,6 +166,45 @@ def test_a_trace_advances_an_iterator_only_by_what_it_takes():
         take()
 
 
+def test_one_trace_serves_data_sets_and_iterators_of_one_kind_and_keeps_none():
+    @tw.function
+    def total(dataset, iterator):
+        return dataset.skip(1).reduce(next(iterator), tw.add)
+
+    for start in (0, 10):
+        held = [Dataset.range(start, start + 3), iter(Dataset.range(start, 99).prefetch(1))]
+        assert total(*held) == 3 * start + 3
+        concrete = total.get_concrete_function(*held)
+        assert concrete(*held) == 3 * start + 4
+        end_threads(held.clear)
+    assert total.experimental_get_tracing_count() == 1
+    with pytest.raises(TypeError, match="like the one traced"):
+        concrete(Dataset.range(3).batch(1), iter(Dataset.range(1)))
+
+
+def test_a_traced_loop_takes_enumerate_and_zip():
+    def total(iterator):
+        found = tw.constant(0, tw.int64)
+        for at, (a, b) in enumerate(zip(Dataset.range(9), iterator, strict=False), 2):
+            found += at * a * b
+        return found
+
+    assert tw.function(total)(iter(Dataset.range(4, 7))) == total(iter(Dataset.range(4, 7))) == 63
+
+
+def test_a_data_set_may_be_made_of_traced_tensors():
+    def weighted(x, count):
+        rows = Dataset.from_tensor_slices(x).map(lambda row: row * tw.cast(count, x.dtype))
+        total = tw.zeros([2])
+        for row, scale, shift in Dataset.zip(rows, Dataset.range(count), Dataset.from_tensors(x[0]).repeat()):
+            total += row * tw.cast(scale, x.dtype) + shift
+        return total
+
+    traced = tw.function(weighted, [tw.TensorSpec([None, 2]), tw.TensorSpec([], tw.int32)])
+    for x, count in [(X, 3), (X[2:4], 5)]:
+        np.testing.assert_allclose(traced(x, count), weighted(tw.constant(x), count))
+
+
 def test_each_stage_counts_its_elements_and_its_own_time(watched, monkeypatch):
     clock = [0.0]
     monkeypatch.setattr("time.perf_counter", lambda: clock[0])

@@ -106,6 +106,32 @@ def builtins(n):
     return min(n, 3), float(n) / 2, int(tw.cast(n, tw.float32) / 2), bool(n)
 
 
+def backwards(n):
+    digits = 0
+    for i in reversed(range(n)):
+        digits = digits * 10 + i
+    return digits
+
+
+def with_handlers(n):
+    try:
+        if n > 2:
+            n += 1
+        int("no number")
+    except ValueError as error:
+        if n > 4:
+            n += len(error.args)
+    else:
+        if n > 0:
+            n = 0
+    finally:
+        n *= 2
+    with tw.name_scope("part"):
+        if n > 12:
+            return n
+    return -n
+
+
 def grows(n):
     values = tw.zeros([0], tw.int32)
     for i in range(n):
@@ -126,7 +152,8 @@ def in_callbacks(n):
     "function",
     [
         early_returns, collatz, jumps, return_from_loops, endless, logic, first_assigned_in_a_loop, ends_a_python_loop,
-        ends_a_loop_of_known_length, attributes_and_items, builtins, grows, in_callbacks, functools.partial(collatz),
+        ends_a_loop_of_known_length, attributes_and_items, builtins, backwards, with_handlers,
+        grows, in_callbacks, functools.partial(collatz),
     ],
 )  # fmt: skip
 def test_one_trace_does_what_python_does(function):
