@@ -20,6 +20,7 @@ TensorLike: TypeAlias = Any
 """A tensor, a variable, an array, a number, or nested lists of them."""
 
 _KIND_ORDER = {"b": 0, "u": 1, "i": 1, "f": 2, "c": 3}
+_COMMON_DTYPES = frozenset(t.dtype for t in dt.FLOATS | dt.INDICES)
 
 
 def convert_to_tensor(
@@ -31,6 +32,8 @@ def convert_to_tensor(
     """
     if type(value) is Tensor and dtype is None:
         return value
+    if type(value) is np.ndarray and dtype is dtype_hint is None and _is_small_batch(value):
+        return from_array(value.copy())
     wanted = None if dtype is None else dt.as_dtype(dtype)
     if not isinstance(value, Operand):
         if not holds_tensors(value):
@@ -44,6 +47,11 @@ def convert_to_tensor(
     if wanted is not None and value.dtype is not wanted:
         raise ConversionError(f"expected {wanted.name}, got a {value.dtype.name} tensor; use tw.cast")
     return value if isinstance(value, Tensor) else value.read_value()
+
+
+def _is_small_batch(array: Array) -> bool:
+    """Whether it needs no check, and is so small that checking would take longer than copying."""
+    return array.dtype in _COMMON_DTYPES and array.size <= 2**16 and array.ndim <= MAX_RANK
 
 
 def is_tensor(x: object) -> bool:

@@ -46,6 +46,7 @@ class MultiHeadAttention(Layer):
             for size in (self.key_dim, self.key_dim, self.value_dim)
         )
         self.dropout = Dropout(dropout)
+        self.dropout.built = True  # It is never called: the attention op takes its rate and seed.
 
     def __call__(self, query: TensorLike, *args: Any, **kwargs: Any) -> Tensor:  # type: ignore[override]
         """As any layer's, but the first input has the name by which Keras's users pass it."""

@@ -71,13 +71,20 @@ def _shape_spec(x: TensorSpec, out_type: dt.DType) -> TensorSpec:
     return TensorSpec.of((None if x.dims is None else len(x.dims),), out_type)
 
 
+def _shape(x: Array, out_type: dt.DType) -> Array:
+    if out_type not in dt.INDICES:
+        raise TypeError
+    return _counts(x.shape, out_type)
+
+
 SHAPE = define(
     "Shape",
     cost=costs.FREE,
     inputs={"x": "T"},
     attrs={"out_type": attr.dtype(dt.int32)},
-    kernel=lambda x, out_type: _counts(x.shape, out_type),
+    kernel=_shape,
     infer=_shape_spec,
+    kernel_checks_shapes=True,
     differentiable=False,
 )
 

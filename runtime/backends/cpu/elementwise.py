@@ -62,22 +62,22 @@ def _elu(x: Array) -> Array:
 
 
 @kernel_of(activations.relu)
-def _relu(x: Array) -> Any:
-    return _channels.relu(x) if x.dtype.kind == "f" else np.maximum(x, 0)
+def _relu(x: Array, out: Array | None = None) -> Any:
+    return _channels.relu(x, out) if x.dtype.kind == "f" else np.maximum(x, 0)
 
 
 @kernel_of(activations.RELU_GRAD)
-def _relu_grad(g: Array, y: Array) -> Array:
-    return _channels.relu_grad(g, y) if g.shape == y.shape else np.where(y > 0, g, 0)
+def _relu_grad(g: Array, y: Array, out: Array | None = None) -> Array:
+    return _channels.relu_grad(g, y, out) if g.shape == y.shape else np.where(y > 0, g, 0)
 
 
 @kernel_of(activations.BIAS_ADD)
-def _bias_add(value: Array, bias: Array, data_format: str) -> Any:
+def _bias_add(value: Array, bias: Array, data_format: str, out: Array | None = None) -> Any:
     axis = CHANNEL_AXES[data_format]
     if value.ndim < 2 or bias.shape != (value.shape[axis],):
         raise ValueError
     if axis == -1 and value.dtype.kind == "f":
-        return _channels.bias_add(value, bias)
+        return _channels.bias_add(value, bias, out)
     return value + (bias if axis == -1 else bias.reshape(len(bias), *[1] * (value.ndim - 2)))
 
 

@@ -50,6 +50,7 @@ BIAS_ADD = linear(
     infer=bias_add_spec,
     transpose=lambda op, g: (g, BIAS_ADD_GRAD(g, **op.attrs) if op.needs[1] else None),
     kernel_checks_shapes=True,
+    _overwrites=True,
 )
 BIAS_ADD_GRAD: Op = linear(
     "BiasAddGrad",
@@ -69,12 +70,15 @@ def bias_add(
     return BIAS_ADD(value, bias, data_format=data_format or "NHWC", name=name)
 
 
-relu = elementwise("Relu", dtypes=dt.REALS, saves=("y",), partials=[lambda t, y: RELU_GRAD(t, y)])
+relu = elementwise(
+    "Relu", dtypes=dt.REALS, saves=("y",), partials=[lambda t, y: RELU_GRAD(t, y)], _overwrites=True
+)
 RELU_GRAD: Op = elementwise(
     "ReluGrad",
     dtypes=dt.FLOATS,
     saves=("y",),
     partials=[lambda t, y: RELU_GRAD(t, y), None],
+    _overwrites=True,
 )
 
 LEAKY_RELU = elementwise(

@@ -36,7 +36,8 @@ def fused_in_a_row(x):
     scale = x[0]
     y = tw.reshape(tw.cumsum(x), (2, 256, 256))
     y = tw.registered_ops()["LayerNorm"](tw.nn.gelu(y), scale, scale)
-    return [tw.tanh(tw.nn.silu(y)) * 2.0]
+    y = tw.nn.silu(tw.nn.relu(tw.nn.bias_add(y, scale)))
+    return [tw.tanh(y) * 2.0]
 
 
 @pytest.mark.parametrize(

@@ -25,14 +25,14 @@ cdef extern from "attention.h" nogil:
     ctypedef struct Block:
         float* scores
         float* slopes
-        Py_ssize_t keys, queries, pitch
+        Py_ssize_t item, first, keys, queries, pitch
         float scale
         Dropout* dropout
         uint32_t position, step
         int path
     Dropout dropout_of(void*, double)
     Py_ssize_t round_up(Py_ssize_t, Py_ssize_t)
-    void hide_later_keys(Block*, Py_ssize_t)
+    void hide_later_keys(Block*)
     void apply_mask(Block*, char*, Py_ssize_t, Py_ssize_t)
     void scores_to_weights(Block*, bint)
     void weights_to_slopes(Block*)
@@ -41,7 +41,8 @@ cdef extern from "attention.h" nogil:
 cdef enum:
     LINE = 16  # Floats in a cache line, and in the widest vector.
     TASK_PRODUCTS = 1 << 19  # Multiplications that are worth another thread's while.
-    RUN_QUERIES = 32 * BLOCK_QUERIES  # The gradients of keys and values are summed over this many, and those sums again.
+    # The gradients of keys and values are summed over this many, and those sums again, so that they stay accurate.
+    RUN_QUERIES = 32 * BLOCK_QUERIES
 
 # Of shape (batch, length, heads, size).
 cdef struct Sequences:
@@ -75,40 +76,41 @@ cdef Block block_at(Job* job, Py_ssize_t item, Py_ssize_t first, float* scratch)
     block.keys = min(job.key.length, first + block.queries) if job.causal else job.key.length
     block.pitch, block.scale, block.path = round_up(block.queries, LINE), job.scale, job.path
     block.dropout = &job.dropout if job.drops else NULL
-    block.position, block.step = <uint32_t>((item * job.query.length + first) * job.key.length), <uint32_t>job.key.length
+    block.item, block.first, block.step = item, first, <uint32_t>job.key.length
+    block.position = <uint32_t>(item * job.query.length + first) * block.step
     return block
 
 
-cdef bint pair(Job* job, Block* block, Sequences* x, Sequences* y, Py_ssize_t item, Py_ssize_t first, float* out) noexcept nogil:
+cdef bint pair(Job* job, Block* block, Sequences* x, Sequences* y, float* out) noexcept nogil:
     """The dot products of the rows of `x`, one for each key, with those of `y`, one for each query."""
     return multiply(
-        block.keys, block.queries, x.size, row(job, x, item, 0), x.pitch, 1, row(job, y, item, first), 1, y.pitch,
-        out, block.pitch, False)
+        block.keys, block.queries, x.size, row(job, x, block.item, 0), x.pitch, 1,
+        row(job, y, block.item, block.first), 1, y.pitch, out, block.pitch, False)
 
 
-cdef bint mix(Job* job, Block* block, float* weights, Sequences* x, Sequences* out, Py_ssize_t item, Py_ssize_t first) noexcept nogil:
+cdef bint mix(Job* job, Block* block, float* weights, Sequences* x, Sequences* out) noexcept nogil:
     """For each query, a weighted sum of the rows of `x`."""
     return multiply(
-        block.queries, x.size, block.keys, weights, 1, block.pitch, row(job, x, item, 0), x.pitch, 1,
-        row(job, out, item, first), out.pitch, False)
+        block.queries, x.size, block.keys, weights, 1, block.pitch, row(job, x, block.item, 0), x.pitch, 1,
+        row(job, out, block.item, block.first), out.pitch, False)
 
 
-cdef bint spread(Job* job, Block* block, float* weights, Sequences* x, float* sums, Py_ssize_t item, Py_ssize_t first) noexcept nogil:
+cdef bint spread(Job* job, Block* block, float* weights, Sequences* x, float* sums) noexcept nogil:
     """For each key, adds a weighted sum of the rows of `x`."""
     return multiply(
-        block.keys, x.size, block.queries, weights, block.pitch, 1, row(job, x, item, first), x.pitch, 1,
+        block.keys, x.size, block.queries, weights, block.pitch, 1, row(job, x, block.item, block.first), x.pitch, 1,
         sums, x.size, True)
 
 
-cdef bint weigh(Job* job, Block* block, Py_ssize_t item, Py_ssize_t first, bint drops) noexcept nogil:
+cdef bint weigh(Job* job, Block* block, bint drops) noexcept nogil:
     cdef Py_ssize_t* steps = job.mask_steps
-    cdef Py_ssize_t at = item // job.heads * steps[0] + item % job.heads * steps[1] + first * steps[2]
-    if not pair(job, block, &job.key, &job.query, item, first, block.scores):
+    cdef Py_ssize_t at = block.item // job.heads * steps[0] + block.item % job.heads * steps[1] + block.first * steps[2]
+    if not pair(job, block, &job.key, &job.query, block.scores):
         return False
     if job.mask != NULL:
         apply_mask(block, job.mask + at, steps[2], steps[3])
     if job.causal:
-        hide_later_keys(block, first)
+        hide_later_keys(block)
     scores_to_weights(block, drops)
     return True
 
@@ -117,7 +119,7 @@ cdef bint attend(Job* job, Py_ssize_t unit, float* scratch) noexcept nogil:
     cdef Py_ssize_t blocks = count_tasks(job.query.length, BLOCK_QUERIES)
     cdef Py_ssize_t item = unit // blocks, first = unit % blocks * BLOCK_QUERIES
     cdef Block block = block_at(job, item, first, scratch)
-    return weigh(job, &block, item, first, job.drops) and mix(job, &block, scratch, &job.value, &job.result, item, first)
+    return weigh(job, &block, job.drops) and mix(job, &block, scratch, &job.value, &job.result)
 
 
 cdef bint differentiate(Job* job, Py_ssize_t item, float* scratch) noexcept nogil:
@@ -131,13 +133,13 @@ cdef bint differentiate(Job* job, Py_ssize_t item, float* scratch) noexcept nogi
         first = run * RUN_QUERIES
         while first < min(job.query.length, (run + 1) * RUN_QUERIES):
             block = block_at(job, item, first, scratch)
-            if not (weigh(job, &block, item, first, False) and pair(job, &block, &job.value, &job.result, item, first, block.slopes)):
+            if not (weigh(job, &block, False) and pair(job, &block, &job.value, &job.result, block.slopes)):
                 return False
             weights_to_slopes(&block)
             if not (
-                spread(job, &block, block.scores, &job.result, by_value, item, first)
-                and spread(job, &block, block.slopes, &job.query, by_key, item, first)
-                and mix(job, &block, block.slopes, &job.key, &job.by_query, item, first)
+                spread(job, &block, block.scores, &job.result, by_value)
+                and spread(job, &block, block.slopes, &job.query, by_key)
+                and mix(job, &block, block.slopes, &job.key, &job.by_query)
             ):
                 return False
             first += BLOCK_QUERIES
@@ -194,7 +196,7 @@ def attention(
         return None
     query, key, value = [packed(x, cnp.NPY_FLOAT32) for x in (query, key, value)]
     seed = packed(seed, cnp.NPY_INT32)
-    cdef cnp.ndarray result = cnp.PyArray_SimpleNew(4, shape, cnp.NPY_FLOAT32) if g is None else packed(g, cnp.NPY_FLOAT32)
+    result = cnp.PyArray_SimpleNew(4, shape, cnp.NPY_FLOAT32) if g is None else packed(g, cnp.NPY_FLOAT32)
     cdef Job job
     memset(&job, 0, sizeof(job))
     job.query, job.key, job.value, job.result = sequences(query), sequences(key), sequences(value), sequences(result)
@@ -211,7 +213,8 @@ def attention(
         job.units *= count_tasks(shape[1], BLOCK_QUERIES)
     else:
         gradients = tuple([empty(x, cnp.NPY_FLOAT32) for x in (query, key, value)])
-        job.by_query, job.by_key, job.by_value = sequences(gradients[0]), sequences(gradients[1]), sequences(gradients[2])
+        job.by_query, job.by_key = sequences(gradients[0]), sequences(gradients[1])
+        job.by_value = sequences(gradients[2])
         queries = 2 * shape[1]
     job.task_units = count_tasks(TASK_PRODUCTS, queries * job.key.length * (job.key.size + job.value.size))
     run_tasks(run_task, &job, count_tasks(job.units, job.task_units))

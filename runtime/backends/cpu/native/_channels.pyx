@@ -3,7 +3,8 @@
 
 cimport numpy as cnp
 
-from ._arrays cimport data, empty, floats, is_single, packed
+from ._arrays cimport data, floats, is_single, packed
+from ._fusing cimport result_like
 from ._paths cimport current_path
 from ._threads cimport count_tasks, share
 
@@ -50,24 +51,24 @@ cdef Py_ssize_t channels_of(cnp.ndarray x, cnp.ndarray bias) except -1:
     return cnp.PyArray_SIZE(bias)
 
 
-def relu(cnp.ndarray x not None):
+def relu(cnp.ndarray x not None, out=None):
     x = floats(x)
-    return run(RELU, x, x, empty(x, cnp.PyArray_TYPE(x)))
+    return run(RELU, x, x, result_like(x, out))
 
 
-def relu_grad(cnp.ndarray g not None, cnp.ndarray y not None):
+def relu_grad(cnp.ndarray g not None, cnp.ndarray y not None, out=None):
     g = floats(g)
     y = packed(y, cnp.PyArray_TYPE(g))
     if not cnp.PyArray_SAMESHAPE(g, y):
         raise ValueError("the shapes differ")
-    return run(RELU_GRAD, g, y, empty(g, cnp.PyArray_TYPE(g)))
+    return run(RELU_GRAD, g, y, result_like(g, out))
 
 
-def bias_add(cnp.ndarray x not None, cnp.ndarray bias not None):
+def bias_add(cnp.ndarray x not None, cnp.ndarray bias not None, out=None):
     """Adds `bias` along the last axis. NumPy would start a new inner loop for each short row."""
     x = floats(x)
     bias = packed(bias, cnp.PyArray_TYPE(x))
-    return run(BIAS, x, bias, empty(x, cnp.PyArray_TYPE(x)), channels_of(x, bias))
+    return run(BIAS, x, bias, result_like(x, out), channels_of(x, bias))
 
 
 def add_bias_in_place(cnp.ndarray x not None, cnp.ndarray bias not None, bint then_relu):

@@ -30,7 +30,7 @@ def sparse_cross_entropy(cnp.ndarray logits not None, cnp.ndarray labels not Non
     """The loss of each row or, given the losses' gradient, that of the logits. IndexError for a bad label."""
     logits, labels = floats(logits), packed(labels, cnp.NPY_INT64)
     cdef int number = cnp.PyArray_TYPE(logits), rank = labels.ndim
-    if logits.ndim != rank + 1 or not cnp.PyArray_CompareLists(cnp.PyArray_DIMS(logits), cnp.PyArray_DIMS(labels), rank):
+    if logits.ndim != rank + 1 or not cnp.PyArray_CompareLists(logits.shape, labels.shape, rank):
         raise ValueError("the shapes do not fit")
     if g is not None:
         g = packed(g, number)

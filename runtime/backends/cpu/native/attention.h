@@ -12,6 +12,7 @@
 
 typedef struct {
   float *scores, *slopes; /* The slopes are the gradient of the weights, and then of the scores. */
+  ptrdiff_t item, first; /* Which head of which example, and the number of the first query. */
   ptrdiff_t keys, queries, pitch;
   float scale;
   const Dropout *dropout; /* Or NULL. */
@@ -20,8 +21,8 @@ typedef struct {
   int path;
 } Block;
 
-/* A query whose number is `first + column` may look at the keys up to that number. */
-static inline void hide_later_keys(const Block *block, ptrdiff_t first) {
+static inline void hide_later_keys(const Block *block) {
+  const ptrdiff_t first = block->first;
   for (ptrdiff_t key = first + 1; key < block->keys; key++)
     for (ptrdiff_t query = 0; query < key - first; query++) block->scores[key * block->pitch + query] = -INFINITY;
 }
@@ -87,7 +88,8 @@ KERNEL void NAMED(weights_to_slopes)(const Block block) {
     const ptrdiff_t n = block.queries - query;
     const uvec positions = v_positions(block.position + query * block.step, block.step);
     SUM_OVER_KEYS(level, vec slope = v_load_n(block.slopes + at, n);
-                  if (block.dropout) slope = v_dropped(block.dropout, v_stays(block.dropout, positions + (uint32_t)key), slope);
+                  const uvec own = positions + (uint32_t)key;
+                  if (block.dropout) slope = v_dropped(block.dropout, v_stays(block.dropout, own), slope);
                   v_store(block.slopes + at, slope);
                   const vec term = slope * v_load(block.scores + at));
     for (ptrdiff_t key = 0; key < block.keys; key++) {

@@ -78,8 +78,10 @@ static void run_chain(const Chaining *job, ptrdiff_t task, char *scratch) {
       const ChainStep *step = &job->steps[number];
       char *arrays[3];
       ptrdiff_t steps[3];
-      for (int i = 0; i < step->arity; i++) arrays[i] = values[step->operands[i]], steps[i] = strides[step->operands[i]];
-      arrays[step->arity] = values[at] = number + 1 < job->step_count ? scratch + at * BLOCK_BYTES : job->out + first * size;
+      for (int i = 0; i < step->arity; i++)
+        arrays[i] = values[step->operands[i]], steps[i] = strides[step->operands[i]];
+      values[at] = number + 1 < job->step_count ? scratch + at * BLOCK_BYTES : job->out + first * size;
+      arrays[step->arity] = values[at];
       steps[step->arity] = strides[at] = size;
       step->loop(arrays, &n, steps, step->data);
     }

@@ -1,5 +1,5 @@
-/* Functions that multiply each float by a gate: GELU, SiLU, their gradients, and dropout. The second half is a template:
-   see each_path.h. */
+/* Functions that multiply each float by a gate: GELU, SiLU, their gradients, and dropout. The second half is a
+   template: see each_path.h. */
 #ifndef PATH
 #include "dropout.h"
 
