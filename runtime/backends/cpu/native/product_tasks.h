@@ -136,7 +136,7 @@ static ptrdiff_t evenly(ptrdiff_t total, ptrdiff_t most, ptrdiff_t unit) {
   return total <= most ? total : round_up(divide_up(total, divide_up(total, most)), unit);
 }
 
-static Cut cut_product(const Job *job, const Product *p, double task_cost) {
+static Cut cut_product(const Job *job, const Product *p, double task_cost, int threads) {
   const ptrdiff_t items = points(&p->items), rows = points(&p->rows), depth = points(&p->inner);
   Cut cut = {1, 1, 1, depth, 1, 1, 1, 0};
   if (!items || !rows || !p->columns) return cut;
@@ -157,6 +157,10 @@ static Cut cut_product(const Job *job, const Product *p, double task_cost) {
       cut.rows = round_up(divide_up(cut.rows, 2), 24);
     else
       break;
+  if (threads > 1 && job->count == 1 && items == 1 && cut.rows > 48) { /* With few tasks, one left over is a long wait. */
+    const ptrdiff_t tasks = divide_up(rows, cut.rows) * divide_up(p->columns, cut.columns) * cut.sections;
+    if (tasks % threads && tasks < 2 * TASKS_PER_THREAD * threads) cut.rows = round_up(divide_up(cut.rows, 2), 24);
+  }
   if (cut.rows < rows) cut.row_tasks = divide_up(rows, cut.rows);
   if (cut.columns < p->columns) cut.column_tasks = divide_up(p->columns, cut.columns);
   cut.end = cut.row_tasks * cut.column_tasks * cut.sections;
@@ -185,7 +189,7 @@ static int run_products(const Product *products, ptrdiff_t count, const void *a,
   const double task_cost = shares ? fmax(LEAST_TASK, total / (TASKS_PER_THREAD * threads)) : INFINITY;
   ptrdiff_t tasks = 0;
   for (ptrdiff_t i = 0; i < count; i++) {
-    cuts[i] = cut_product(&job, products + i, task_cost);
+    cuts[i] = cut_product(&job, products + i, task_cost, shares ? threads : 1);
     tasks = cuts[i].end += tasks;
   }
   if (cuts->sections > 1) {
