@@ -127,6 +127,24 @@ def _learning(limits: Thresholds, rules: Recorder) -> Iterator[Alert]:
         'the loss of model {{ $labels.model }} has risen to {{ $value | printf "%.3g" }}, and stays there',
         limits.sustained,
     )
+    norms, window = name(c.LAYER_GRADIENT_NORM), f"{limits.window}s"
+    # Over a window, so that one sample cannot count, such as the first step's behind a layer that starts at zero.
+    highest, lowest = f"max_over_time({norms}[{window}])", f"min_over_time({norms}[{window}])"
+    others = "ignoring (layer) group_left"
+    vanishing = f"{highest} < {others} max without (layer) ({lowest}) / {limits.gradient_spread}"
+    exploding = (
+        f"{lowest} > {limits.gradient_factor} * clamp_min({rules.latest(c.LAYER_WEIGHT_NORM)}, 1)"
+        f" and {lowest} > {others} quantile without (layer) (0.5, {highest})"
+    )
+    yield Alert(
+        "LayerGradients",
+        "warning",
+        f'(label_replace({vanishing}, "trend", "vanish", "", "")'
+        f' or label_replace({exploding}, "trend", "explode", "", ""))'
+        f" and on (job, instance, rank) {_running(rules)}",
+        "gradients {{ $labels.trend }} in layer {{ $labels.layer }} of {{ $labels.root }}",
+        limits.sustained,
+    )
 
 
 def _speed(limits: Thresholds, rules: Recorder) -> Iterator[Alert]:

@@ -32,6 +32,8 @@ class CollectionRegistry(Shared):
     def __init__(self) -> None:
         self._metrics: dict[str, _Registration] = {}
         self._exported_names: dict[str, str] = {}
+        self._memory_tallies: dict[int, list[int]] = {}
+        """For each open test view, the bytes that tensors made since it began hold now, and have held at most."""
         self._attached: dict[str, Any] = {}
         """What a subsystem keeps for as long as this registry lives, by the subsystem's name."""
         # tapewatch's own quick functions, which bring a running clock's cells up to date for each collection.

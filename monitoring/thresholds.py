@@ -33,6 +33,10 @@ class Thresholds:
     """A loss has diverged when it stays above this many times its lowest mean over a window…"""
     loss_floor: float = 0.1
     """…and this far above it. Near 0, a loss doubles without meaning anything."""
+    gradient_spread: float = 100_000_000
+    """A layer's gradients vanish when their norm stays this many times below the largest of its model's…"""
+    gradient_factor: float = 1000
+    """…and explode when it stays this many times above its own weights' norm, and above that of most layers."""
     input_share: float = 0.5
     """A run is input-bound when it waits for data for this share of its time."""
     straggler_share: float = 0.25

@@ -13,7 +13,7 @@ from ... import exporters, monitoring
 from ... import runtime as tw
 from ...monitoring import catalogue as c
 from ...runtime.backends.cpu.native import _threads
-from . import endings, gpus
+from . import endings, gpus, layers
 from .declaration import SHORT, Drills, falls, not_finite, older_than, rises, slower_than
 from .receiver import unreliable_receiver
 
@@ -283,4 +283,4 @@ def jax_diverges(run: "Run") -> None:
             time.sleep(0.1)
 
 
-DRILLS |= endings.DRILLS | gpus.DRILLS
+DRILLS |= endings.DRILLS | gpus.DRILLS | layers.DRILLS

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
 from rich.console import Console, ConsoleOptions, RenderResult
@@ -11,12 +12,14 @@ from rich.text import Text
 from ...grafana.promql import Metric
 from ...monitoring import catalogue as c
 from ...monitoring.failures import FAILURES
+from ...monitoring.layers import NONE
 from ..scrape import Page
 from ..terminal import printable
 from . import job
 from .history import History, Model, by
 
 _MODELS, _RANKS, _OPS, _ERRORS = 3, 8, 12, 5
+_LAYERS, _HEIGHT_FOR_LAYERS = 5, 30
 _STATES = {"running": "green", "succeeded": "green", "interrupted": "yellow"}
 _BLOCKS, _ASCII_BLOCKS = "▁▂▃▄▅▆▇█", "_.-:=+*#"
 
@@ -43,6 +46,9 @@ class Screen:
         if len(history.models) > _MODELS:
             lines.append(_text(f"and {len(history.models) - _MODELS:,} more models", "dim"))
         below = [blank, _memory(page), *_errors(page)]
+        layers = list(_layers(history.pages[0], page))
+        if layers and (not self._fit_height or console.height >= _HEIGHT_FOR_LAYERS):
+            below = [blank, *layers, *below]
         # The ranks' blank line and heading, the ops' likewise, and one op.
         room = console.height - len(lines) - len(below) - 5 if self._fit_height else math.inf
         if ranks := job.ranks(history.pages[0], page, time.time()):
@@ -158,6 +164,29 @@ def _model(name: str, model: Model, page: Page, width: int, plain: bool) -> Iter
         line = sparkline(shown, _ASCII_BLOCKS if plain else _BLOCKS, from_zero=not is_loss)
         style = "bold red" if shown and not math.isfinite(shown[-1]) else ""
         yield Text.assemble(f"{title:<10}", (f"{latest:>10}  ", style), (line, colour))
+
+
+def _layers(earlier: Page, page: Page) -> Iterator[Text]:
+    """The layers that took the most time lately or, if the run is idle, since its start."""
+
+    def by_layer(of: Page, metric: Metric) -> Counter[str]:
+        sums: Counter[str] = Counter()
+        for sample in of.of(metric):
+            root, layer = sample.labels.get("root", ""), sample.labels.get("layer", "")
+            sums[root if layer == root else f"{root}/{layer}"] += sample.value  # type: ignore[assignment]
+        return sums
+
+    times = by_layer(page, c.LAYER_TIME) - by_layer(earlier, c.LAYER_TIME) or +by_layer(page, c.LAYER_TIME)
+    if times.keys() <= {NONE}:
+        return
+    saved, norms = by_layer(page, c.LAYER_SAVED_ACTIVATIONS), by_layer(page, c.LAYER_GRADIENT_NORM)
+    yield Text(f"{'time':>6}{'saved':>11}{'gradient':>10}  layer", "bold")
+    for layer, seconds in times.most_common(_LAYERS):
+        size, norm = (
+            _size(saved[layer]) if saved[layer] else "-",
+            f"{norms[layer]:.3g}" if layer in norms else "-",
+        )
+        yield _text(f"{seconds / times.total():>6.1%}{size:>11}{norm:>10}  {layer}")
 
 
 def _memory(page: Page) -> Text:

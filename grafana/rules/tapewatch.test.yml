@@ -369,6 +369,37 @@ tests:
           - {labels: '{alertname="TapewatchGradientsNotFinite", instance="a"}', value: 1}
       - {eval_time: 13m, expr: 'ALERTS{alertname="TapewatchGradientsNotFinite"}', exp_samples: []}
 
+  - name: One layer's gradients vanish or explode; a zero at the start, a spike and a run that has ended do not count
+    interval: 1m
+    input_series:
+      - {series: 'tapewatch_layer_gradient_norm{instance="vanishes", root="m", layer="a"}', values: 0.1x4 1e-12x35}
+      - {series: 'tapewatch_layer_gradient_norm{instance="vanishes", root="m", layer="b"}', values: 0.5x40}
+      - {series: 'tapewatch_layer_weight_norm{instance="vanishes", root="m", layer="a"}', values: 3x40}
+      - {series: 'tapewatch_train_running{instance="vanishes"}', values: 1x40}
+      - {series: 'tapewatch_layer_gradient_norm{instance="explodes", root="m", layer="a"}', values: 0.1x4 1e6x35}
+      - {series: 'tapewatch_layer_gradient_norm{instance="explodes", root="m", layer="b"}', values: 0.5x40}
+      - {series: 'tapewatch_layer_weight_norm{instance="explodes", root="m", layer="a"}', values: 3x40}
+      - {series: 'tapewatch_train_running{instance="explodes"}', values: 1x40}
+      - {series: 'tapewatch_layer_gradient_norm{instance="starts-at-zero", root="m", layer="a"}', values: 0x7 1e-4x32}
+      - {series: 'tapewatch_layer_gradient_norm{instance="starts-at-zero", root="m", layer="b"}', values: 0.5x40}
+      - {series: 'tapewatch_layer_weight_norm{instance="starts-at-zero", root="m", layer="a"}', values: 3x40}
+      - {series: 'tapewatch_train_running{instance="starts-at-zero"}', values: 1x40}
+      - {series: 'tapewatch_layer_gradient_norm{instance="spike", root="m", layer="a"}', values: 0.1x14 1e6x7 0.1x17}
+      - {series: 'tapewatch_layer_gradient_norm{instance="spike", root="m", layer="b"}', values: 0.5x40}
+      - {series: 'tapewatch_layer_weight_norm{instance="spike", root="m", layer="a"}', values: 3x40}
+      - {series: 'tapewatch_train_running{instance="spike"}', values: 1x40}
+      - {series: 'tapewatch_layer_gradient_norm{instance="ended", root="m", layer="a"}', values: 0x40}
+      - {series: 'tapewatch_layer_gradient_norm{instance="ended", root="m", layer="b"}', values: 0.5x40}
+      - {series: 'tapewatch_layer_weight_norm{instance="ended", root="m", layer="a"}', values: 3x40}
+      - {series: 'tapewatch_train_running{instance="ended"}', values: 0x40}
+    promql_expr_test:
+      - {eval_time: 15m, expr: 'ALERTS{alertname="TapewatchLayerGradients", alertstate="firing"}', exp_samples: []}
+      - eval_time: 25m
+        expr: count by (alertname, instance, layer, trend) (ALERTS{alertstate="firing"})
+        exp_samples:
+          - {labels: '{alertname="TapewatchLayerGradients", instance="vanishes", layer="a", trend="vanish"}', value: 1}
+          - {labels: '{alertname="TapewatchLayerGradients", instance="explodes", layer="a", trend="explode"}', value: 1}
+
   - name: A loss rises and stays, from either sign; a spike, noise, a rise near 0 and a new process do not count
     interval: 1m
     input_series:

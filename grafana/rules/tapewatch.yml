@@ -153,6 +153,20 @@ groups:
       summary: '{{ $labels.instance }}{{ with $labels.rank }}, rank {{ . }}{{ end }}: the loss of model {{ $labels.model
         }} has risen to {{ $value | printf "%.3g" }}, and stays there.'
       runbook_url: docs/runbook.md#lossdiverged
+  - alert: TapewatchLayerGradients
+    expr: (label_replace(max_over_time(tapewatch_layer_gradient_norm[300s]) < ignoring (layer) group_left max without
+      (layer) (min_over_time(tapewatch_layer_gradient_norm[300s])) / 100000000, "trend", "vanish", "", "") or label_replace(min_over_time(tapewatch_layer_gradient_norm[300s])
+      > 1000 * clamp_min(last_over_time(tapewatch_layer_weight_norm[180s]), 1) and min_over_time(tapewatch_layer_gradient_norm[300s])
+      > ignoring (layer) group_left quantile without (layer) (0.5, max_over_time(tapewatch_layer_gradient_norm[300s])),
+      "trend", "explode", "", "")) and on (job, instance, rank) last_over_time(tapewatch_train_running[180s]) ==
+      1
+    for: 600s
+    labels:
+      severity: warning
+    annotations:
+      summary: '{{ $labels.instance }}{{ with $labels.rank }}, rank {{ . }}{{ end }}: gradients {{ $labels.trend
+        }} in layer {{ $labels.layer }} of {{ $labels.root }}.'
+      runbook_url: docs/runbook.md#layergradients
   - alert: TapewatchSlowSteps
     expr: model:tapewatch_train_step_duration_seconds:mean > 0.1 > 2 * max without (service_instance_id) (last_over_time(process:tapewatch_train_step_duration_seconds:lowest_mean[180s]))
       and last_over_time(tapewatch_train_running[180s]) == 1

@@ -26,7 +26,6 @@ from .sources import RegistrySource
 from .subjects import Evidence, autograd_position
 from .view import LabelMap, MetricsView, Name
 
-_OP_EXECUTIONS = "/tapewatch/op/executions"
 _FUNCTION_TRACES = "/tapewatch/function/traces"
 _RECOMPILATIONS = (catalogue.TORCH_RECOMPILATIONS, catalogue.JAX_RECOMPILATIONS)
 _MOVED_BY_TIME = (
@@ -45,6 +44,9 @@ _DETAILS = {
     ),
     "/tapewatch/train/accuracy": ("/tapewatch/train/scalar",),
 }  # fmt: skip
+_MEASURED_WITH = dict.fromkeys(
+    (catalogue.OP_FLOPS.name, catalogue.OP_BYTES.name), catalogue.OP_EXECUTIONS.name
+)
 _MOVED_BY_A_SCRAPE = (
     "tapewatch_export_",
     *(f"process_{name}" for name in ("cpu_seconds", "open_fds", "resident_memory", "virtual_memory")),
@@ -55,13 +57,8 @@ class MetricsMismatch(AssertionError):
     """An assertion failed, and its message already lists the series that moved."""
 
 
-class Metrics(MetricsView):
-    """What has happened to the metrics of `source` since this object was made.
-
-    `source` is a CollectionRegistry (the default one if left out), a prometheus-client registry, an
-    OpenTelemetry InMemoryMetricReader, or a URL to scrape. In a `with` statement the object sees that block
-    only, and can still be asked afterwards.
-    """
+class Assertions(MetricsView):
+    """The assertions that hold for any metric. `Metrics` adds the budgets of the runtime."""
 
     _assertions = 0  # How many have been made, by which `wait_for` knows a condition that asserts.
 
@@ -77,10 +74,6 @@ class Metrics(MetricsView):
         """Watches from now on, as after a warm-up. The metrics themselves are left alone."""
         super().reset()
         self._autograd_began = autograd_position()
-
-    def watch(self, source: object = None) -> "Metrics":
-        """A new view that starts now, of another source or else of the same."""
-        return Metrics(self._origin if source is None else source)
 
     def assert_delta(self, name: Name, expected: object, labels: LabelMap = None, /, **more: object) -> None:
         __tracebackhide__ = True
@@ -149,13 +142,8 @@ class Metrics(MetricsView):
             and self._latest
             and (builtin := builtin_behind(self._source, self._latest[0].family.name))
         ):
-            self._check_seen(self._evidence().why_unseen(builtin.name))
+            self._check_seen(self._evidence().why_unseen(_MEASURED_WITH.get(builtin.name, builtin.name)))
         self._check(actual <= budget, "Over budget", ("", f"<= {report.show(budget)}", report.show(actual)))
-
-    def assert_ops_at_most(self, budget: int, labels: LabelMap = None, /, **more: object) -> None:
-        """No more than `budget` ops ran, of all types or of the one that `op=` names."""
-        __tracebackhide__ = True
-        self.assert_at_most(_OP_EXECUTIONS, budget, labels, **more)
 
     def assert_no_retrace(self, labels: LabelMap = None, /, **more: object) -> None:
         """No function, or not the one that `function=` names, was traced or compiled but for its first call."""

@@ -102,7 +102,7 @@ def _check_users_name(source: Source, snapshot: Snapshot, label: str, text: str)
         names = {*source.registry.descriptors(), *builtin_descriptors()}
     elif label == "torch_op":
         return _check_torch_op(text)
-    elif label in ("model", "function", "name", "gpu", "torch_device"):
+    elif label in ("model", "function", "name", "gpu", "torch_device", "root", "layer"):
         if isinstance(source, RegistrySource):  # Its snapshot may hold one metric alone.
             others = (each.name for each in builtin_descriptors().values() if label in each.label_names)
             snapshot = {name: family for name in others if (family := source.read(name).get(name))}

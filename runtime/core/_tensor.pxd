@@ -7,6 +7,7 @@ from libc.stdint cimport int64_t, uint32_t
 cdef class Memory:
     cdef readonly str device
     cdef readonly bint holds_arrays
+    cdef dict tallies
     cdef readonly int64_t live, peak
 
     cpdef cnp.ndarray adopt(self, value)

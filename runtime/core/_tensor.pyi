@@ -12,7 +12,9 @@ class Memory:
     holds_arrays: bool
     live: int
     peak: int
-    def __init__(self, device: str, holds_arrays: bool = True) -> None: ...
+    def __init__(
+        self, device: str, holds_arrays: bool = True, tallies: dict[int, list[int]] | None = None
+    ) -> None: ...
     def adopt(self, value: Any) -> NDArray[Any]: ...
 
 class Mark:

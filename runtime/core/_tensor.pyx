@@ -37,16 +37,20 @@ cdef class Lease:
 
     cdef Memory memory
     cdef int64_t size
+    cdef tuple tallies
 
     def __dealloc__(self):
         self.memory.live -= self.size
+        for tally in self.tallies or ():
+            tally[0] -= self.size
 
 
 @cython.final
 cdef class Memory:
     """The bytes held on one device. If its backend holds no arrays, those of constants not yet copied in."""
 
-    def __cinit__(self, str device, bint holds_arrays=True):
+    def __cinit__(self, str device, bint holds_arrays=True, dict tallies=None):
+        self.tallies = tallies
         self.device = device
         self.holds_arrays = holds_arrays
 
@@ -68,6 +72,11 @@ cdef class Memory:
             lease.size = cnp.PyArray_NBYTES(owner)
             self.live += lease.size
             self.peak = max(self.peak, self.live)
+            if self.tallies:  # Only while a test is watching.
+                lease.tallies = tuple(self.tallies.values())
+                for tally in lease.tallies:
+                    tally[0] += lease.size
+                    tally[1] = max(tally)
             cnp.set_array_base(owner, lease)
             cnp.PyArray_CLEARFLAGS(owner, cnp.NPY_ARRAY_WRITEABLE)
         elif base == NULL or type(<object>base) is not Lease:

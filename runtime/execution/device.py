@@ -41,7 +41,7 @@ class Device(Unpicklable):
         self._bytes = catalogue.OP_BYTES.on(registry)
         self._samples = LayerSamples.of(registry)
         self._memory = memory = self._samples.accounts.setdefault(
-            self.label, Memory(self.name, backend.holds_arrays)
+            self.label, Memory(self.name, backend.holds_arrays, registry._memory_tallies)
         )
         catalogue.TENSOR_LIVE.on(registry).get_cell(self.label).set(lambda: memory.live)
         catalogue.TENSOR_PEAK.on(registry).get_cell(self.label).set(lambda: memory.peak)
