@@ -53,6 +53,7 @@ DASHBOARD = Dashboard("layers", "Layers", "What each layer costs, and how it is 
         _extremes("Update over weights", "About 0.001 is usual. Near 1, a step replaces the weights.", "sci",
                   c.LAYER_UPDATE_RATIO),
         _extremes("Dead units", "ReLU units that gave 0 for a whole batch.", "percentunit", c.LAYER_DEAD_UNITS),
-        totals("Failed samples", "Looks at the layers that were left out.", c.LAYER_SAMPLE_ERRORS, "instance"),
+        totals("Failed samples", "Looks at the layers that were left out.", c.LAYER_SAMPLE_ERRORS,
+               "instance, rank"),
     ],
 })

@@ -293,3 +293,14 @@ def test_in_a_terminal_it_draws_until_stopped_and_puts_the_screen_back(registry)
             child.kill()
             os.close(ours)
             os.close(theirs)
+
+
+def test_the_layers_that_took_most_time_between_scrapes_come_first():
+    def layers(**seconds):
+        line = 'tapewatch_layer_time_seconds_total{{root="net",layer="{}",phase="forward"}} {}\n'.format
+        norm = 'tapewatch_layer_gradient_norm{root="net",layer="head"} 0.125\n'
+        return "".join(line(*each) for each in seconds.items()) + norm
+
+    shown = drawn(history_of(layers(stem=100, head=1), layers(stem=101, head=4)), height=40)
+    rows = [line.split() for line in shown.splitlines() if "net/" in line]
+    assert rows == [["75.0%", "-", "0.125", "net/head"], ["25.0%", "-", "-", "net/stem"]]
