@@ -1,5 +1,6 @@
 """First values for variables. An initializer is a function of a shape and a dtype."""
 
+import functools
 import math
 import re
 from collections.abc import Callable, Sequence
@@ -32,6 +33,19 @@ def _fans(shape: Sequence[int]) -> tuple[int, int]:
     return max(window * shape[-2], 1), max(window * shape[-1], 1)
 
 
+def _also_a_class(name: str) -> Callable[[Callable[..., Tensor]], Callable[..., Any]]:
+    """In Keras these names stand for classes, so a call without a shape gives an initializer."""
+
+    def decorate(function: Callable[..., Tensor]) -> Callable[..., Any]:
+        @functools.wraps(function)
+        def either(*args: Any, **kwargs: Any) -> Any:
+            return function(*args, **kwargs) if args or "shape" in kwargs else globals()[name](**kwargs)
+
+        return either
+
+    return decorate
+
+
 def _uniform(shape: Sequence[int], dtype: dt.DTypeLike, variance: float) -> Tensor:
     limit = math.sqrt(3 * variance)
     return random.uniform(shape, -limit, limit, dtype)
@@ -41,18 +55,22 @@ def _normal(shape: Sequence[int], dtype: dt.DTypeLike, variance: float) -> Tenso
     return random.truncated_normal(shape, 0.0, math.sqrt(variance) / _TRUNCATED_STDDEV, dtype)
 
 
+@_also_a_class("GlorotUniform")
 def glorot_uniform(shape: Sequence[int], dtype: dt.DTypeLike = dt.float32) -> Tensor:
     return _uniform(shape, dtype, 2 / sum(_fans(shape)))
 
 
+@_also_a_class("GlorotNormal")
 def glorot_normal(shape: Sequence[int], dtype: dt.DTypeLike = dt.float32) -> Tensor:
     return _normal(shape, dtype, 2 / sum(_fans(shape)))
 
 
+@_also_a_class("HeUniform")
 def he_uniform(shape: Sequence[int], dtype: dt.DTypeLike = dt.float32) -> Tensor:
     return _uniform(shape, dtype, 2 / _fans(shape)[0])
 
 
+@_also_a_class("HeNormal")
 def he_normal(shape: Sequence[int], dtype: dt.DTypeLike = dt.float32) -> Tensor:
     return _normal(shape, dtype, 2 / _fans(shape)[0])
 

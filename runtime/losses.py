@@ -28,12 +28,12 @@ from .ops.shaping import broadcast_to, size, static_shape, transpose
 from .ops.sizes import axis_of, size_of
 
 __all__ = [
-    "BinaryCrossentropy", "CategoricalCrossentropy", "CosineSimilarity", "Hinge", "Huber", "KLDivergence", "LogCosh",
-    "Loss", "MeanAbsoluteError", "MeanAbsolutePercentageError", "MeanSquaredError", "MeanSquaredLogarithmicError",
-    "Poisson", "Reduction", "SparseCategoricalCrossentropy", "binary_crossentropy", "categorical_crossentropy",
-    "cosine_similarity", "get", "hinge", "huber", "kl_divergence", "log_cosh", "mae", "mean_absolute_error",
-    "mean_absolute_percentage_error", "mean_squared_error", "mean_squared_logarithmic_error", "mse", "poisson",
-    "sparse_categorical_crossentropy",
+    "MAE", "MSE", "BinaryCrossentropy", "CategoricalCrossentropy", "CosineSimilarity", "Hinge", "Huber",
+    "KLDivergence", "LogCosh", "Loss", "MeanAbsoluteError", "MeanAbsolutePercentageError", "MeanSquaredError",
+    "MeanSquaredLogarithmicError", "Poisson", "Reduction", "SparseCategoricalCrossentropy", "binary_crossentropy",
+    "categorical_crossentropy", "cosine_similarity", "get", "hinge", "huber", "kl_divergence", "log_cosh", "mae",
+    "mean_absolute_error", "mean_absolute_percentage_error", "mean_squared_error", "mean_squared_logarithmic_error",
+    "mse", "poisson", "sparse_categorical_crossentropy",
 ]  # fmt: skip
 
 _EPSILON = 1e-7
@@ -189,7 +189,8 @@ def sparse_categorical_crossentropy(
     return SELECT(counted, sparse_softmax_cross_entropy_with_logits(SELECT(counted, labels, 0), logits), 0)
 
 
-mse, mae = mean_squared_error, mean_absolute_error
+mse = MSE = mean_squared_error
+mae = MAE = mean_absolute_error
 
 
 class Reduction:

@@ -14,7 +14,7 @@ from .core._dispatch import Op
 from .core._tensor import Operand, Tensor
 from .core.conversion import TensorLike, convert_to_tensor
 from .core.locks import BUILDING
-from .errors import FailedPreconditionError, InvalidArgumentError
+from .errors import FailedPreconditionError, InvalidArgumentError, UnimplementedError
 from .execution.context import context, device, executing_eagerly
 from .ops import state
 from .ops.elementwise.selection import clip_by_value
@@ -209,9 +209,12 @@ class Adam(Optimizer):
         beta_2: float = 0.999,
         epsilon: float = 1e-7,
         *,
+        amsgrad: bool = False,
         weight_decay: float | None = None,
         **common: Any,
     ) -> None:
+        if amsgrad:
+            raise UnimplementedError("Adam has no amsgrad")
         super().__init__(
             state.APPLY_ADAM,
             ("momentum", "velocity"),

@@ -115,6 +115,9 @@ class Variable(Operand):
     def assign_sub(self, delta: TensorLike, *, name: str | None = None, read_value: bool = True) -> Self:
         return self._write(state.ASSIGN_SUB, delta, name)
 
+    def scatter_nd_update(self, indices: TensorLike, updates: TensorLike, name: str | None = None) -> Self:
+        return self.assign(SCATTER_UPDATE(self, indices, updates), name=name)
+
     def _write(self, op: Op, value: TensorLike, name: str | None) -> Self:
         op(convert_to_tensor(value, dtype_hint=self.dtype), variable=self, name=name)
         return self

@@ -11,7 +11,7 @@ from ..core._tensor import Tensor
 from ..errors import ConversionError
 from ..shapes import TensorSpec
 from .callee import Callee, Pack, Program
-from .graph import Graph
+from .graph import Graph, _exporter
 from .signatures import conform
 from .tracer import Trace
 
@@ -34,6 +34,11 @@ class ConcreteFunction(Callee):
     def optimized_graph(self) -> Graph:
         """The ops that a call runs. Runs the passes if no call has yet."""
         return self._program.optimized().copy()
+
+    @property
+    def function_def(self) -> Any:
+        """TensorFlow's FunctionDef. The functions of its branches and loops are in `graph.as_graph_def().library`."""
+        return _exporter().function_def(self.graph)
 
     def _resolve(
         self, args: tuple[Any, ...], kwargs: dict[str, Any]

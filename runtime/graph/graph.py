@@ -1,6 +1,7 @@
 """A graph: nodes in the order in which they run."""
 
 import dataclasses
+import importlib
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -172,6 +173,10 @@ class Graph(Uncopyable):
             if x.node not in defined:
                 raise InvalidArgumentError(f"the output {x.name!r} is not in the graph")
 
+    def as_graph_def(self) -> Any:
+        """TensorFlow's GraphDef, with each variable frozen at its present value."""
+        return _exporter().graph_def(self)
+
     def to_dot(self) -> str:
         """The graph in Graphviz's language."""
         return to_dot(self)
@@ -181,6 +186,11 @@ class Graph(Uncopyable):
 
     def __repr__(self) -> str:
         return f"<Graph {self.name!r} of {len(self.nodes)} nodes>"
+
+
+def _exporter() -> Any:
+    """It is imported at first use, since it imports protobuf, which is slow."""
+    return importlib.import_module(f"{__package__}.export")
 
 
 def checked_name(name: str) -> str:

@@ -1,13 +1,14 @@
 """TensorFlow's tensor bundles: an index, and shards of raw tensors."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from .. import io
 from ..core.opdef import Array
+from ..core.protos import TYPE_NAMES
 from ..errors import OutOfRangeError, UnimplementedError
 from .bundle_messages import decode
 from .integrity import Malformed, checked_shape, crc32c, parsing, read_array
@@ -17,14 +18,7 @@ from .sorted_table import check_footer, masked, read_table, varint
 _Order = Literal["little", "big"]
 
 _VERSION = 1
-_TYPE_NAMES = {
-    1: "float32", 2: "float64", 3: "int32", 4: "uint8", 5: "int16", 6: "int8", 7: "string", 8: "complex64",
-    9: "int64", 10: "bool", 11: "qint8", 12: "quint8", 13: "qint32", 14: "bfloat16", 15: "qint16", 16: "quint16",
-    17: "uint16", 18: "complex128", 19: "float16", 20: "resource", 21: "variant", 22: "uint32", 23: "uint64",
-    24: "float8_e5m2", 25: "float8_e4m3fn", 26: "float8_e4m3fnuz", 27: "float8_e4m3b11fnuz", 28: "float8_e5m2fnuz",
-    29: "int4", 30: "uint4", 31: "int2", 32: "uint2", 33: "float4_e2m1fn",
-}  # fmt: skip
-_SMALL_TYPES = {name for number, name in _TYPE_NAMES.items() if number >= 24}
+_SMALL_TYPES = {name for number, name in TYPE_NAMES.items() if number >= 24}
 """Types of a byte or less, each stored in a byte, which NumPy lacks."""
 
 
@@ -45,14 +39,13 @@ class Bundle:
             if b"" not in table:
                 raise Malformed("it has no header")
             header = decode("Header", table.pop(b""))
-            if header.version.min_consumer > _VERSION or _VERSION in header.version.bad_consumers:
-                raise UnimplementedError(f"{index_path} needs a reader of a later version than {_VERSION}")
+            check_version(header.version, index_path)
             self._shards = header.num_shards
             self._order: _Order = "big" if header.endianness else "little"
             self._entries = {key: decode("Entry", value) for key, value in table.items()}
             self.size = size + sum(max(entry.size, 0) for entry in self._entries.values())
             self.tensors = {
-                key.decode(errors="surrogateescape"): _describe(entry)
+                key.decode(errors="surrogateescape"): describe(entry)
                 for key, entry in self._entries.items()
                 if not key.startswith(b"\0")  # Those are the pieces of sliced tensors.
             }
@@ -60,11 +53,11 @@ class Bundle:
     def read(self, name: str) -> Array:
         key = name.encode(errors="surrogateescape")
         entry, type_name = self._entries[key], self.tensors[name].type_name
-        if type_name in ("resource", "variant") or entry.dtype not in _TYPE_NAMES:
+        if type_name in ("resource", "variant") or entry.dtype not in TYPE_NAMES:
             raise UnimplementedError(f"{name!r} in {self.path} has the type {type_name}, which is no array")
         with parsing(self.path):
             stored = self._assemble(name, key, entry) if entry.slices else self._read_whole(name, entry)
-        return _widened(stored, type_name)
+        return widened(stored, type_name)
 
     def _shard(self, entry: Any) -> str:
         if not 0 <= entry.shard_id < self._shards:
@@ -72,8 +65,8 @@ class Bundle:
         return f"{self.path.removesuffix(INDEX)}.data-{entry.shard_id:05d}-of-{self._shards:05d}"
 
     def _read_whole(self, name: str, entry: Any) -> Array:
-        (type_name, shape), path = _describe(entry), self._shard(entry)
-        dtype, count = _stored_dtype(type_name), math.prod(shape)
+        (type_name, shape), path = describe(entry), self._shard(entry)
+        dtype, count = stored_dtype(type_name), math.prod(shape)
         fits = entry.size >= count + 4 if dtype.hasobject else entry.size == count * dtype.itemsize
         if entry.offset < 0 or not fits:
             raise Malformed(f"{name!r} is {type_name}{list(shape)}, but has {entry.size:,} bytes")
@@ -92,50 +85,77 @@ class Bundle:
         return array.astype(dtype, copy=False)
 
     def _assemble(self, name: str, key: bytes, entry: Any) -> Array:
-        type_name, shape = _describe(entry)
-        pieces = []
+        info, pieces = describe(entry), []
         for piece in entry.slices:
-            extents = [(x.start, x.length if x.HasField("length") else -1) for x in piece.extent]
-            region = tuple(
-                slice(start, size if length < 0 else start + length)
-                for (start, length), size in zip(extents, shape, strict=True)
-            )
-            stored = self._entries.get(_slice_key(key, extents))
-            inside = all(0 <= x.start <= x.stop <= size for x, size in zip(region, shape, strict=True))
-            expected = TensorInfo(type_name, tuple(x.stop - x.start for x in region))
-            if stored is None or not inside or _describe(stored) != expected:
-                raise Malformed(f"the slice {extents} of {name!r} is missing, or does not fit it")
+            region, slice_key = locate_slice(key, piece, info.shape)
+            stored = self._entries.get(slice_key)
+            if stored is None or describe(stored) != TensorInfo(info.type_name, _shape_of(region)):
+                raise Malformed(f"a slice of {name!r} is missing, or does not fit it")
             pieces.append((region, stored))
-        # Each value takes a byte at least, so this bounds what the index can make us allocate.
         held = sum(map(io.file_size, {self._shard(stored) for _, stored in pieces}))
-        if (count := math.prod(shape)) > held:
+        if math.prod(info.shape) > held:
             raise OutOfRangeError(
-                f"{name!r} in {self.path} has shape {shape}, but its shards hold {held:,} bytes"
+                f"{name!r} in {self.path} has shape {info.shape}, but its shards hold {held:,} bytes"
             )
-        if sum(math.prod(_describe(stored).shape) for _, stored in pieces) > count:
-            raise Malformed(f"the slices of {name!r} overlap")
-        whole, covered = np.empty(shape, _stored_dtype(type_name)), np.zeros(shape, bool)
-        for region, stored in pieces:
-            place: Any = (*region, ...)  # With the ellipsis, a scalar too is assigned as an array.
-            whole[place], covered[place] = self._read_whole(name, stored), True
-        if not covered.all():
-            raise Malformed(f"the slices of {name!r} leave part of it out")
-        return whole
+        return join_slices(name, info, pieces, lambda stored, shape: self._read_whole(name, stored), held)
 
 
-def _describe(entry: Any) -> TensorInfo:
-    type_name = _TYPE_NAMES.get(entry.dtype, f"dtype_{entry.dtype}")
+def check_version(version: Any, path: str) -> None:
+    if version.min_consumer > _VERSION or _VERSION in version.bad_consumers:
+        raise UnimplementedError(f"{path} needs a reader of a later version than {_VERSION}")
+
+
+def locate_slice(name: bytes, piece: Any, shape: tuple[int, ...]) -> tuple[tuple[slice, ...], bytes]:
+    """The part of a tensor that a slice covers, and the key under which it is stored."""
+    extents = [(x.start, x.length if x.HasField("length") else -1) for x in piece.extent]
+    region = tuple(
+        slice(start, size if length < 0 else start + length)
+        for (start, length), size in zip(extents, shape, strict=True)
+    )
+    if not all(0 <= x.start <= x.stop <= size for x, size in zip(region, shape, strict=True)):
+        raise Malformed(f"the slice {extents} of {name.decode(errors='replace')!r} does not fit it")
+    return region, _slice_key(name, extents)
+
+
+def _shape_of(region: tuple[slice, ...]) -> tuple[int, ...]:
+    return tuple(x.stop - x.start for x in region)
+
+
+def join_slices(
+    name: str,
+    info: TensorInfo,
+    pieces: Sequence[tuple[tuple[slice, ...], Any]],
+    read: Callable[[Any, tuple[int, ...]], Array],
+    held: int,
+) -> Array:
+    """Each piece is a region and what `read` finds it by. `held` is the size of the files, in bytes."""
+    # Each value takes a byte at least, so this bounds what an index can make us allocate.
+    if (count := math.prod(info.shape)) > held:
+        raise Malformed(f"{name!r} has shape {info.shape}, more than {held:,} bytes can hold")
+    if sum(math.prod(_shape_of(region)) for region, _ in pieces) > count:
+        raise Malformed(f"the slices of {name!r} overlap")
+    whole, covered = np.empty(info.shape, stored_dtype(info.type_name)), np.zeros(info.shape, bool)
+    for region, stored in pieces:
+        place: Any = (*region, ...)  # With the ellipsis, a scalar too is assigned as an array.
+        whole[place], covered[place] = read(stored, _shape_of(region)), True
+    if not covered.all():
+        raise Malformed(f"the slices of {name!r} leave part of it out")
+    return whole
+
+
+def describe(entry: Any) -> TensorInfo:
+    type_name = TYPE_NAMES.get(entry.dtype, f"dtype_{entry.dtype}")
     return TensorInfo(type_name, checked_shape([dim.size for dim in entry.shape.dim]))
 
 
-def _stored_dtype(type_name: str) -> np.dtype[Any]:
+def stored_dtype(type_name: str) -> np.dtype[Any]:
     special = (
         "uint8" if type_name in _SMALL_TYPES else {"string": "object", "bfloat16": "uint16"}.get(type_name)
     )
     return np.dtype(special or type_name.removeprefix("q"))
 
 
-def _widened(stored: Array, type_name: str) -> Array:
+def widened(stored: Array, type_name: str) -> Array:
     """The same values in a type that NumPy has."""
     if type_name == "bfloat16":
         wide = stored.astype(np.uint32)

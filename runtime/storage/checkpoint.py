@@ -16,7 +16,7 @@ from ..nn.members import Holder, unwrapped
 from ..variables import Variable
 from . import tensor_file
 from .integrity import expect, parsing
-from .locating import find_file, is_bundle
+from .locating import find_file, is_bundle, is_version_1
 from .meters import CHECKPOINTS
 from .tensor_file import CHECKPOINT, SUFFIX, TensorFile
 from .tracking import Contents, cannot_hold, without_model
@@ -92,7 +92,7 @@ class Checkpoint(Holder):
             return LoadStatus(restored=False)
         with CHECKPOINTS.measure("load") as transfer:
             path = find_file(save_path)
-            if is_bundle(path):
+            if is_bundle(path) or is_version_1(path):
                 raise UnimplementedError(
                     f"{path} is TensorFlow's, whose objects are not ours; read it with tw.train.load_checkpoint"
                 )

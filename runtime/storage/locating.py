@@ -5,6 +5,7 @@ import re
 from .. import io
 from ..errors import NotFoundError
 from ..io.paths import named
+from .sorted_table import is_table
 from .tensor_file import SUFFIX
 
 INDEX = ".index"
@@ -12,10 +13,22 @@ SAVED_MODEL_FILE = f"saved_model{SUFFIX}"
 
 _NUMBERED = re.compile(rf"(.*)-(0|[1-9][0-9]*){re.escape(SUFFIX)}")
 _SHARD = re.compile(r"\.data-[0-9]{5}-of-[0-9]{5}$")
+_VERSION_1_SHARD = re.compile(r"(.*)-(?:\?{5}|[0-9]{5})-of-([0-9]{5})")
 
 
 def is_bundle(path: str) -> bool:
     return path.endswith(INDEX)
+
+
+def is_version_1(path: str) -> bool:
+    return not path.endswith((SUFFIX, INDEX)) and is_table(path)
+
+
+def version_1_shards(path: str) -> list[str]:
+    """All the files of a V1 checkpoint, given one of them or TensorFlow's pattern `NAME-?????-of-00002`."""
+    if (match := _VERSION_1_SHARD.fullmatch(path)) is None or not int(match[2]):
+        return [path]
+    return [f"{match[1]}-{shard:05d}-of-{match[2]}" for shard in range(int(match[2]))]
 
 
 def numbered(directory: str) -> dict[str, dict[int, str]]:
@@ -46,13 +59,20 @@ def latest_checkpoint(checkpoint_dir: io.PathLike, latest_filename: str | None =
     candidates = [io.join(directory, io.basename(latest))]
     if not latest.startswith("/") and "://" not in latest:
         candidates.insert(0, io.join(directory, latest))
-    return next((prefix for prefix in candidates if _is_file(prefix + INDEX)), None)
+    return next(
+        (
+            prefix
+            for prefix in candidates
+            if any(map(_is_file, (prefix + INDEX, version_1_shards(prefix)[0])))
+        ),
+        None,
+    )
 
 
 def find_file(name: io.PathLike) -> str:
-    """One of our files, or the index of a bundle."""
+    """One of our files, the index of a bundle, or a file of a V1 checkpoint."""
     path = _SHARD.sub(INDEX, named(name, "the checkpoint"))
-    for candidate in (path + SUFFIX, path + INDEX, path):
+    for candidate in (path + SUFFIX, path + INDEX, path, version_1_shards(path)[0]):
         if _is_file(candidate):
             return candidate
     if not io.exists(path):

@@ -7,7 +7,7 @@ from .. import dtypes as dt
 from .. import io
 from ..core.registry import did_you_mean
 from ..errors import NotFoundError
-from .locating import find_file, is_bundle
+from .locating import find_file, is_bundle, is_version_1, version_1_shards
 from .meters import CHECKPOINTS
 from .tensor_file import TensorFile
 
@@ -37,6 +37,12 @@ class CheckpointReader:
                 bundle = Bundle(self.path)
                 self._tensors, self._read, self.size = dict(bundle.tensors), bundle.read, bundle.size
                 self.format = "TensorFlow tensor bundle"
+            elif is_version_1(self.path):
+                from .version_1 import Version1
+
+                old = Version1(version_1_shards(self.path))
+                self._tensors, self._read, self.size = dict(old.tensors), old.read, old.size
+                self.format = "TensorFlow V1 checkpoint"
             else:
                 # It stays open, so that a run which deletes its old checkpoints cannot take this one away.
                 self._file = file = TensorFile(self.path)

@@ -1,7 +1,9 @@
-"""LevelDB's sorted table, in which TensorFlow keeps a bundle's index."""
+"""LevelDB's sorted table, in which TensorFlow keeps a bundle's index and the whole of a V1 checkpoint."""
 
+import bisect
 from collections.abc import Iterator
 
+from .. import io
 from ..errors import UnimplementedError
 from .integrity import Malformed, crc32c
 
@@ -47,6 +49,43 @@ def read_table(data: bytes) -> dict[bytes, bytes]:
     return table
 
 
+def is_table(path: str) -> bool:
+    with io.open_random_access(path) as file:
+        return (size := file.size()) >= _FOOTER and file.read(size - len(_MAGIC), len(_MAGIC)) == _MAGIC
+
+
+class TableFile:
+    """A table that may be too large to read whole. Only its index is kept, and the block that was last read."""
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+        with io.open_random_access(path) as file:
+            self.size = file.size()
+            check_footer(footer := file.read(max(self.size - _FOOTER, 0), min(self.size, _FOOTER)))
+        self._index = list(self._read_block(footer[_block_handle(footer, 0)[2] :]))
+        self._last: tuple[int, dict[bytes, bytes]] = -1, {}
+
+    def get(self, key: bytes) -> bytes:
+        """A block's key in the index is at least as large as any that the block holds."""
+        at, last = bisect.bisect_left(self._index, key, key=lambda entry: entry[0]), self._last
+        if at != last[0]:
+            last = self._last = (
+                at,
+                dict(self._read_block(self._index[at][1]) if at < len(self._index) else ()),
+            )
+        if key not in last[1]:
+            raise Malformed(f"it has no entry {key!r:.100}")
+        return last[1][key]
+
+    def _read_block(self, handle: bytes) -> Iterator[tuple[bytes, bytes]]:
+        offset, size, _ = _block_handle(handle, 0)
+        with io.open_random_access(self.path) as file:
+            fits = offset + size + _BLOCK_TRAILER <= self.size - _FOOTER
+            return _entries(
+                _block(file.read(offset, size + _BLOCK_TRAILER) if fits else b"", offset, size, offset)
+            )
+
+
 def _block_handle(data: bytes, at: int) -> tuple[int, int, int]:
     """A block's offset and size, and where the two numbers end."""
     offset, at = varint(data, at)
@@ -54,15 +93,16 @@ def _block_handle(data: bytes, at: int) -> tuple[int, int, int]:
     return offset, size, at
 
 
-def _block(data: bytes, offset: int, size: int) -> bytes:
-    end = offset + size
+def _block(data: bytes, offset: int, size: int, skipped: int = 0) -> bytes:
+    """`data` is the table without its first `skipped` bytes."""
+    start, end = offset - skipped, offset - skipped + size
     if end + _BLOCK_TRAILER > len(data):
         raise Malformed(f"it claims a block of {size:,} bytes at {offset:,}, beyond its end")
-    if masked(crc32c(data[offset : end + 1])) != int.from_bytes(data[end + 1 : end + 5], "little"):
+    if masked(crc32c(data[start : end + 1])) != int.from_bytes(data[end + 1 : end + 5], "little"):
         raise Malformed(f"the block at {offset:,} does not match its checksum")
     if data[end]:
-        raise UnimplementedError("a bundle with a compressed index cannot be read")
-    return data[offset:end]
+        raise UnimplementedError("a checkpoint with compressed blocks cannot be read")
+    return data[start:end]
 
 
 def _entries(block: bytes) -> Iterator[tuple[bytes, bytes]]:

@@ -62,7 +62,7 @@ class Sequence:
             inputs={"*inputs": "T"},
             infer=self._forward_spec,
             vjp=self._vjp,
-            composed=self._composed,
+            composed=self.composed,
             **common,
         )
         self.backward = define(
@@ -99,7 +99,7 @@ class Sequence:
             outputs.append(states[0])
         return [stack(outputs, 1), *states]
 
-    def _composed(self, x: Tensor, matrix: Tensor, *rest: Tensor) -> States:
+    def composed(self, x: Tensor, matrix: Tensor, *rest: Tensor) -> States:
         """The record is left blank, as the composed gradient does not read it."""
         shape = size_of(x, 0), size_of(x, 1), self.recorded * size_of(matrix, 0)
         return [*self._unrolled(x, matrix, *rest), zeros(shape, dt.int32)]

@@ -89,6 +89,13 @@ EXPRESSIONS = [
     "tf.image.resize(tf.stop_gradient(image), [8, n + 1], 'area')",  # TensorFlow has no gradient for it.
     "tf.image.resize(image[0], [3, 30], preserve_aspect_ratio=True)",
     "tf.image.resize(tf.cast(image * 9 + 99, tf.uint8), [10, 14], 'nearest')",
+    "tf.image.flip_left_right(image)",
+    "tf.image.flip_up_down(image[0])",
+    "tf.image.convert_image_dtype(tf.sigmoid(tf.stop_gradient(image)), tf.uint8)",
+    *(
+        f"tf.image.convert_image_dtype(tf.cast(pairs * 99, tf.uint8), tf.{t})"
+        for t in ("float32", "int8", "uint16")
+    ),
     "tf.linalg.diag(m)",
     "tf.linalg.diag(v, k=-2)",
     "tf.linalg.diag(v, k=1, num_rows=5, num_cols=7, padding_value=9)",
@@ -231,3 +238,14 @@ def test_a_slice_can_be_assigned_at_an_index_that_a_trace_does_not_know():
     assert variable.numpy().tolist() == [0, 1, 2]
     with pytest.raises(AttributeError, match="a tensor is immutable"):
         variable.read_value()[0].assign(1)
+
+
+def test_a_variable_takes_updates_at_coordinates():
+    assert tw.Variable([1, 2, 3]).scatter_nd_update([[2], [0]], [7, 8]).numpy().tolist() == [8, 2, 7]
+
+
+def test_each_image_of_a_batch_is_flipped_at_random():
+    tw.random.set_seed(0)
+    flipped = tw.image.random_flip_left_right(np.tile([[[[0], [1]]]], (400, 1, 1, 1))).numpy().reshape(400, 2)
+    assert (flipped.sum(1) == 1).all()
+    assert 150 < flipped[:, 0].sum() < 250
