@@ -251,7 +251,7 @@ def get(identifier: str | Initializer) -> Initializer:
         return identifier() if isinstance(identifier, type) else identifier
     if identifier not in _BY_NAME:
         raise InvalidArgumentError(
-            f"there is no initializer {identifier!r}.{did_you_mean(identifier, _BY_NAME)}"
+            f"there is no initializer {identifier!r}.{did_you_mean(identifier, filter(str.islower, _BY_NAME))}"
         )
     return _BY_NAME[identifier]
 

@@ -208,7 +208,11 @@ cdef class Operand:
         """Hands out a copy, since the libraries that read DLPack may write to what they get."""
         if copy is False:
             raise BufferError("a tensor is immutable, so it hands out only copies")
-        array = self.__array__()
+        # DLPack promises an address that is a multiple of 256, and TensorFlow aborts on a lesser alignment.
+        value = self._value()
+        space = np.empty(value.nbytes + 256, np.uint8)
+        array = np.ndarray(value.shape, value.dtype, space, -space.ctypes.data % 256)
+        array[...] = value
         options = {"max_version": max_version, "dl_device": dl_device} if max_version else {}
         return array.__dlpack__(stream=stream, **options)
 

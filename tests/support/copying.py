@@ -190,6 +190,19 @@ def keras_layer(name):
     return used(lambda: getattr(keras.layers, name)(**keras_layers.LAYERS[name][0]), use)
 
 
+def classes_in(module):
+    return [kind for name in module.__all__ if isinstance(kind := getattr(module, name), type)]
+
+
+def scorer(kind):
+    """A loss or a metric. A class that cannot be called as it is stands for a subclass."""
+    if kind is tw.losses.Reduction:
+        return lambda _: kind(), lambda names: names.SUM
+    kind = {tw.losses.Loss: tw.losses.Huber, tw.metrics.Metric: tw.metrics.Mean}.get(kind, kind)
+    labels = Y if kind.__name__.startswith("Sparse") else np.eye(2)
+    return used(kind, lambda score: score(labels, [[0.2, 0.8], [0.4, 0.6]]).numpy())
+
+
 def keras_cell(kind, states):
     return used(lambda: kind(2), lambda cell: cell(X, [X] * states)[0].numpy())
 
@@ -232,6 +245,18 @@ COPIED = {
     nn.Flatten: layer(nn.Flatten, [2, 2, 2]),
     nn.Embedding: layer(lambda: nn.Embedding(3, 2), [4], np.int32),
     nn.MultiHeadAttention: layer(lambda: nn.MultiHeadAttention(2, 2), [1, 3, 4]),
+    nn.RMSNorm: layer(nn.RMSNorm, [2, 4]),
+    nn.Conv1D: layer(lambda: nn.Conv1D(2, 2), [1, 4, 1]),
+    nn.Conv2DTranspose: layer(lambda: nn.Conv2DTranspose(2, 2), [1, 2, 2, 1]),
+    nn.LSTM: layer(lambda: nn.LSTM(2, stateful=True), [1, 3, 4]),
+    nn.GRU: layer(lambda: nn.GRU(2, "linear"), [1, 3, 4]),
+    nn.Bidirectional: layer(lambda: nn.Bidirectional(nn.GRU(2)), [1, 3, 4]),
+    nn.LSTMCell: keras_cell(nn.LSTMCell, 2),
+    nn.GRUCell: keras_cell(nn.GRUCell, 1),
+    **{kind: used(kind, lambda make: make((2, 3)).numpy()) for kind in classes_in(tw.initializers)},
+    **{kind: scorer(kind) for module in (tw.losses, tw.metrics) for kind in classes_in(module)},
+    tw.image.ResizeMethod: (lambda _: tw.image.ResizeMethod(), lambda names: names.AREA),
+    tw.optimizers.RMSprop: optimizer(tw.optimizers.RMSprop, 0.1, 0.9, 0.5),
     tw.optimizers.Optimizer: optimizer(tw.optimizers.SGD, schedules.CosineDecay(0.1, 5)),
     tw.optimizers.SGD: optimizer(tw.optimizers.SGD, 0.1, 0.5),
     tw.optimizers.Adam: optimizer(tw.optimizers.Adam, 0.1),

@@ -16,6 +16,7 @@ def test_values_survive_the_round_trip_in_any_layout(dtype):
     array = np.arange(6).reshape(2, 3).astype(dtype)
     for source in (array, array.T[::-1], array[:0], array[0, 0, ...]):
         tensor = tw.dlpack.from_dlpack(source)
+        assert not source.size or np.from_dlpack(tensor).ctypes.data % 256 == 0
         np.testing.assert_array_equal(np.from_dlpack(tensor), source, strict=True)
         np.testing.assert_array_equal(tw.dlpack.from_dlpack(tw.dlpack.to_dlpack(tensor)), source, strict=True)
 

@@ -24,6 +24,7 @@ from tapewatch.runtime.backends.cpu.native import (
     _paths,
     _pooling,
     _products,
+    _recurrence,
     _softmax,
     _strided,
     _sums,
@@ -81,6 +82,7 @@ CALLS = {
     _pooling.avg_pool_grad: [(lambda g: _pooling.avg_pool_grad(g, IMAGES, AXES), POOLED)],
     _channels.add_bias_in_place: [(add_bias_in_place, (2, 3, 11), (11,))],
     # These take no arrays, or have tests of their own in the files beside this one.
+    **{f: [] for f in (_recurrence.forward, _recurrence.backward, _recurrence.Run)},
     **{f: [] for f in (_products.Plan, _softmax.softmax, _strided.SharedUfunc)},
     **{f: [] for f in (_attention.attention, _chains.Chain, _normalization._Job)},
     **{f: [] for f in (_strided.contiguous, _strided.copy_into, _strided.where, _extremes.extremes)},
