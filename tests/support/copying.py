@@ -237,6 +237,7 @@ COPIED = {
     nn.Dense: layer(lambda: nn.Dense(2, activation=nn.gelu), [2, 3]),
     nn.Sequential: layer(lambda: nn.Sequential([nn.Dense(2), tw.tanh, tw.function(nn.Dense(1))]), [2, 3]),
     nn.Conv2D: layer(lambda: nn.Conv2D(2, 2), [1, 4, 4, 1]),
+    nn.DepthwiseConv2D: layer(lambda: nn.DepthwiseConv2D(2, depth_multiplier=2), [1, 4, 4, 2]),
     nn.MaxPool2D: layer(lambda: nn.MaxPool2D(2), [1, 4, 4, 1]),
     nn.AveragePool2D: layer(lambda: nn.AveragePool2D(2), [1, 4, 4, 1]),
     nn.BatchNorm: layer(nn.BatchNorm, [4, 2]),

@@ -156,3 +156,34 @@ def test_memory_respects_the_cgroups_limit(tmp_path):
         (tmp_path / name).parent.mkdir(parents=True)
         (tmp_path / name).write_text(text)
     assert host.memory(tmp_path) == 12345678
+
+
+def test_children_that_are_forked_amid_other_threads_work_get_right_results(run_python):
+    output = run_python("""
+        import contextvars, os, threading, warnings
+        import numpy as np
+        from tapewatch.runtime.backends.cpu.native import _heap, _products, _threads
+
+        warnings.simplefilter("ignore", DeprecationWarning)
+        a, stop = np.ones((200, 200), np.float32), threading.Event()
+
+        def is_right():
+            _heap.install()
+            return bool((_products.matmul(a, a) == 200).all())
+
+        def work(count):
+            while not stop.is_set():
+                _threads.set_count(count)
+                results.add(is_right())
+
+        results, threads = set(), [threading.Thread(target=work, args=(count,)) for count in (2, 4)]
+        for thread in threads:
+            thread.start()
+        for _ in range(10):
+            if (child := os.fork()) == 0:
+                os._exit(0 if contextvars.Context().run(is_right) else 1)
+            results.add(os.waitpid(child, 0)[1] == 0)
+        stop.set()
+        print(results)
+    """)
+    assert output.strip() == "{True}"

@@ -83,7 +83,10 @@ static void wait_for_tasks(void) {
 static void *help(void *unused) {
   for (;; wait_for_tasks()) {
     for (int count = helpers; count >= threads_wanted;)
-      if (atomic_compare_exchange_weak(&helpers, &count, count - 1)) return unused;
+      if (atomic_compare_exchange_weak(&helpers, &count, count - 1)) {
+        pthread_cond_signal(&posted); /* It is one too many, and may have been woken in place of another. */
+        return unused;
+      }
     for (Loop *loop = loops; loop < loops + MOST_LOOPS; loop++)
       for (ptrdiff_t task; (task = claim(loop, 0)) >= 0; loop->helped++) {
         if (loop->delay) nanosleep(&(struct timespec){loop->delay / 1000000000, loop->delay % 1000000000}, NULL);
