@@ -208,6 +208,21 @@ say(float(loss))
     assert job.page.value("adapter_errors_total") == 0
 
 
+def test_a_loop_that_waits_for_a_data_set_is_seen_to(tmp_path):
+    script = f"""{OWN_LOOP}
+import time
+batches = tw.data.Dataset.from_tensors((x, y)).repeat(3)
+began = time.perf_counter()
+with tw.faults.inject("data", "repeat", delay=0.05):
+    for batch in batches:
+        step(*batch)
+say(time.perf_counter() - began)
+"""
+    job = finished(tmp_path, script)
+    assert job.page.value("train_data_wait_seconds_count") == 3
+    assert 0.15 <= job.page.value("train_data_wait_seconds_sum") <= float(job.output)
+
+
 def test_a_trainer_and_a_scripts_own_monitor_are_not_counted_twice(tmp_path):
     script = f"""{OWN_LOOP}
 with monitoring.TrainingMonitor() as monitor:

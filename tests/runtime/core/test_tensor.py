@@ -83,6 +83,7 @@ def test_a_scalar_converts_to_python_and_numpy_numbers():
     assert (int(tw.constant(2.9)), float(tw.constant([2])), complex(tw.constant(1j))) == (2, 2.0, 1j)
     assert "abc"[tw.constant(1)] == "b"
     assert f"{tw.constant(0.126):.2f}" == "0.13"
+    assert f"{tw.constant(0.5)} {tw.constant([1, 2])}" == "0.5 [1 2]"
     assert (bool(tw.constant(0.0)), bool(tw.constant([3]))) == (False, True)
     assert type(tw.constant(1.0).numpy()) is np.float32
 

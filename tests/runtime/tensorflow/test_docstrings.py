@@ -89,6 +89,8 @@ def outcome(source, names, printed):
     filename = f"<example {next(NUMBERS)}>"
     linecache.cache[filename] = len(source), None, source.splitlines(True), filename  # For both AutoGraphs.
     printed.clear()
+    np.random.seed(0)
+    names["tf"].random.set_seed(0)
     try:
         with (
             contextlib.redirect_stderr(io.StringIO()),
@@ -182,6 +184,7 @@ def test_tensorflows_examples_agree():
                 agreed += compare(sources, tf)
         except AssertionError as error:
             failures[name] = error
+    tf.random.set_seed(None)
     assert not (new := [f"{name}: {error}" for name, error in failures.items() if name not in DIFFERENT]), (
         "\n".join(new)
     )
