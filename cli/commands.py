@@ -9,6 +9,7 @@ from .drill import drill
 from .inspect import inspect
 from .metrics import metrics
 from .predict import predict
+from .records import compare, report
 from .top import top
 from .train import train
 
@@ -51,5 +52,5 @@ def _run(context: typer.Context) -> None:
     raise typer.Exit(run(context.args))
 
 
-for command in (train, predict, inspect, top, drill, dashboards, metrics):
+for command in (train, predict, inspect, report, compare, top, drill, dashboards, metrics):
     app.command()(command)

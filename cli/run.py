@@ -24,6 +24,8 @@ def run(arguments: Sequence[str]) -> int:
         parser.error("give the job's command, as in: tapewatch run -- python train.py")
     try:
         exports, injected = Exports.of(options), faults.parse(options.inject)
+        if "record" in injected and options.record is None:
+            raise ValueError("site=record needs --record")
     except ValueError as error:
         parser.error(str(error))
     # Before any exporter starts, so that a typing mistake does not replace the metrics of an earlier run.
@@ -35,7 +37,7 @@ def run(arguments: Sequence[str]) -> int:
     pushers: list[exporters.Pusher] = []
     with ExitStack() as stack:
         try:
-            supervisor = stack.enter_context(Supervisor(_say, options.stall, injected))
+            supervisor = stack.enter_context(Supervisor(_say, options.stall, injected, options.record))
             server = stack.enter_context(exports.serve(supervisor.watch))
             stack.callback(exporters.close_together, pushers)
             pushers.extend(exports.pushers(supervisor.watch))
@@ -43,8 +45,12 @@ def run(arguments: Sequence[str]) -> int:
             _say(str(error))
             return 1
         _say(f"metrics at {server.url}")
+        supervisor.recorder.start(command, options.run_name)
         outcome = supervisor.run(command)
         exporters.close_together(pushers)
+        from ..jobs.report.conclusion import conclude  # Not before, since the job would wait for it.
+
+        conclude(supervisor.recorder, _say)
         stay_for_scrapers(server, options.linger, supervisor.signals.wait, _say)
     return outcome.exit_code
 
@@ -70,10 +76,11 @@ def _parser() -> argparse.ArgumentParser:
     add("--pushgateway", metavar="URL", help="Also push to this Pushgateway.")
     add("--metrics-file", type=Path, metavar="FILE", help="Also write the metrics to this file.")
     add("--run-name", metavar="NAME", help="Exported as a resource attribute.")
+    add("--record", type=Path, metavar="DIR", help="Keep a history of the run here, and write a report at the end.")
     add("--stall", type=seconds, metavar="SECONDS", help="Print every process's stack after this long without a "
         "step. 0 never does. By default 600, and only once training has begun.")
     add("--inject", action="append", default=[], metavar="FAULT", help="A fault of the supervisor's own, such as "
-        "site=snapshot,after=2,times=1 or site=gpu. Repeatable.")
+        "site=snapshot,after=2,times=1, site=gpu or site=record. Repeatable.")
     # fmt: on
     return parser
 

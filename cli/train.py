@@ -16,6 +16,7 @@ from .interrupts import Interrupts
 from .own_model import ModelError, build_model, explain
 from .plot import Plot, PlotError
 from .ranks import Rank
+from .recording import Recording
 from .report import Summary, progress_bar
 from .terminal import console, describe, say, show_warnings
 from .train_options import Options
@@ -53,18 +54,23 @@ def train(**given: Any) -> None:
         except (tw.errors.OpError, exporters.ExporterError, ModelError, PlotError) as error:
             rank.fail(error)
 
+        recording = Recording(options.record, options.run_name, rank, stack)
         try:
             summary = run.train(interrupts, server.url)
         except Exception as error:  # Such as a MemoryError. The exporters' last push still tells of it.
-            state.end(Outcome(State.FAILED, 1, type(error).__name__))
+            state.end(outcome := Outcome(State.FAILED, 1, type(error).__name__))
+            recording.end(outcome, error)
             server._wait_for_scrapers(LAST_SCRAPE_LIMIT, lambda: bool(interrupts.received))
             raise
         summary.error, stopped = rank.settle(summary.error, interrupts.received or 0)
         summary.interrupted = bool(stopped)
-        outcome = _outcome(stopped, *rank.blame(summary.error, run.cause))
+        outcome = _outcome(
+            stopped, *rank.blame(summary.error, type(run.error).__name__ if run.error else None)
+        )
         state.end(outcome)
         if rank.is_first:
             summary.show(console(stderr=options.as_json))
+        recording.end(outcome, run.error)
         if summary.error:
             rank.say(f"Error: {summary.error}")
         # Before the JSON, which a script may take to mean that all is delivered.
@@ -111,8 +117,8 @@ class _Run:
             on_error=options.on_error.value,
         )
         self.checkpoints, self.resumed_at = None, 0
-        self.cause: str | None = None
-        """The type of the first error that this rank met."""
+        self.error: Exception | None = None
+        """The first that this rank met."""
         if options.checkpoint_dir is not None and rank.is_first:
             self.checkpoints = tw.training.Checkpoints(
                 options.checkpoint_dir, options.checkpoint_every, options.checkpoint_keep or _DEFAULT_KEEP
@@ -189,7 +195,7 @@ class _Run:
         )  # fmt: skip
 
     def _note(self, error: Exception) -> str:
-        self.cause = self.cause or type(error).__name__
+        self.error = self.error or error
         return describe(error)
 
 

@@ -96,6 +96,8 @@ class Options:
     pushgateway: Annotated[str | None, Option(metavar="URL", help="Also push to this Pushgateway.")] = None
     metrics_file: Annotated[Path | None, Option(metavar="FILE", help="Also write the metrics to this file.")] = None
     run_name: Annotated[str | None, Option(metavar="NAME", help="Exported as a resource attribute.")] = None
+    record: Annotated[Path | None, Option(
+        metavar="DIR", help="Keep a history of the run here, and write a report at the end.")] = None
     plot: Annotated[Path | None, Option(metavar="FILE.png", help="Draw the loss and the time by op.")] = None
     as_json: Annotated[bool, Option(
         "--json", help="Print the result as one JSON object, and all else on standard error.")] = False

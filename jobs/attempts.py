@@ -57,6 +57,8 @@ class Attempts:
         """Each rank's latest main process. One without a rank leads only once it has taken a step."""
         self._restarts = Counter[int | None]()
         self._any_sigkill = False
+        self.culprit: int | None = None
+        """The pid of the process that failed first, once the job has been judged."""
         self._early_statuses: deque[tuple[int, int, float]] = deque(maxlen=_EARLY_STATUSES_KEPT)
         """A parent's news of a child can be read before anything that the child itself sent."""
 
@@ -111,7 +113,7 @@ class Attempts:
         culprit = self._by_pid.get(root) if status < 0 else self._first_to_fail()
         number, exception, rank = 0, "", None
         if culprit is not None:
-            exception, rank = culprit.exception, culprit.process.rank
+            exception, rank, self.culprit = culprit.exception, culprit.process.rank, culprit.process.pid
             number = -min(culprit.status or 0, 0)
         # A shell, and mpiexec, pass a child's signal on as 128 + N.
         if status < 0 or ((culprit is None or culprit.vanished) and 128 < exit_code < 128 + signal.NSIG):

@@ -1,9 +1,9 @@
-"""The supervisor's fault sites: a snapshot that arrives damaged, and a GPU that is lost."""
+"""The supervisor's fault sites: a snapshot that arrives damaged, a GPU that is lost, and a full disk."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-SITES = ("snapshot", "gpu")
+SITES = ("snapshot", "gpu", "record")
 
 
 @dataclass

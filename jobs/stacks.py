@@ -54,6 +54,11 @@ def take(folder: str, processes: Sequence[Process]) -> list[Stacks]:
     return [Stacks(each, *_parse(texts[each.pid]), each.pid in silent) for each in processes]
 
 
+def of_the_crash(folder: str, pid: int | None) -> list[str]:
+    """The frames of the exception that ended this process, if one did."""
+    return [] if pid is None else _read(Path(protocol.traceback_path(folder, pid))).splitlines()
+
+
 def _signal(process: Process) -> None:
     """Linux prefers the thread whose id is given. In the program's own, the signal would cut a sleep short."""
     is_ours = os.path.exists(f"/proc/{process.pid}/task/{process.thread}")

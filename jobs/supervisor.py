@@ -5,15 +5,18 @@ import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
 from typing import Self
 
-from ..monitoring import catalogue, gpu
+from ..monitoring import catalogue, gpu, restarts
 from ..monitoring.processes.receiver import Process
 from . import stacks
 from .account import account
 from .faults import Fault
 from .oom import OomKills
 from .outcome import Outcome, RunMetrics, State, stopped_by
+from .record.recorder import Recorder
 from .signals import STOPPING, Signals
 from .stalls import Stalls
 from .tree import Tree
@@ -34,8 +37,14 @@ class Supervisor:
     A `stall` of None means the default, which leaves out the wait for the first step, and 0 means never.
     """
 
-    def __init__(self, say: Callable[..., None], stall: float | None, faults: Mapping[str, Fault]) -> None:
-        self._say, self._stall, self._faults = say, stall, faults
+    def __init__(
+        self,
+        say: Callable[..., None],
+        stall: float | None,
+        faults: Mapping[str, Fault],
+        record: Path | None = None,
+    ) -> None:
+        self._say, self._stall, self._faults, self._record = say, stall, faults, record
         self._stop: tuple[int, float] | None = None
 
     def __enter__(self) -> Self:
@@ -47,6 +56,9 @@ class Supervisor:
             self._metrics = RunMetrics(self.watch.registry)
             limit = DEFAULT_STALL if self._stall is None else self._stall or float("inf")
             self._stalls = Stalls(self.watch.registry, limit, from_the_start=self._stall is not None)
+            marks = partial(restarts.load_marks, self.watch.folder)
+            self.recorder = Recorder(self.watch, marks, self._record, self._say, self._faults.get("record"))
+            stack.callback(self.recorder.close)
             self._stack = stack.pop_all()
         return self
 
@@ -135,10 +147,9 @@ class Supervisor:
                 threading.Thread(target=self._show_stacks, args=(processes, idle), daemon=True).start()
 
     def _show_stacks(self, processes: Sequence[Process], idle: float) -> None:
-        self._say(
-            f"no step for {idle:g} s. The job goes on, and these are its stacks:",
-            *stacks.describe(stacks.take(self.watch.folder, processes)),
-        )
+        lines = list(stacks.describe(stacks.take(self.watch.folder, processes)))
+        self.recorder.note_stall(idle, lines)
+        self._say(f"no step for {idle:g} s. The job goes on, and these are its stacks:", *lines)
 
     def _explain_silence(self) -> None:
         if not self.watch.any_reported:
@@ -153,4 +164,5 @@ class Supervisor:
             self.watch.sample(0)
             self._stalls.stalled.set(False)
             self._metrics.end(outcome)
+        self.recorder.end(outcome, stacks.of_the_crash(self.watch.folder, self.watch.attempts.culprit))
         return outcome

@@ -1,4 +1,4 @@
-"""What a rank leaves for the process that takes its place, when a supervised job is restarted."""
+"""What a rank leaves for the process that takes its place, and for its supervisor's record."""
 
 import hashlib
 import json
@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from . import ranks
+from .pace import Mark, in_unix_time
 
 
 class Attempt(NamedTuple):
@@ -52,23 +53,39 @@ def take_time_before_start(earlier: Attempt | None) -> float:
 def load(model: str) -> Attempt | None:
     if _folder is not None:
         with suppress(OSError, ValueError, TypeError):
-            step, *times = json.loads(_path(_folder, model).read_bytes())
+            step, *times = json.loads(_path(_folder, "attempt", ranks.rank(), model).read_bytes())
             return Attempt(int(step), *map(float, times))
     return None
 
 
 def save(model: str, attempt: Attempt) -> None:
+    _save("attempt", model, attempt)
+
+
+def save_marks(model: str, origin: float, marks: list[Mark]) -> None:
+    _save("marks", model, (origin, marks))
+
+
+def load_marks(folder: str, rank: int | None, model: str) -> list[Mark]:
+    """Those of the rank's latest attempt, in Unix time."""
+    try:
+        return in_unix_time(*json.loads(_path(Path(folder), "marks", rank, model).read_bytes()))
+    except (OSError, ValueError, TypeError):
+        return []
+
+
+def _save(kind: str, model: str, content: object) -> None:
     """The folder goes when the supervisor does, and the job trains on."""
     if _folder is not None:
-        path = _path(_folder, model)
+        path = _path(_folder, kind, ranks.rank(), model)
         draft = path.with_suffix(f".{os.getpid()}")
         with suppress(OSError):
-            draft.write_text(json.dumps(attempt))
+            draft.write_text(json.dumps(content))
             draft.replace(path)
 
 
-def _path(folder: Path, model: str) -> Path:
-    return folder / f"attempt-{ranks.rank()}-{hashlib.sha256(model.encode()).hexdigest()[:16]}.json"
+def _path(folder: Path, kind: str, rank: int | None, model: str) -> Path:
+    return folder / f"{kind}-{rank}-{hashlib.sha256(model.encode()).hexdigest()[:16]}.json"
 
 
 def _forget_the_start() -> None:

@@ -11,6 +11,7 @@ from typing import Any
 from . import catalogue, restarts
 from .builtin import Builtin
 from .metrics import Metric
+from .pace import Mark, Pace, in_unix_time
 from .phases import PAUSES, PHASES, WORK, PhaseClock
 from .progress import Progress
 from .registry import CollectionRegistry
@@ -57,6 +58,8 @@ class Timeline:
 
     def _reset(self) -> None:
         self.clock.reset()
+        self.pace = Pace()
+        self._saved_marks: list[Mark] = []
         self.idle_phase: str | None = None
         """What is open when nothing else is: `startup` until the first step, then `other`, and None once over."""
         self.follow_device: Callable[[], str | None] | None = None
@@ -100,6 +103,7 @@ class Timeline:
                 self._write_times(self.clock.take_report())
                 self._write_phase(phase)
                 self._write_progress(progress, phase, since)
+                self._save_pace()
 
     def _write_times(self, report: dict[str, float]) -> None:
         for name in PHASES:
@@ -146,8 +150,19 @@ class Timeline:
             restarts.save(self._model, restarts.Attempt(furthest, run_time, kept_time, time.time()))
         self._is_settled = not is_running
 
+    def _save_pace(self) -> None:
+        if self._is_supervised and restarts.is_supervised() and self.pace.marks[-1:] != self._saved_marks:
+            self._saved_marks = self.pace.marks[-1:]
+            restarts.save_marks(self._model, self.pace.origin, self.pace.marks[:])
+
 
 _timelines: weakref.WeakValueDictionary[tuple[int, str], Timeline] = weakref.WeakValueDictionary()
+
+
+def marks_of(model: str, registry: CollectionRegistry) -> list[Mark]:
+    """Those of a model that trains in this process, in Unix time."""
+    timeline = _timelines.get((id(registry), model))
+    return [] if timeline is None else in_unix_time(timeline.pace.origin, timeline.pace.marks[:])
 
 
 def _unix_time(moment: float) -> float:

@@ -11,6 +11,7 @@ from typing import Any, Self, SupportsFloat, SupportsIndex, TypeVar
 
 from . import catalogue, restarts
 from .metrics import DoubleGauge
+from .pace import Mark
 from .phases import PAUSES, PHASES, WORK
 from .progress import Progress
 from .registry import CollectionRegistry
@@ -60,10 +61,11 @@ class TrainingMonitor:
         self._progress = Progress()
         self._timeline = Timeline.of(model, self._registry)
         self._clock = self._timeline.clock
+        self._steps = catalogue.TRAIN_STEPS.on(registry).get_cell(model)
         self._step_updates: tuple[Callable[[Any], None], ...] = (
             catalogue.TRAIN_EXAMPLES.on(registry).get_cell(model).increase_by,
             catalogue.TRAIN_TOKENS.on(registry).get_cell(model).increase_by,
-            catalogue.TRAIN_STEPS.on(registry).get_cell(model).increase_by,
+            self._steps.increase_by,
             catalogue.TRAIN_STEP_DURATION.on(registry).get_cell(model).add,
             partial(setattr, self._progress, "latest"),
         )
@@ -142,6 +144,8 @@ class TrainingMonitor:
             self._clock.move(float(duration), timeline.idle_phase, "step")
         if timeline.idle_phase != "other" or timeline.progress is not progress:
             self._leave_startup()
+        if not (steps := self._steps.value()) % timeline.pace.stride:
+            timeline.pace.add(Mark(steps, mark[1], mark[2], self._loss.value()))
         if progress.baselines is None:
             progress.baselines = (mark, mark)
         if progress.offset + mark[0] <= progress.furthest:
@@ -270,9 +274,11 @@ class _LazyCell:
     def __init__(self, gauge: DoubleGauge, model: str) -> None:
         self._gauge, self._model = gauge, model
         self.set = self._set_first
+        self.value: Callable[[], float | None] = lambda: None
 
     def _set_first(self, value: float) -> None:
-        self.set = self._gauge.get_cell(self._model).set
+        cell = self._gauge.get_cell(self._model)
+        self.set, self.value = cell.set, cell.value
         self.set(value)
 
 

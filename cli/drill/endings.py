@@ -58,3 +58,10 @@ def resident_memory_growth(run: "Run") -> None:
        flags=["--inject", "site=snapshot"])  # fmt: skip
 def damaged_snapshots(run: "Run") -> None:
     run.train()
+
+
+# The fault comes before any write, so the folder is never made.
+@drill("The record's disk is full", rises(c.RUN_RECORD_ERRORS, operation="write"), supervised=True,
+       flags=["--record", "drill-record", "--inject", "site=record"])  # fmt: skip
+def record_not_written(run: "Run") -> None:
+    run.train()

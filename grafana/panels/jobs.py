@@ -65,5 +65,7 @@ def dashboard(limits: Thresholds) -> Dashboard:
                  c.RUN_SNAPSHOTS, "instance"),
             totals("Dropped snapshots", "Snapshots that were dropped so far, by cause.",
                    c.RUN_DROPPED_SNAPSHOTS, "instance, reason"),
+            totals("Failures to record", "Failures so far to keep the record or make the report. The job goes on.",
+                   c.RUN_RECORD_ERRORS, "instance, operation"),
         ],
     })

@@ -3,7 +3,7 @@
 from ..builtin import Builtin, declare_label_values
 from ..metrics import BoolGauge, Counter, DoubleCounter, DoubleGauge, IntGauge, StringGauge
 
-declare_label_values(site={"snapshot"}, adapter={"tapewatch"})
+declare_label_values(site={"snapshot", "record"}, adapter={"tapewatch"})
 _ROLES = {"role": {"main", "worker"}}
 
 # fmt: off
@@ -27,6 +27,9 @@ RUN_SNAPSHOTS = Builtin(Counter, "/tapewatch/run/snapshots", "Snapshots of metri
 RUN_DROPPED_SNAPSHOTS = Builtin(
     Counter, "/tapewatch/run/dropped_snapshots", "Snapshots that were dropped, wholly or in part.", "reason",
     label_values={"reason": {"malformed", "too_large", "conflict", "limit"}})
+RUN_RECORD_ERRORS = Builtin(
+    Counter, "/tapewatch/run/record_errors", "Failures to take or write the run's record, or to make its report.",
+    "operation", label_values={"operation": {"collect", "write", "report"}})
 
 # Its processes. A rank has one main process, and its workers are taken together.
 PROCESS_COUNT = Builtin(IntGauge, "/tapewatch/process/alive", "Processes that are alive.", "role", label_values=_ROLES)

@@ -27,6 +27,8 @@ FLUSH, STACKS = b"f", b"s"
 RESEND = b"r"
 """The receiver's reply to a snapshot that it could not read."""
 
+_MAX_FRAMES = 100
+
 T = TypeVar("T")
 Labels: TypeAlias = tuple[str, ...]
 Row: TypeAlias = tuple[Labels, Value | None, int]
@@ -43,6 +45,20 @@ def request_path(folder: str, pid: int) -> str:
 
 def stacks_path(folder: str, pid: int) -> str:
     return os.path.join(folder, f"{pid}.stacks")
+
+
+def traceback_path(folder: str, pid: int) -> str:
+    return os.path.join(folder, f"{pid}.traceback")
+
+
+def frames_of(error: BaseException) -> list[str]:
+    """Where it was raised, outermost first. Its message and the source's lines may hold secrets, and stay out."""
+    frames, link = [], error.__traceback__
+    while link is not None:
+        code = link.tb_frame.f_code
+        frames.append(f'File "{code.co_filename}", line {link.tb_lineno} in {code.co_name}')
+        link = link.tb_next
+    return frames[-_MAX_FRAMES:]
 
 
 class Hello(NamedTuple):

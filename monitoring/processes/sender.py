@@ -44,7 +44,7 @@ class Sender:
         helper: bool,
         forked: bool,
     ) -> None:
-        self.pid = os.getpid()
+        self.pid, self._folder = os.getpid(), folder
         self.reaped: list[tuple[int, int]] = []
         self.exception: BaseException | None = None
         self._rank, self._first_rank, self._helper = rank, rank(), helper
@@ -167,6 +167,10 @@ class Sender:
         error = self.exception or getattr(sys, "last_value", None)
         exception = "" if error is None or error is self._inherited_error else type(error).__name__[:200]
         peer_lost = bool(exception) and _tells_of_a_lost_peer(error)
+        if ending and exception and error is not None and not worker:
+            path = protocol.traceback_path(self._folder, self.pid)
+            with suppress(OSError), open(path, "w", encoding="utf-8", errors="replace") as file:
+                file.write("\n".join(protocol.frames_of(error)))
         # A worker's callbacks would speak for its rank, and after a fork they may wait on a lock for ever.
         for declared, rows in self._changes.take(callbacks=not worker):
             if rows or reaped or ending or time.monotonic() - self._sent_at >= _HEARTBEAT:

@@ -44,7 +44,8 @@ def test_each_ending_is_told_apart_and_stops_the_run(tmp_path, last_line, ending
 
 def test_a_failure_ends_with_an_account(tmp_path):
     job = finished(tmp_path, f"{TRAINS}held = b'x' * 200_000_000\nraise MemoryError")
-    first, cause, memory, *steps = re.findall(r"^tapewatch: +(.*)", job.said, re.MULTILINE)[1:]
+    account, _ = job.said.split("tapewatch: verdict: failed\n")
+    first, cause, memory, *steps = re.findall(r"^tapewatch: +(.*)", account, re.MULTILINE)[1:]
     assert re.fullmatch(r"the job failed after [\d.]+ s, with exit status 1", first)
     assert cause.split() == ["cause", "MemoryError"]
     assert 200 <= int(re.fullmatch(r"peak memory +(\d+) MB in the largest process", memory)[1]) < 400

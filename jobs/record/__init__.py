@@ -1,0 +1,1 @@
+"""The record of a run: a bounded history that is written as the run goes."""
