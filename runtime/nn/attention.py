@@ -11,9 +11,10 @@ from ..core.conversion import TensorLike, convert_to_tensor
 from ..ops.elementwise.arithmetic import cast
 from ..ops.nn.attention import ATTENTION
 from ..ops.nn.dropout import draw_seed
-from ..ops.shaping import expand_dims, reshape
+from ..ops.shaping import broadcast_to, expand_dims, reshape
+from ..ops.sizes import size_of
 from ..shapes import TensorSpec
-from .layers import Dense, Dropout, channels, positive, size_of
+from .layers import Dense, Dropout, channels, positive
 from .module import Layer
 
 _NO_SEED = np.zeros(2, np.int32)
@@ -76,10 +77,13 @@ class MultiHeadAttention(Layer):
         # Without a mask or dropout, constants stand in for them.
         mask = convert_to_tensor(True) if attention_mask is None else cast(attention_mask, dt.bool)
         rate = self.dropout.rate if training else 0.0
-        mixed = ATTENTION(
+        heads = [
             self._heads(self.query(query), self.key_dim),
             self._heads(self.key(key), self.key_dim),
             self._heads(self.value(value), self.value_dim),
+        ]
+        mixed = ATTENTION(
+            *(heads if query is key is value else _with_one_batch(heads)),
             expand_dims(mask, 1) if mask.shape.rank == 3 else mask,
             draw_seed(self.dropout.seed) if rate else _NO_SEED,
             scale=self.key_dim**-0.5,
@@ -91,3 +95,12 @@ class MultiHeadAttention(Layer):
 
     def _heads(self, x: Tensor, size: int) -> Tensor:
         return reshape(x, (size_of(x, 0), size_of(x, 1), self.num_heads, size))
+
+
+def _with_one_batch(heads: list[Tensor]) -> list[Tensor]:
+    """A batch of one, such as of learned queries, serves every example of the others."""
+    if len({x.shape[0] for x in heads}) == 1 and heads[0].shape[0] is not None:
+        return heads
+    query, key, value = (x[:, :0, 0, 0] for x in heads)
+    batch = size_of(query + key + value, 0)
+    return [broadcast_to(x, (batch, size_of(x, 1), *x.shape[2:])) for x in heads]

@@ -23,9 +23,15 @@ set_fused_kernel(activations.SILU, _gates.silu)
 set_fused_kernel(activations.SILU_GRAD, _gates.silu_grad)
 set_fused_kernel(dropout.DROPOUT, _gates.dropout)
 set_fused_kernel(attention.ATTENTION, _attention.attention)
-set_fused_kernel(
-    attention.ATTENTION_GRAD, lambda g, *inputs, **attrs: _attention.attention(*inputs, g=g, **attrs)
-)
+
+
+def _attention_grad(
+    g: Array, query: Array, key: Array, value: Array, mask: Array, seed: Array, **attrs: Any
+) -> Any:
+    return _attention.attention(query, key, value, mask, seed, g, **attrs)
+
+
+set_fused_kernel(attention.ATTENTION_GRAD, _attention_grad)
 
 
 @lru_cache(maxsize=1024)

@@ -40,8 +40,8 @@ def _softmax_loss(logits: Array, labels: Array, axis: int) -> Array:
 
 
 @kernel_of(SPARSE, SPARSE_GRAD)
-def _sparse_loss(*arrays: Array, out: Array | None = None) -> Array:
+def _sparse_loss(logits: Array, labels: Array, g: Array | None = None, out: Array | None = None) -> Array:
     try:
-        return _cross_entropy.sparse_cross_entropy(*arrays, out=out)
+        return _cross_entropy.sparse_cross_entropy(logits, labels, g, out)
     except IndexError as error:
         raise InvalidArgumentError(str(error)) from None

@@ -11,6 +11,7 @@ from ... import dtypes as dt
 from ... import shapes
 from ...core import attributes as attr
 from ...core import costs
+from ...core._dispatch import Op
 from ...core._tensor import Tensor
 from ...errors import InvalidArgumentError
 from ...shapes import TensorSpec
@@ -52,7 +53,7 @@ def _attention_spec(
     return query.with_dims((batch, q[1], heads, v[3]))
 
 
-def _grad_spec(g: TensorSpec, *inputs: TensorSpec, **attrs: Any) -> list[TensorSpec]:
+def _grad_spec(g: TensorSpec, *inputs: Any, **attrs: Any) -> list[TensorSpec]:
     shapes.merge(g.dims, _attention_spec(*inputs, **attrs).dims, "the shapes of the gradient and the output")
     return list(inputs[:3])
 
@@ -122,7 +123,7 @@ ATTENTION = fused(
     vjp=lambda op, g: [*ATTENTION_GRAD(g, *op.saved, **op.attrs), None, None],
     cost=costs.Cost(lambda call: _flops(*call.inputs)),
 )
-ATTENTION_GRAD = fused(
+ATTENTION_GRAD: Op = fused(
     "AttentionGrad",
     _attention_grad,
     inputs={"g": "T", **_INPUTS},

@@ -110,7 +110,7 @@ LAYER_NORM = fused(
     cost=costs.per_input(7),
     **_COMMON,
 )
-LAYER_NORM_GRAD = _gradient_op("LayerNormGrad", partial(_standardizing_grad, _last_axis), 2)
+LAYER_NORM_GRAD: Op = _gradient_op("LayerNormGrad", partial(_standardizing_grad, _last_axis), 2)
 
 RMS_NORM = fused(
     "RMSNorm",
@@ -122,7 +122,7 @@ RMS_NORM = fused(
     cost=costs.per_input(4),
     **_COMMON,
 )
-RMS_NORM_GRAD = _gradient_op("RMSNormGrad", _rms_norm_grad, 1)
+RMS_NORM_GRAD: Op = _gradient_op("RMSNormGrad", _rms_norm_grad, 1)
 
 # It also gives the batch's mean and variance. They are for moving averages, and no gradient passes them.
 BATCH_NORM = fused(
@@ -136,4 +136,4 @@ BATCH_NORM = fused(
     cost=costs.per_input(7),
     **_COMMON,
 )
-BATCH_NORM_GRAD = _gradient_op("BatchNormGrad", partial(_standardizing_grad, _batch_axes), 2, min_rank=2)
+BATCH_NORM_GRAD: Op = _gradient_op("BatchNormGrad", partial(_standardizing_grad, _batch_axes), 2, min_rank=2)

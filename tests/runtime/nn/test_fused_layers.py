@@ -92,3 +92,12 @@ def test_one_tensor_may_be_several_inputs_of_a_second_derivative():
         return ATTENTION(x, x, x, True, NO_SEED, causal=True)
 
     tw.autodiff.check_gradients(attend, [tw.constant(values(1, 3, 1, 2).astype(float))], order=2)
+
+
+@pytest.mark.parametrize("traced", [False, True])
+def test_queries_with_a_batch_of_one_serve_every_example(traced):
+    layer, query, value = tw.nn.MultiHeadAttention(2, 3), values(1, 4, 6), values(3, 5, 6, seed=1)
+    expected = with_gradients(lambda q, v: layer(tw.tile(q, [3, 1, 1]), v), query, value)
+    call = tw.function(lambda q, v: layer(q, v), [tw.TensorSpec([None, None, 6])] * 2) if traced else layer
+    for a, e in zip(with_gradients(call, query, value), expected, strict=True):
+        np.testing.assert_allclose(a, e, atol=1e-6)
