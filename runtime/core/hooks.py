@@ -82,7 +82,7 @@ class Hooks:
     # From nn/members.py: each module and variable under a module, by path.
     members_of: Callable[[Any], Mapping[str, Any]]
 
-    # From graph/autograph/conversion.py: what to call, while tracing, in place of a function of the user's.
+    # From graph/autograph: what to call, while tracing, in place of a function of the user's.
     autograph: Callable[[Any], Any]
 
     # From backends/cpu/backend.py: what a context makes its devices with.

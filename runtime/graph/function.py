@@ -20,7 +20,7 @@ from ..core._tensor import Tensor
 from ..errors import ConversionError, FailedPreconditionError, InvalidArgumentError, PreconditionValueError
 from ..nn.module import Layer, Module
 from ..shapes import TensorSpec
-from .autograph.conversion import converted
+from .autograph import convert_when_tracing
 from .callee import Callee, Pack, Program
 from .concrete import ConcreteFunction
 from .passes.registry import disabled_names
@@ -227,7 +227,7 @@ class Function(Callee):
             arguments = call.with_tensors(tensors)
             owner = getattr(self.python_function, "__self__", None)
             with scopes.inside(owner) if isinstance(owner, Module) else nullcontext():
-                return converted(self.python_function)(*arguments.args, **arguments.kwargs)
+                return convert_when_tracing(self.python_function)(*arguments.args, **arguments.kwargs)
 
         specs = [x if isinstance(x, TensorSpec) else x._spec for x in call.tensors]
         paths = [

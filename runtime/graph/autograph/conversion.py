@@ -10,7 +10,6 @@ from types import CellType, CodeType, FunctionType, MethodType, SimpleNamespace
 from typing import Any
 
 from ...core._dispatch import current_scope
-from ...core.hooks import HOOKS
 from ...errors import OperatorNotAllowedInGraphError
 from . import operators, syntax
 from .builtins import OVERLOADS
@@ -102,4 +101,3 @@ def _converted_code(filename: str, original: CodeType) -> tuple[CodeType, str]:
 _OPERATORS = CellType(
     SimpleNamespace(converted=converted, **{name: getattr(operators, name) for name in operators.__all__})
 )
-HOOKS.autograph = converted

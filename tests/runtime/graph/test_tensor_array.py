@@ -96,11 +96,11 @@ def test_an_outer_tape_follows_an_array_into_an_inner_tapes_block():
 def test_the_work_of_a_gradient_grows_with_the_length_and_no_faster(function, registry, watched):
     step, moved = traced(first_order(function)), []
     with tw.Context(registry):
-        for count in (200, 800):
+        for count in (400, 800):  # The slices of a smaller tensor are padded, which is quicker there.
             before = watched.value("/tapewatch/op/bytes") if moved else 0
             step(rows(count))
             moved.append(watched.value("/tapewatch/op/bytes") - before)
-    assert 3 < moved[1] / moved[0] < 4.5
+    assert 1.5 < moved[1] / moved[0] < 2.2
 
 
 def test_a_saved_loop_loads_with_its_gradients(tmp_path):
