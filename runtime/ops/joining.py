@@ -31,7 +31,7 @@ def _size(x: TensorSpec, axis: int) -> int | None:
     return None if x.dims is None else x.dims[shapes.normalize_axis(axis, x.dims)]
 
 
-def _concatenated(*values: TensorSpec, axis: int) -> TensorSpec:
+def concatenated(*values: TensorSpec, axis: int) -> TensorSpec:
     sizes = [_size(value, axis) for value in values]
     try:
         rest = alike(*[_resized(value, axis, None) for value in values])
@@ -53,7 +53,7 @@ CONCAT = linear(
     cost=costs.COPY,
     inputs={"*values": "T"},
     attrs={"axis": attr.ints()},
-    infer=_concatenated,
+    infer=concatenated,
     transpose=_unconcat,
     kernel_checks_shapes=True,
 )

@@ -124,7 +124,7 @@ def static_shape(x: Operand) -> Any:
     return x._dims if shapes.is_known(x._dims) else static(shape(x, dt.int64))
 
 
-def _reshaped(x: TensorSpec, shape: Dims) -> TensorSpec:
+def reshaped(x: TensorSpec, shape: Dims) -> TensorSpec:
     if shape is None:
         return x.with_dims(None)
     if shape.count(-1) > 1:
@@ -149,7 +149,7 @@ RESHAPE: Op = linear(
     "Reshape",
     cost=costs.FREE,
     attrs={"shape": attr.ints(fed=True)},
-    infer=_reshaped,
+    infer=reshaped,
     transpose=lambda op, g: RESHAPE(g, shape=op.shape()),
     kernel_checks_shapes=True,
 )

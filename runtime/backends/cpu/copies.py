@@ -5,8 +5,8 @@ import numpy as np
 from ... import shapes
 from ...core._tensor import spec_of
 from ...core.opdef import Array
-from ...ops.joining import CONCAT
-from ...ops.shaping import BROADCAST_TO, RESHAPE
+from ...ops.joining import CONCAT, concatenated
+from ...ops.shaping import BROADCAST_TO, RESHAPE, reshaped
 from .native._strided import contiguous, copy_into
 from .registration import kernel_of
 
@@ -16,7 +16,7 @@ _LARGE = 16384  # Elements. NumPy is done with fewer before Python has told the 
 @kernel_of(RESHAPE)
 def _reshape(x: Array, shape: tuple[int, ...]) -> Array:
     if not x.size or min(shape, default=0) < -1 or len(shape) > shapes.MAX_RANK:
-        return x.reshape(RESHAPE.definition.infer(spec_of(x), shape=shape).shape)
+        return x.reshape(reshaped(spec_of(x), shape).shape)
     # Cutting axes gives a view of any array, and joining them seldom does unless it is contiguous.
     return (contiguous(x) if len(shape) < x.ndim else x).reshape(shape)
 
@@ -32,7 +32,7 @@ def _concat(*values: Array, axis: int) -> Array:
         raise ValueError  # NumPy would flatten for None.
     if not values or values[0].size < _LARGE:
         return np.concatenate(values, axis)
-    shape = CONCAT.definition.infer(*map(spec_of, values), axis=axis).shape
+    shape = concatenated(*map(spec_of, values), axis=axis).shape
     result, start = np.empty(shape, values[0].dtype), 0
     for value in values:
         end = start + value.shape[axis]

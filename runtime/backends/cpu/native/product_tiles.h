@@ -116,18 +116,24 @@ INLINE int NAMED(are_adjacent)(const ptrdiff_t *places, ptrdiff_t count) {
   return !gaps;
 }
 
-/* For at most MOST_DEPTH terms, whose places are in the workspace. */
-INLINE void NAMED(multiply_block)(const Part *part, Workspace *space, ptrdiff_t depth, int adds) {
+/* For at most MOST_DEPTH terms, whose places are in the workspace. `further` more follow them in the product. */
+INLINE void NAMED(multiply_block)(const Part *part, Workspace *space, ptrdiff_t depth, ptrdiff_t further, int adds) {
   const Product *product = part->product;
   const Grid *inner = &product->inner;
   const real *const b = part->b;
   real *const packed = (real *)space->b;
-  /* Packing pays only if the panel is used often, and is not already as good as packed. */
-  const int b_in_place = product->b_step == 1 && inner->counts[0] * inner->counts[1] == 1 && depth &&
-                         (part->rows <= 8 || (size_t)inner->b[2] <= PANEL);
+  /* Packing pays only if the panel is used often, and is not already as good as packed. A panel that does not fill its
+     last vector can stay in place too if what is read beyond it, and dropped, belongs to later rows. */
+  const ptrdiff_t pitch = inner->b[2];
+  const int has_even_rows = product->b_step == 1 && depth &&
+                            (inner->counts[1] == 1 || inner->b[1] == inner->counts[2] * pitch) &&
+                            (inner->counts[0] == 1 || inner->b[0] == inner->counts[1] * inner->counts[2] * pitch);
+  const int b_in_place = has_even_rows && (part->rows <= 8 || (size_t)pitch <= PANEL);
+  const int may_overrun = part->rows <= STRIP_ROWS && pitch > 0 && further >= LANES;
+#define STAYS(width) (b_in_place && (width % LANES == 0 || may_overrun))
   for (ptrdiff_t c = 0, width; c < part->columns; c += width) {
     width = NAMED(panel_width)(part->columns - c);
-    if (!b_in_place || width % LANES)
+    if (!STAYS(width))
       NAMED(pack)(b + c * product->b_step, space->b_inner, depth, width, product->b_step, packed + c * depth);
   }
   /* In a transposed `a` each term lies in a cache line of its own, and with a long step those evict each other. */
@@ -145,13 +151,14 @@ INLINE void NAMED(multiply_block)(const Part *part, Workspace *space, ptrdiff_t 
     for (ptrdiff_t c = 0; c < part->columns; c += strip.width) {
       strip.width = NAMED(panel_width)(part->columns - c);
       strip.out = (real *)part->out + c;
-      if (b_in_place && strip.width % LANES == 0)
-        strip.b = b + space->b_inner[0] + c, strip.b_pitch = inner->b[2];
+      if (STAYS(strip.width))
+        strip.b = b + space->b_inner[0] + c, strip.b_pitch = pitch;
       else
         strip.b = packed + c * depth, strip.b_pitch = round_up(strip.width, LANES);
       NAMED(multiply_strip)(&strip);
     }
   }
+#undef STAYS
 }
 
 /* Where each column is a product of its own, a tile is some rows of one vector, and nothing is packed. */
@@ -219,7 +226,7 @@ KERNEL void NAMED(multiply_part)(const Part *part, Workspace *space) {
     if (part->product->a_step)
       NAMED(multiply_channels)(part, space, depth, part->adds || done);
     else
-      NAMED(multiply_block)(part, space, depth, part->adds || done);
+      NAMED(multiply_block)(part, space, depth, points(inner) - part->first - done - depth, part->adds || done);
   } while ((done += each) < part->depth);
 }
 
