@@ -191,7 +191,7 @@ class SGD(Optimizer):
         **common: Any,
     ) -> None:
         if _within("momentum", momentum, 1):
-            settings = {"momentum": float(momentum), "nesterov": bool(nesterov)}
+            settings: dict[str, Any] = {"momentum": float(momentum), "nesterov": bool(nesterov)}
             super().__init__(
                 state.APPLY_MOMENTUM, ("momentum",), learning_rate, weight_decay, **settings, **common
             )

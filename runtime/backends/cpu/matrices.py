@@ -42,7 +42,7 @@ def _qr(x: Array, full_matrices: bool) -> tuple[Array, ...]:
 
 def _of_finite(decompose: Callable[[Array], Any], x: Array) -> list[Array]:
     """LAPACK may fail or never end on NaN and infinity, so a matrix with either gives NaN without it."""
-    finite = np.isfinite(x).all((-2, -1))
+    finite = np.asarray(np.isfinite(x).all((-2, -1)))
     if finite.all():
         return list(decompose(x))
     parts = [np.array(part) for part in decompose(np.where(finite[..., None, None], x, 0))]

@@ -41,7 +41,7 @@ def _bias_gradient(g: Tensor, data_format: str) -> Tensor:
 
 
 @rule("_FusedMatMul")
-def _dense(a: Tensor, b: Tensor, bias: Tensor, activation: str | None, **flags: bool) -> Tensor:
+def _dense(a: Tensor, b: Tensor, bias: Tensor, activation: str | None, **flags: Any) -> Tensor:
     y = bias_add(MATMUL(a, b, **flags), bias)
     return y if activation is None else find_op(activation)(y)
 

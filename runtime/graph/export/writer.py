@@ -66,6 +66,11 @@ class _Edge(SymbolicStorage):
         return self.reference
 
 
+def _edge_of(x: Tensor) -> _Edge:
+    assert isinstance(x._storage, _Edge)
+    return x._storage
+
+
 class _Export:
     """What all the functions of one GraphDef share."""
 
@@ -116,7 +121,7 @@ class Writer(Tracer):
         self.expected = outer
         outputs = result if isinstance(result, list | tuple) else [result]
         # The shape rule may know more than the ops that stand in for it.
-        return [deferred(self.edge(y)._storage, spec, None) for y, spec in zip(outputs, specs, strict=True)]
+        return [deferred(_edge_of(self.edge(y)), spec, None) for y, spec in zip(outputs, specs, strict=True)]
 
     def replay(self, graph: Graph, inputs: Sequence[Tensor]) -> list[Tensor]:
         graph = graph.copy()
@@ -174,7 +179,7 @@ class Writer(Tracer):
         signature, references = SIGNATURES[op_type], []
         for kind, given in zip(signature.inputs, inputs, strict=True):
             tensors = [self.edge(x) for x in (given if kind[0] in "*[" else [given])]
-            references += [x._storage.name for x in tensors]
+            references += [_edge_of(x).name for x in tensors]
             if kind[0] == "[":
                 attrs[kind[1:-1]] = [x.dtype for x in tensors]
             elif kind[0] == "*":
@@ -302,7 +307,7 @@ def _function_def(
         outputs = inner.finish(body(*inputs))
     for y in outputs:
         argument = signature.output_arg.add(name=inner.unique("output"), type=_TYPE_NUMBERS[y.dtype.name])
-        definition.ret[argument.name] = y._storage.name
+        definition.ret[argument.name] = _edge_of(y).name
     signature.is_stateful = inner.is_stateful
     digest = hashlib.sha256(definition.SerializeToString(deterministic=True)).hexdigest()
     signature.name = f"{_argument_name(name)}_{digest[:12]}"
