@@ -11,6 +11,8 @@ from support.object_stores import write
 from tapewatch import exporters
 from tapewatch import monitoring as m
 from tapewatch.monitoring import testing
+from tapewatch.monitoring.adapters.handle import Handle
+from tapewatch.monitoring.gpu import GpuWatch
 from tapewatch.runtime import graph, io, keras, nn
 from tapewatch.runtime.optimizers import schedules
 
@@ -467,6 +469,8 @@ SHARED = {
     exporters.Pusher: lambda stack: stack.enter_context(
         exporters.write_textfile("job.prom", registry=registry())
     ),
+    GpuWatch: lambda _: GpuWatch(registry()),
+    Handle: lambda stack: stack.enter_context(Handle("torch", "copied", registry())),
     exporters.OtlpProducer: lambda _: exporters.OtlpProducer(registry()),
 }
 
