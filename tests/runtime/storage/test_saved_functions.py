@@ -98,7 +98,7 @@ def test_a_fresh_process_runs_it_measured_optimized_and_differentiable(tmp_path,
         import tapewatch.runtime as tw
         from tapewatch.monitoring.testing import Metrics
 
-        tw.train.list_variables("mlp")  # Imports the checksum.
+        tw.saved_model, tw.train.list_variables("mlp")  # Imports the loader and the checksum.
         expected, x, ran = list(np.load("expected.npz").values()), tw.ones([5, 3]), []
         sys.addaudithook(lambda event, _: event in ("exec", "import", "pickle.find_class") and ran.append(event))
         loaded = tw.saved_model.load("mlp")
@@ -298,6 +298,10 @@ def test_a_mutated_file_is_refused(small):
             load(changed)
 
 
+def node_with(content, field):
+    return next(node for trace in content["traces"] for node in trace["graph"]["nodes"] if field in node)
+
+
 def node_of(content, op):
     return next(node for trace in content["traces"] for node in trace["graph"]["nodes"] if node["op"] == op)
 
@@ -318,8 +322,8 @@ def nest_deeply(content):
         (lambda c: node_of(c, "Mul").update(op="MatMul"), "MatMul: "),
         (lambda c: node_of(c, "Mul").update(op="LogicalAnd"), "LogicalAnd: "),
         (lambda c: node_of(c, "Sum")["attrs"].update(axis="0"), "axis of Sum cannot be '0'"),
-        (lambda c: node_of(c, "RandomUniform")["attrs"].update(state=1), "state of RandomUniform"),
-        (lambda c: node_of(c, "RandomUniform").update(fed=[]), "inputs that feed them"),
+        (lambda c: node_of(c, "RandomUniformInt")["attrs"].update(state=1), "state of RandomUniformInt"),
+        (lambda c: node_with(c, "fed").update(fed=[]), "inputs that feed them"),
         (lambda c: node_of(c, "While")["inputs"].pop(), "inputs of While"),
         (lambda c: node_of(c, "Mul").update(op="Split", attrs={"num_split": 10**9}), "num_split of Split"),
         (lambda c: c["traces"][0].update(result={"spec": ["int8", []]}), "result and its graph's outputs"),
