@@ -2,6 +2,7 @@
 
 import argparse
 import logging
+import os
 import shutil
 import sys
 from collections.abc import Sequence
@@ -11,6 +12,7 @@ from pathlib import Path
 from .. import exporters
 from ..jobs import faults
 from ..jobs.supervisor import Supervisor
+from ..monitoring.layers import EVERY_VARIABLE
 from .ending import stay_for_scrapers
 from .exports import Exports, Protocol
 from .terminal import printable
@@ -32,6 +34,8 @@ def run(arguments: Sequence[str]) -> int:
     if shutil.which(command[0], mode=0) is None:
         _say(f"cannot run {command[0]}: no such command")
         return 127
+    if options.layers_every:
+        os.environ[EVERY_VARIABLE] = str(options.layers_every)
     logger = logging.getLogger("tapewatch")
     logger.handlers, logger.propagate = [_Warnings()], False
     pushers: list[exporters.Pusher] = []
@@ -71,6 +75,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--tls-cert", type=Path, metavar="FILE", help="Serve HTTPS with this certificate.")
     add("--tls-key", type=Path, metavar="FILE", help="Its key, if in a file of its own.")
     add("--linger", type=seconds, default=0, metavar="SECONDS", help="Keep serving for this long after the end.")
+    add("--layers-every", type=steps, metavar="N", help="Measure a PyTorch model's modules in one step in this many.")
     add("--otlp-endpoint", metavar="URL", help="Also push to this OTLP receiver.")
     add("--otlp-protocol", choices=[each.value for each in Protocol], help="How to push to it. By default, HTTP.")
     add("--pushgateway", metavar="URL", help="Also push to this Pushgateway.")
@@ -85,10 +90,16 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-# argparse names these two in its message for a value that is no number.
+# argparse names these in its message for a value that is no number.
 def port(text: str) -> int:
     if not 0 <= int(text) <= 65535:
         raise argparse.ArgumentTypeError(f"must be from 0 to 65535, got {text}")
+    return int(text)
+
+
+def steps(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError(f"must be 1 or more, got {text}")
     return int(text)
 
 

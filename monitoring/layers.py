@@ -17,6 +17,9 @@ MAX_LAYERS = 2000
 SAMPLE_EVERY = 100
 """Steps between looks at gradients, weights, dead units and saved activations."""
 
+EVERY_VARIABLE = "TAPEWATCH_LAYERS_EVERY"
+"""How `tapewatch run --layers-every` reaches the PyTorch adapter in the job."""
+
 _MAX_LABEL = 200
 
 

@@ -24,6 +24,11 @@ class Callback(LightningHooks, *(package.Callback for package in loaded_packages
     """
 
     def __init__(
-        self, *, name: str = "default", sample_every: int = 10, registry: CollectionRegistry | None = None
+        self,
+        *,
+        name: str = "default",
+        sample_every: int = 10,
+        layers_every: int | None = None,
+        registry: CollectionRegistry | None = None,
     ) -> None:
-        super().__init__(name=name, sample_every=sample_every, registry=registry)
+        super().__init__(name=name, sample_every=sample_every, layers_every=layers_every, registry=registry)

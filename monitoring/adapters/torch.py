@@ -35,6 +35,7 @@ def watch(
     name: str = "default",
     sample_every: int = 10,
     ops_every: int | None = None,
+    layers_every: int | None = None,
     registry: CollectionRegistry | None = None,
 ) -> "TorchWatch":
     """Records each `optimizer.step()` as a training step, with `name` as the label `model`.
@@ -46,6 +47,7 @@ def watch(
 
     Gradients are inspected in the first step and then once in `sample_every`.
     With `ops_every`, the ops of one step in that many are counted and timed.
+    With `layers_every`, so are the modules of one step in that many, with their FLOPs and saved activations.
     Watching an optimizer again closes its earlier watch, so that no step counts twice.
     """
     if not isinstance(model, torch.nn.Module) or not isinstance(optimizer, torch.optim.Optimizer):
@@ -57,11 +59,13 @@ def watch(
     check_interval("sample_every", sample_every)
     if ops_every is not None:
         check_interval("ops_every", ops_every)
+    if layers_every is not None:
+        check_interval("layers_every", layers_every)
     family = _family(optimizer)
     for key in family:
         if earlier := _watches.get(key):
             earlier.close()
-    run = TorchWatch(model, optimizer, name, sample_every, ops_every, registry)
+    run = TorchWatch(model, optimizer, name, sample_every, ops_every, registry, layers_every)
     _watches.update(dict.fromkeys(family, run))
     return run
 
@@ -94,9 +98,12 @@ class TorchWatch(LoopRecorder):
         sample_every: int,
         ops_every: int | None,
         registry: CollectionRegistry | None,
+        layers_every: int | None = None,
     ) -> None:
         family, self._last_tokens, self._is_asking = _family(optimizer), 0, False
-        super().__init__(TrainingMonitor(name, registry), model, sample_every, ops_every, family)
+        super().__init__(
+            TrainingMonitor(name, registry), model, sample_every, ops_every, family, layers_every
+        )
         with self._gradients_guard:
             self._gradients.open_series(optimizer)
 

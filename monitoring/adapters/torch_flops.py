@@ -6,34 +6,52 @@ only matrix products, convolutions and attention count. What a checkpointed bloc
 
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 Shape = Sequence[int]
+Flops = tuple[int, int]
+"""Of the forward pass, and of the backward pass."""
 
 
 class _Hidden(Exception):
     """The graph does not show all of the work."""
 
 
+def nodes_of(roots: Sequence[Any]) -> Iterator[Any]:
+    stack = [node for root in roots if (node := getattr(root, "grad_fn", None)) is not None]
+    seen = set(stack)
+    while stack:
+        yield (node := stack.pop())
+        for earlier, _ in node.next_functions:
+            if earlier is not None and earlier not in seen:
+                seen.add(earlier)
+                stack.append(earlier)
+
+
 def count_flops(roots: Sequence[Any]) -> Counter[Any] | None:
     """Forward and backward, by dtype. None if part of the work cannot be seen, as within compiled code."""
     flops: Counter[Any] = Counter()
-    stack = [node for root in roots if (node := getattr(root, "grad_fn", None)) is not None]
-    seen = set(stack)
     try:
-        while stack:
-            node = stack.pop()
-            name = type(node).__name__
-            if rule := _attention if name.startswith("ScaledDotProduct") else _RULES.get(name):
-                flops[node._input_metadata[0].dtype] += rule(node)
-            for earlier, _ in node.next_functions:
-                if earlier is not None and earlier not in seen:
-                    seen.add(earlier)
-                    stack.append(earlier)
+        for node in nodes_of(roots):
+            if rule := _rule_for(node):
+                flops[node._input_metadata[0].dtype] += sum(rule(node))
     except _Hidden:
         return None
     return flops
+
+
+def flops_by_phase(node: Any) -> Flops:
+    """Work that cannot be seen counts as none."""
+    try:
+        return rule(node) if (rule := _rule_for(node)) else (0, 0)
+    except _Hidden:
+        return 0, 0
+
+
+def _rule_for(node: Any) -> Callable[[Any], Flops] | None:
+    name = type(node).__name__
+    return _attention if name.startswith("ScaledDotProduct") else _RULES.get(name)
 
 
 def _output(node: Any) -> Shape:
@@ -57,39 +75,40 @@ def _saved_operand(node: Any, index: int, name: str) -> Shape:
     return saved
 
 
-def _passes(node: Any, *operands: int) -> int:
+def _passes(node: Any, forward: int, *operands: int) -> Flops:
     """One forward, and as much again for each operand that gets a gradient."""
-    return 1 + sum(node.next_functions[index][0] is not None for index in operands)
+    return forward, forward * sum(node.next_functions[index][0] is not None for index in operands)
 
 
-def _product(first: int) -> Callable[[Any], int]:
-    def rule(node: Any) -> int:
+def _product(first: int) -> Callable[[Any], Flops]:
+    def rule(node: Any) -> Flops:
         left, right = _operand(node, first), _operand(node, first + 1)
         if left is None and right is None:  # Only the bias trains.
             left = getattr(node, "_saved_mat1_sym_sizes", None)
         inner = left[-1] if left else right[-2] if right else 0
-        return 2 * math.prod(_output(node)) * inner * _passes(node, first, first + 1)
+        return _passes(node, 2 * math.prod(_output(node)) * inner, first, first + 1)
 
     return rule
 
 
-def _convolution(node: Any) -> int:
+def _convolution(node: Any) -> Flops:
     weight = _saved_operand(node, 1, "weight")
     positions = _saved_operand(node, 0, "input") if node._saved_transposed else _output(node)
-    return 2 * math.prod(positions) * math.prod(weight[1:]) * _passes(node, 0, 1)
+    return _passes(node, 2 * math.prod(positions) * math.prod(weight[1:]), 0, 1)
 
 
-def _attention(node: Any) -> int:
+def _attention(node: Any) -> Flops:
     query, key = _saved_operand(node, 0, "query"), _saved_operand(node, 1, "key")
     scores = math.prod(query[:-1]) * key[-2]
-    return 3 * 2 * scores * (query[-1] + _output(node)[-1])
+    forward = 2 * scores * (query[-1] + _output(node)[-1])
+    return forward, 2 * forward
 
 
-def _hidden(node: Any) -> int:
+def _hidden(node: Any) -> Flops:
     raise _Hidden
 
 
-_RULES: dict[str, Callable[[Any], int]] = {
+_RULES: dict[str, Callable[[Any], Flops]] = {
     "MmBackward0": _product(0),
     "BmmBackward0": _product(0),
     "AddmmBackward0": _product(1),

@@ -3,7 +3,7 @@
 import math
 import weakref
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -23,6 +23,7 @@ class OptimizerState:
     """From 1, in the order in which a run's optimizers first stepped."""
     updates: int = 0
     next_inspection: int = 0
+    next_layer_sample: int = 0
     norm: float = 0.0
     last_step: int = -1
     """The latest of the run's steps that it took part in."""
@@ -35,6 +36,8 @@ class _Clipping:
     gradients: set[int]
     norms: list[Any]
     """Of their parts. Empty once they have gone into an optimizer's norm."""
+    each: dict[int, Any] = field(default_factory=dict)
+    """The norm of each gradient by its id, in a step whose layers are sampled."""
 
 
 class GradientInspector:
@@ -62,16 +65,28 @@ class GradientInspector:
         for index, group in enumerate(optimizer.param_groups):
             self._nonfinite.get_cell(self._monitor.model, _label(ordinal, index, group))
 
-    def note_clipping(self, gradients: list[Any], norm: Any, order: float) -> None:
+    def note_clipping(self, gradients: list[Any], norm: Any, order: float, by_layer: bool) -> None:
         ids = set(map(id, gradients))
         if any(ids & earlier.gradients for earlier in self.clippings):
             return
-        norms = [local_part(norm)]
-        if float(order) != 2:
+        norms, each = [local_part(norm)], {}
+        if by_layer:
+            parts = norms_of(list(map(_dense_values, gradients)))
+            each = dict(zip(map(id, gradients), parts, strict=True))
+            norms = norms if float(order) == 2 else parts
+        elif float(order) != 2:
             if self.states and all(state.updates < state.next_inspection for state in self.states.values()):
                 return
-            norms = _norms(list(map(_dense_values, gradients)))
-        self.clippings += (_Clipping(ids, norms),)
+            norms = norms_of(list(map(_dense_values, gradients)))
+        self.clippings += (_Clipping(ids, norms, each),)
+
+    def norms_before_clipping(self, parameters: list[Any]) -> dict[int, Any]:
+        """By the id of each parameter that has a gradient."""
+        known = {key: norm for clipping in self.clippings for key, norm in clipping.each.items()}
+        gradients = {id(parameter): parameter.grad for parameter in parameters if parameter.grad is not None}
+        rest = [gradient for gradient in gradients.values() if id(gradient) not in known]
+        known.update(zip(map(id, rest), norms_of(list(map(_dense_values, rest))), strict=True))
+        return {key: known[id(gradient)] for key, gradient in gradients.items()}
 
     def forget_clippings(self, optimizer: Any) -> None:
         """Its gradients have been unscaled, so a norm taken before that holds the scaler's factor."""
@@ -99,7 +114,7 @@ class GradientInspector:
         for clipping in clippings:
             clipping.norms = []
         with torch.no_grad():
-            norms = _norms([_dense_values(parameter.grad) for _, parameter in found]) if is_due else []
+            norms = norms_of([_dense_values(parameter.grad) for _, parameter in found]) if is_due else []
         # GradScaler leaves it to a fused optimizer to unscale the gradients, or to skip the update.
         overflow, scale = getattr(optimizer, "found_inf", None), getattr(optimizer, "grad_scale", None)
         scaler = [0.0 if overflow is None else overflow, 1.0 if scale is None else scale]
@@ -156,7 +171,7 @@ def _dense_values(gradient: Any) -> Any:
     return local_part(gradient)
 
 
-def _norms(gradients: list[Any]) -> list[Any]:
+def norms_of(gradients: list[Any]) -> list[Any]:
     """Numbers for gradients on the CPU, and tensors for the others."""
     norms: list[Any] = [_cpu_norm(gradient) if gradient.is_cpu else None for gradient in gradients]
     alike = defaultdict(list)

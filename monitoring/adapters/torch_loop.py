@@ -28,6 +28,7 @@ class LoopRecorder(Recorder):
         sample_every: int,
         ops_every: int | None = None,
         family: dict[int, Any] | None = None,
+        layers_every: int | None = None,
     ) -> None:
         self._passes = Passes()
         self._size: Measure | None = None
@@ -48,7 +49,7 @@ class LoopRecorder(Recorder):
         self._evaluated: weakref.ref[Any] | None = None
         """The module that is in evaluation mode."""
         self._trained_in_evaluation_mode: weakref.WeakSet[Any] = weakref.WeakSet()
-        super().__init__("torch", monitor, model, sample_every, ops_every, family)
+        super().__init__("torch", monitor, model, sample_every, ops_every, family, layers_every)
 
     def _is_paused_by_script(self) -> bool:
         return self._host.phase in PAUSES and self._resumes is None

@@ -1,5 +1,6 @@
 """What is recorded of a PyTorch step, whether a plain loop or a trainer says where steps and batches begin."""
 
+import os
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -10,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..layers import EVERY_VARIABLE
 from ..peaks import known_peak
 from ..phases import PAUSES
 from ..training import SCRIPT_MONITORS, AutomaticMonitor, TrainingMonitor
@@ -23,6 +25,9 @@ from .torch_device import DeviceQueue, dispatch_modes
 from .torch_events import Listener
 from .torch_flops import count_flops
 from .torch_gradients import GradientInspector, OptimizerState
+from .torch_layer_costs import LayerCosts
+from .torch_layer_health import LayerHealth
+from .torch_layer_names import LayerNames
 from .torch_losses import StepLoss
 from .torch_memory import record_allocator
 from .torch_ops import OpSampler
@@ -42,6 +47,7 @@ class Recorder(Handle, Listener):
         sample_every: int,
         ops_every: int | None = None,
         family: dict[int, Any] | None = None,
+        layers_every: int | None = None,
     ) -> None:
         self.monitor, self._sample_every = monitor, sample_every
         self._registry = registry = monitor._registry
@@ -58,6 +64,18 @@ class Recorder(Handle, Listener):
         self._host = self._clock.host
         self._loss = StepLoss(self._queue, monitor.record_loss)
         self._gradients = GradientInspector(model, monitor, self._queue, sample_every)
+        self._layers_guard = Guard(adapter, "layers", registry)
+        names = LayerNames(model, monitor.model, registry)
+        self._health = LayerHealth(names, self._gradients, self._queue, sample_every**2, registry)
+        self._samples_layers = 1
+        """While above 0, dead units and gradients before clipping are looked at. Each step counts it down."""
+        self._costs: LayerCosts | None = None
+        with self._layers_guard:
+            if every := layers_every or int(os.environ.get(EVERY_VARIABLE) or 0):
+                host = self._host
+                self._costs = LayerCosts(
+                    names, self._queue, every, lambda: host.phase in PAUSES, self._layers_guard, registry
+                )
         self._ops = OpSampler(monitor.model, ops_every, registry)
         self._thread = get_ident()
         """The loop's. What other threads load or save runs beside its phases."""
@@ -89,6 +107,8 @@ class Recorder(Handle, Listener):
     def _detach(self) -> None:
         torch_hooks.stop_listening(self)
         self._ops.discard()
+        if self._costs is not None:
+            self._costs.discard()
         with self._step_guard:
             self._clock.enter(self._host.phase)
         if self._queue.drain():
@@ -122,6 +142,12 @@ class Recorder(Handle, Listener):
         self._gradients.clippings = ()
         if self._flops is not None:
             self._count_flops(roots)
+        if self._samples_layers and not self._queue.is_capturing():
+            with self._layers_guard, self._ops.unseen():
+                self._health.find_dead_units(roots)
+        if self._costs is not None:
+            with self._ops.unseen():
+                self._costs.backward_began(roots)
         if self._updating is not None:
             if self._closure_ran:  # As L-BFGS itself does, take the first evaluation's loss.
                 return
@@ -152,13 +178,15 @@ class Recorder(Handle, Listener):
                 self._flops = so_far + flops
 
     def _backward_ended(self) -> None:
+        if self._costs is not None:
+            self._costs.backward_ended()
         if self._host.phase == "backward":
             self._clock.enter("other" if self._updating is None else "optimizer")
 
     def _norm_taken(self, gradients: list[Any], norm: Any, order: float) -> None:
         if not self._queue.is_capturing():
             with self._gradients_guard, self._ops.unseen():
-                self._gradients.note_clipping(gradients, norm, order)
+                self._gradients.note_clipping(gradients, norm, order, self._samples_layers > 0)
 
     def _unscaled(self, optimizer: Any) -> None:
         self._gradients.forget_clippings(optimizer)
@@ -170,6 +198,9 @@ class Recorder(Handle, Listener):
         state = self._updating = gradients.states.get(key) or self._meet(optimizer)
         self._inspects_after, self._closure_ran = has_closure, False
         self._clock.enter("forward" if has_closure else "optimizer")
+        if state.updates >= state.next_layer_sample and not self._queue.is_capturing():
+            with self._layers_guard, self._ops.unseen():
+                self._health.update_began(optimizer, state, has_closure)
         # Some optimizers overwrite the gradients, but with a closure there are none yet.
         if not has_closure and (state.updates >= state.next_inspection or gradients.clippings):
             self._inspect(optimizer, state)
@@ -196,10 +227,15 @@ class Recorder(Handle, Listener):
                 self._clock.enter("optimizer", "optimizer")
             if state.updates >= state.next_inspection or self._gradients.clippings:
                 self._inspect(optimizer, state)
+        if self._health.sample is not None:
+            with self._layers_guard, self._ops.unseen():
+                self._health.update_ended(optimizer, state)
         if (overflow := getattr(optimizer, "found_inf", None)) is not None:
             with self._ops.unseen():
                 self._queue.read([overflow], self._note_overflow)
         state.updates += 1
+        if state.updates >= state.next_layer_sample:
+            self._samples_layers = 2
         groups = optimizer.param_groups
         rate = groups[0].get("lr") if groups else None
         if state is self._lead or self._takes_lead(state):
@@ -254,11 +290,15 @@ class Recorder(Handle, Listener):
         if self._steps % self._sample_every == 0:
             self._end_sampled_step()
         self._steps += 1
+        if self._samples_layers:
+            self._samples_layers -= 1
         if self._steps % self._flops_every == 0:
             self._flops = Counter()
         examples, tokens = self._examples, self._tokens
         self._examples = self._abandoned = self._tokens = 0
         self._clock.end_step(examples, tokens, steps)
+        if self._costs is not None:
+            self._costs.step_ended(self._steps)
 
     def _end_sampled_step(self) -> None:
         with self._ops.unseen():

@@ -20,9 +20,11 @@ from .torch_recorder import Recorder
 class TrainerRecorder(Recorder):
     """The trainer says which batches it trains on and when a step ends. The rest is heard from PyTorch."""
 
-    def __init__(self, adapter: str, monitor: TrainingMonitor, model: Any, sample_every: int) -> None:
+    def __init__(
+        self, adapter: str, monitor: TrainingMonitor, model: Any, sample_every: int, layers_every: int | None
+    ) -> None:
         self.is_in_step = self.has_updated = False
-        super().__init__(adapter, monitor, model, sample_every)
+        super().__init__(adapter, monitor, model, sample_every, layers_every=layers_every)
         self._waited = self._clock.time_in_data()
 
     def begin_epoch(self) -> None:
@@ -73,11 +75,18 @@ class TrainerCallback:
     _monitor_type = TrainingMonitor
 
     def __init__(
-        self, *, name: str = "default", sample_every: int = 10, registry: CollectionRegistry | None = None
+        self,
+        *,
+        name: str = "default",
+        sample_every: int = 10,
+        layers_every: int | None = None,
+        registry: CollectionRegistry | None = None,
     ) -> None:
         check_interval("sample_every", sample_every)
+        if layers_every is not None:
+            check_interval("layers_every", layers_every)
         self.monitor = self._monitor_type(name, registry)
-        self._sample_every = sample_every
+        self._sample_every, self._layers_every = sample_every, layers_every
         self._start_afresh()
 
     def _start_afresh(self) -> None:
@@ -86,7 +95,11 @@ class TrainerCallback:
         self._results_guard = Guard(self._adapter, "evaluation", self.monitor._registry)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"monitor": self.monitor, "_sample_every": self._sample_every}
+        return {
+            "monitor": self.monitor,
+            "_sample_every": self._sample_every,
+            "_layers_every": self._layers_every,
+        }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
@@ -99,7 +112,9 @@ class TrainerCallback:
     def _open(self, model: Any) -> None:
         self._close()
         with self._guard:
-            self._recorder = TrainerRecorder(self._adapter, self.monitor, model, self._sample_every)
+            self._recorder = TrainerRecorder(
+                self._adapter, self.monitor, model, self._sample_every, self._layers_every
+            )
 
     def _close(self, error: BaseException | None = None) -> None:
         recorder, self._recorder = self._run, None

@@ -34,9 +34,14 @@ class Callback(TrainerCallback, transformers.TrainerCallback):  # type: ignore[m
     _adapter = "transformers"
 
     def __init__(
-        self, *, name: str = "default", sample_every: int = 10, registry: CollectionRegistry | None = None
+        self,
+        *,
+        name: str = "default",
+        sample_every: int = 10,
+        layers_every: int | None = None,
+        registry: CollectionRegistry | None = None,
     ) -> None:
-        super().__init__(name=name, sample_every=sample_every, registry=registry)
+        super().__init__(name=name, sample_every=sample_every, layers_every=layers_every, registry=registry)
 
     def _start_afresh(self) -> None:
         super()._start_afresh()

@@ -35,6 +35,14 @@ LAYER_EXECUTIONS = Builtin(
     DoubleCounter, "/tapewatch/layer/executions",
     "Attempts to run a layer's ops, without its children's. An optimizer's one op is shared among the layers.",
     "root", "layer", "phase", label_values=_PHASES)
+LAYER_SAMPLED_TIME = Builtin(
+    DoubleGauge, "/tapewatch/layer/sampled_time",
+    "Time in a PyTorch module, without its children's, in the latest sampled step.",
+    "root", "layer", "phase", unit="s", label_values=_PHASES)
+LAYER_SAMPLED_FLOPS = Builtin(
+    DoubleGauge, "/tapewatch/layer/sampled_flops",
+    "FLOPs of a PyTorch module's own products, convolutions and attention, in the latest sampled step.",
+    "root", "layer", "phase", label_values=_PHASES)
 LAYER_SAVED_ACTIVATIONS = Builtin(
     DoubleGauge, "/tapewatch/layer/saved_activations",
     "Memory that a layer kept for the backward pass, in the latest sampled step.", "root", "layer", unit="By")
