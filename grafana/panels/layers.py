@@ -17,6 +17,14 @@ def _extremes(title: str, sentence: str, unit: str, gauge: Metric, pick: str = "
     return Panel(title, sentence, unit, {_NAME: f"{pick}(10, max by ({_LAYER}) ({q.value(gauge)}))"})
 
 
+def _sampled(title: str, unit: str, gauge: Metric) -> Panel:
+    both_passes = f"sum by (instance, rank, {_LAYER}) ({q.value(gauge)})"
+    sentence = "The ten costliest in the latest sampled step. It needs tapewatch run --layers-every."
+    return Panel(
+        title, sentence, unit, {_NAME: f"topk(10, max by ({_LAYER}) ({both_passes}))"}, if_empty="Not sampled"
+    )
+
+
 def _share_of_peak(work: Metric, peak: Metric) -> dict[str, str]:
     by = "instance, rank, device, op"
     speed = f"{q.rate(work, by)} / ({q.busy(c.OP_DURATION, by)} > 0)"
@@ -31,9 +39,11 @@ DASHBOARD = Dashboard("layers", "Layers", "What each layer costs, and how it is 
         _costliest("Time by pass", "Forward, backward and update.", "percentunit", c.LAYER_TIME, "root, phase"),
         _costliest("Ops by layer", "Many small ops cost more than their kernels' time shows.", "ops",
                    c.LAYER_EXECUTIONS),
+        _sampled("Time by PyTorch module", "s", c.LAYER_SAMPLED_TIME),
     ],
     "Work": [
         _costliest("FLOPs by layer", "Floating-point operations a second.", "flops", c.LAYER_FLOPS),
+        _sampled("FLOPs by PyTorch module", "sci", c.LAYER_SAMPLED_FLOPS),
         _costliest("Memory traffic by layer", "Bytes that ops read and write a second.", "Bps", c.LAYER_BYTES),
         Panel("Share of the peak FLOPs", "For each op while it runs. It needs tw.profiler.measure_peak().",
               "percentunit", _share_of_peak(c.OP_FLOPS, c.DEVICE_PEAK_FLOPS), if_empty="Peak not measured"),

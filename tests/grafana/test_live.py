@@ -27,7 +27,7 @@ import torch
 from tapewatch import exporters
 from tapewatch.monitoring import TrainingMonitor
 from tapewatch.monitoring.adapters.jax_compilations import CompilationWatch
-from tapewatch.monitoring.adapters.torch import watch_compilations
+from tapewatch.monitoring.adapters.torch import watch, watch_compilations
 from tapewatch.runtime.io.block_cache import BlockCache
 from tapewatch.runtime.io.object_store import ObjectStore
 
@@ -37,6 +37,12 @@ tw.io.register_filesystem("remote", ObjectStore(bucket, BlockCache("remote", blo
 watch_compilations()
 scaled = torch.compile(lambda x, factor: x * factor, backend="eager")
 scaled(torch.ones(1), 2), scaled(torch.ones(1), 3)
+linear = torch.nn.Linear(2, 1)
+optimizer = torch.optim.SGD(linear.parameters())
+with watch(linear, optimizer, name="linear", layers_every=1):
+    for _ in range(2):
+        linear(torch.ones(1, 2)).sum().backward()
+        optimizer.step()
 jax.config.update("jax_platforms", "cpu")
 jax.config.update("jax_compilation_cache_dir", "compiled")
 jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)

@@ -2,6 +2,8 @@
 
 import os
 import runpy
+import subprocess
+import sys
 import time
 from importlib.util import find_spec
 from pathlib import Path
@@ -24,6 +26,21 @@ def require_modules(*names):
 
 def environment(**variables):
     return {**os.environ, "OMP_NUM_THREADS": "1", "JAX_PLATFORMS": "cpu", "PYTEST_ADDOPTS": "", **variables}
+
+
+def run_cases(*arguments, hidden=(), **variables):
+    """The `hidden` modules cannot be imported there."""
+    start = f"import sys, pytest; sys.modules.update(dict.fromkeys({hidden!r})); sys.exit(pytest.main())"
+    command = [sys.executable, "-c", start, "-q", "-p", "no:cacheprovider", *map(str, arguments)]
+    done = subprocess.run(
+        command,
+        capture_output=True,
+        text=True,
+        timeout=900,
+        cwd=Path(__file__).parents[2],
+        env=environment(**variables),
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
 
 
 def digits(count=200):

@@ -4,26 +4,14 @@ The frameworks start threads that would endanger every later test that forks, an
 the life of a process. To run a file of cases directly, name it: `pytest tests/monitoring/adapters/torch_cases.py`.
 """
 
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
-from support.frameworks import environment, require_modules
+from support.frameworks import require_modules, run_cases
 
 HERE = Path(__file__).parent
 ROOT = HERE.parents[2]
-
-
-def run_cases(*arguments, hidden=(), **variables):
-    """The `hidden` modules cannot be imported there."""
-    start = f"import sys, pytest; sys.modules.update(dict.fromkeys({hidden!r})); sys.exit(pytest.main())"
-    command = [sys.executable, "-c", start, "-q", "-p", "no:cacheprovider", *map(str, arguments)]
-    done = subprocess.run(
-        command, capture_output=True, text=True, timeout=900, cwd=ROOT, env=environment(**variables)
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
 
 
 def test_torch():

@@ -250,10 +250,9 @@ def test_faults_are_counted_and_logged_once_and_never_raised(metrics, caplog, mo
         for _ in run.batches(["text"] * 3):
             step(model, optimizer)
             run.record_loss(torch.ones(2))
-    assert [faults(metrics, adapter="torch", part=part) for part in ("examples", "gradients", "loss")] == [
-        3
-    ] * 3
-    assert len(logged(caplog)) == 3
+    for part in ("examples", "gradients", "layers", "loss"):
+        assert faults(metrics, adapter="torch", part=part) == 3
+    assert len(logged(caplog)) == 4
     assert counts(metrics, "steps") == [3]
 
 

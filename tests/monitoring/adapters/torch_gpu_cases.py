@@ -140,6 +140,27 @@ def test_the_devices_time_goes_to_the_phase_that_queued_it_and_not_to_the_one_th
     assert counts(watched, "examples") == [15]
 
 
+def test_figures_by_layer_are_the_devices_and_arrive_when_it_has_them(gpu, registry, watched):
+    class Layer(nn.Module):
+        def forward(self, x):
+            gpu.launch(4)
+            y = (x @ self.weight).sum()
+            y.grad_fn.register_hook(lambda *gradients: gpu.launch(8))
+            return y.as_subclass(gpu.Tensor)
+
+    model, optimizer, labels = Layer(), Update(gpu), {"root": "layer", "layer": "(root)"}
+    model.weight = gpu.weight
+    with watch(model, optimizer, layers_every=10, registry=registry) as run:
+        run._use_device(torch.device("cpu"))
+        for _ in range(2):
+            torch.autograd.backward(model(torch.ones(1, 2)))
+            optimizer.step()
+        assert not registry.collect_metrics().point_set_map["/tapewatch/layer/gradient_norm"].points
+    assert watched.value("/tapewatch/layer/gradient_norm", **labels) == 2
+    for phase, seconds in (("forward", 4), ("backward", 8)):
+        assert watched.value("/tapewatch/layer/sampled_time", phase=phase, **labels) == seconds
+
+
 def test_values_arrive_when_the_device_has_them(gpu, run, watched):
     run.step(1.0)
     run.step(2.0)

@@ -55,6 +55,25 @@ def last(log, key):
     return [entry[key] for entry in log if key in entry][-1]
 
 
+@pytest.mark.parametrize("trainer", ["transformers", "lightning"])
+def test_a_callback_measures_layers(trainer, registry, watched, tmp_path):
+    callback = getattr(adapters, trainer).Callback(
+        name="mine", sample_every=1, layers_every=1, registry=registry
+    )
+    if trainer == "lightning":
+        scripts.with_lightning(tmp_path, scripts.Account(), lightning.pytorch, [callback])
+    else:
+        scripts.with_hugging_face(tmp_path, scripts.Account(), [callback], max_grad_norm=0.01)
+    collected = registry.collect_metrics().point_set_map
+    norms = [point.value for point in collected["/tapewatch/layer/gradient_norm"].points]
+    assert sum(norm**2 for norm in norms) == pytest.approx(
+        watched.value(TRAIN + "gradient_norm", model="mine") ** 2, rel=1e-4
+    )
+    for name in ("update_ratio", "sampled_time", "sampled_flops", "saved_activations"):
+        points = collected[f"/tapewatch/layer/{name}"].points
+        assert any(point.value > 0 and point.labels["root"] == "mine" for point in points), name
+
+
 def test_hugging_face_with_accumulation(hugging_face, watched, tmp_path):
     account = hugging_face(max_grad_norm=0.01)
     log = account.values["log"]
