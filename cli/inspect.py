@@ -14,12 +14,13 @@ def inspect(
         str, typer.Argument(help="A file, a checkpoint's prefix or a directory. It may be a URI.")
     ],
     verify: Annotated[
-        bool, typer.Option("--verify", help="Also read each tensor, and test its checksum.")
+        bool, typer.Option("--verify", help="Also read each tensor, and test its checksum if it has one.")
     ] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
-    """List the tensors in a checkpoint, ours or TensorFlow's, or in a saved function."""
+    """List the tensors in a checkpoint, ours or TensorFlow's, in a saved function, or in safetensors files."""
     from .. import runtime as tw
+    from ..runtime.storage.reader import FOREIGN
 
     try:
         reader = tw.train.load_checkpoint(path)
@@ -45,7 +46,12 @@ def inspect(
         for name, shape in shapes.items():
             print(f"  {printable(name):{width}}  {dtypes[name]:10}  {shape}")
         values = sum(map(math.prod, shapes.values()))
-        verdict = " Every checksum matches." if verify and not problems else ""
+        passed = (
+            "Every tensor was read. The format has no checksums."
+            if reader.format == FOREIGN
+            else "Every checksum matches."
+        )
+        verdict = f" {passed}" if verify and not problems else ""
         print(f"{len(shapes):,} tensors, {values:,} values, {reader.size:,} bytes.{verdict}")
     for problem in dict.fromkeys(problems.values()):
         say(f"Error: {problem}")

@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import Any, ClassVar
 
@@ -15,6 +15,7 @@ from ..core.locks import BUILDING
 from ..shapes import TensorSpec
 from ..variables import Variable
 from .members import Holder, members_of
+from .weights import WeightsReport, load_weights
 
 _OURS = __name__.rpartition(".")[0]
 
@@ -56,6 +57,14 @@ class Module(Holder):
     def named_variables(self) -> dict[str, Variable]:
         """Each variable once, in the order of assignment, under a path such as `layers/0/kernel`."""
         return {path: part for path, part in members_of(self).items() if isinstance(part, Variable)}
+
+    def load_weights(self, weights: Mapping[str, Any], *, strict: bool = True) -> WeightsReport:
+        """Sets variables by their paths, in which dots may stand for slashes, and says what did not fit.
+
+        If anything is missing, unused or misshapen, `strict` raises that before any variable is set.
+        """
+        is_built = all(part.built for part in members_of(self).values() if isinstance(part, Layer))
+        return load_weights(self.named_variables(), weights, strict, is_built)
 
     @property
     def submodules(self) -> tuple["Module", ...]:

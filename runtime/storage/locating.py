@@ -9,10 +9,12 @@ from .sorted_table import is_table
 from .tensor_file import SUFFIX
 
 INDEX = ".index"
+SHARD_INDEX = ".json"
 SAVED_MODEL_FILE = f"saved_model{SUFFIX}"
 
 _NUMBERED = re.compile(rf"(.*)-(0|[1-9][0-9]*){re.escape(SUFFIX)}")
 _SHARD = re.compile(r"\.data-[0-9]{5}-of-[0-9]{5}$")
+_SAFETENSORS_SHARD = re.compile(rf"(.*)-[0-9]{{5}}-of-([0-9]{{5,6}}){re.escape(SUFFIX)}")
 _VERSION_1_SHARD = re.compile(r"(.*)-(?:\?{5}|[0-9]{5})-of-([0-9]{5})")
 
 
@@ -29,6 +31,17 @@ def version_1_shards(path: str) -> list[str]:
     if (match := _VERSION_1_SHARD.fullmatch(path)) is None or not int(match[2]):
         return [path]
     return [f"{match[1]}-{shard:05d}-of-{match[2]}" for shard in range(int(match[2]))]
+
+
+def safetensors_shards(directory: str) -> list[str]:
+    """The files `NAME-00001-of-0000N.safetensors`, if those are all of its kind that a directory holds."""
+    held = sorted(child for child in io.children(directory) if child.endswith((SUFFIX, INDEX)))
+    sets = {match and match.groups() for match in map(_SAFETENSORS_SHARD.fullmatch, held)}
+    if len(sets) != 1 or (only := sets.pop()) is None:
+        return []
+    if len(held) < int(only[1]):
+        raise NotFoundError(f"the directory {directory} holds only {len(held)} of {int(only[1])} shards")
+    return [io.join(directory, child) for child in held]
 
 
 def numbered(directory: str) -> dict[str, dict[int, str]]:
@@ -70,7 +83,7 @@ def latest_checkpoint(checkpoint_dir: io.PathLike, latest_filename: str | None =
 
 
 def find_file(name: io.PathLike) -> str:
-    """One of our files, the index of a bundle, or a file of a V1 checkpoint."""
+    """A safetensors file, an index, a file of a V1 checkpoint, or a directory of shards that have no index."""
     path = _SHARD.sub(INDEX, named(name, "the checkpoint"))
     for candidate in (path + SUFFIX, path + INDEX, path, version_1_shards(path)[0]):
         if _is_file(candidate):
@@ -82,7 +95,11 @@ def find_file(name: io.PathLike) -> str:
     for candidate in (io.join(path, SAVED_MODEL_FILE), io.join(path, "variables", f"variables{INDEX}")):
         if _is_file(candidate):
             return candidate
-    held = [child for child in io.children(path) if child.endswith((SUFFIX, INDEX))]
+    children = io.children(path)
+    indices = [child for child in children if f"{SUFFIX}.index." in child and child.endswith(SHARD_INDEX)]
+    if not indices and safetensors_shards(path):
+        return path
+    held = indices or [child for child in children if child.endswith((SUFFIX, INDEX))]
     if len(held) != 1:
         advice = f"; name one of {', '.join(sorted(held)[:5])}" if held else ""
         raise NotFoundError(f"the directory {path} holds no numbered checkpoint{advice}")

@@ -1,4 +1,4 @@
-"""`tw.train.load_checkpoint`: tensors by name, from our files and from TensorFlow's."""
+"""`tw.train.load_checkpoint`: tensors by name, from our files, TensorFlow's and any in safetensors."""
 
 import weakref
 from typing import Any, Self
@@ -7,9 +7,13 @@ from .. import dtypes as dt
 from .. import io
 from ..core.registry import did_you_mean
 from ..errors import NotFoundError
-from .locating import find_file, is_bundle, is_version_1, version_1_shards
+from .foreign import Safetensors
+from .locating import SHARD_INDEX, find_file, is_bundle, is_version_1, safetensors_shards, version_1_shards
 from .meters import CHECKPOINTS
-from .tensor_file import TensorFile
+from .tensor_file import ForeignFileError, TensorFile
+
+FOREIGN = "safetensors"
+"""The format of files that have no checksums."""
 
 _DTYPES = {dtype.name: dtype for dtype in dt.ALL}
 _DEBUG_NAMES = {"float32": "FLOAT", "float64": "DOUBLE", "float16": "HALF"}
@@ -28,10 +32,14 @@ class CheckpointReader:
 
     def __init__(self, path: io.PathLike) -> None:
         self._tensors: dict[str, tuple[str, tuple[int, ...]]]
-        self._file: TensorFile | None = None
+        self._file: TensorFile | Safetensors | None = None
         with CHECKPOINTS.measure("load") as transfer:
             self.path = find_file(path)
-            if is_bundle(self.path):
+            if io.is_directory(self.path):
+                self._use_foreign(Safetensors(safetensors_shards(self.path)))
+            elif self.path.endswith(SHARD_INDEX):
+                self._use_foreign(Safetensors.from_index(self.path))
+            elif is_bundle(self.path):
                 from .bundle import Bundle  # It imports protobuf, which is slow.
 
                 bundle = Bundle(self.path)
@@ -44,13 +52,23 @@ class CheckpointReader:
                 self._tensors, self._read, self.size = dict(old.tensors), old.read, old.size
                 self.format = "TensorFlow V1 checkpoint"
             else:
+                try:
+                    self._use_own(TensorFile(self.path))
+                except ForeignFileError:
+                    self._use_foreign(Safetensors([self.path]))
+            if self._file is not None:
                 # It stays open, so that a run which deletes its old checkpoints cannot take this one away.
-                self._file = file = TensorFile(self.path)
-                weakref.finalize(self, file.close)
-                self._tensors = {name: (x.dtype.name, x.shape) for name, x in sorted(file.entries.items())}
-                self._read, self.size = file.read, file.size
-                self.format = f"{file.kind}, version {file.version}"
+                weakref.finalize(self, self._file.close)
             transfer.size = self.size
+
+    def _use_own(self, file: TensorFile) -> None:
+        self._tensors = {name: (x.dtype.name, x.shape) for name, x in sorted(file.entries.items())}
+        self._file, self._read, self.size = file, file.read, file.size
+        self.format = f"{file.kind}, version {file.version}"
+
+    def _use_foreign(self, files: Safetensors) -> None:
+        self._file, self._tensors, self._read, self.size = files, files.tensors, files.read, files.size
+        self.format = FOREIGN
 
     def __enter__(self) -> Self:
         return self

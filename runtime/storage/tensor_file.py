@@ -22,18 +22,18 @@ VERSIONS = {CHECKPOINT: 1, SAVED_MODEL: 1}
 MAX_HEADER = 100_000_000
 """The safetensors library's limit."""
 
-_METADATA, _CHECKSUMS = "__metadata__", "__checksums__"
-_DTYPES: dict[str, np.dtype[Any]] = {
+METADATA, _CHECKSUMS = "__metadata__", "__checksums__"
+PLAIN_DTYPES: dict[str, np.dtype[Any]] = {
     "BOOL": np.dtype(bool),
     **{f"{kind}{8 * size}": np.dtype(f"<{kind.lower()}{size}") for kind in "IU" for size in (1, 2, 4, 8)},
     **{f"F{8 * size}": np.dtype(f"<f{size}") for size in (2, 4, 8)},
 }
-_CODES = {dtype: code for code, dtype in _DTYPES.items()}
+_CODES = {dtype: code for code, dtype in PLAIN_DTYPES.items()}
 
 
 def write(path: str, kind: str, tensors: Mapping[str, Array], content: Any) -> int:
     """Writes the tensors, and `content` as JSON, wholly or not at all. Returns the file's size."""
-    for name in tensors.keys() & {_METADATA, _CHECKSUMS}:
+    for name in tensors.keys() & {METADATA, _CHECKSUMS}:
         raise InvalidArgumentError(f"no tensor can be saved as {name!r}, which the file's format uses")
     # Widest first, so that each is aligned for a reader that maps the file.
     ordered = dict(sorted(tensors.items(), key=lambda item: -item[1].itemsize))
@@ -55,7 +55,7 @@ def write(path: str, kind: str, tensors: Mapping[str, Array], content: Any) -> i
 def _header(kind: str, tensors: Mapping[str, Array], content: Any) -> bytes:
     complex_names = [name for name, array in tensors.items() if array.dtype.kind == "c"]
     header: dict[str, Any] = {
-        _METADATA: {
+        METADATA: {
             "format": kind,
             "version": str(VERSIONS[kind]),
             "complex": _json(complex_names),
@@ -78,6 +78,26 @@ def _header(kind: str, tensors: Mapping[str, Array], content: Any) -> bytes:
 
 def _json(value: Any) -> str:
     return json.dumps(value, separators=(",", ":"), allow_nan=False)
+
+
+class ForeignFileError(DataLossError):
+    """Where one of our files is expected, another program's is as unusable as a damaged one."""
+
+
+def read_header(path: str, file: io.Reader, size: int) -> tuple[bytes, dict[str, Any]]:
+    """The bytes before the tensors, and the JSON in them. Call it within `parsing`."""
+    if size < 10:
+        raise Malformed(f"it has only {size} bytes")
+    start = file.read(0, 9)
+    if not start.endswith(b"{"):
+        raise DataLossError(
+            f"{path} is no file of tapewatch's or TensorFlow's and no safetensors file, or its start is damaged: "
+            f"it begins with {start!r}"
+        )
+    if (length := int.from_bytes(start[:8], "little")) > min(size - 8, MAX_HEADER):
+        raise Malformed(f"it claims a header of {length:,} bytes, and has {size:,} in all")
+    raw = file.read(0, 8 + length)
+    return raw, expect(json.loads(raw[8:].decode()), dict)
 
 
 class Entry(NamedTuple):
@@ -121,21 +141,16 @@ class TensorFile:
         return array.astype(dtype.newbyteorder("="), copy=False)
 
     def _parse(self) -> None:
-        if self.size < 12:
-            raise Malformed(f"it has only {self.size} bytes")
-        start = self._file.read(0, 9)
-        if not start.endswith(b"{"):
-            raise DataLossError(
-                f"{self.path} is no file of tapewatch's or TensorFlow's, or its start is damaged: "
-                f"it begins with {start!r}"
+        raw, header = read_header(self.path, self._file, self.size)
+        metadata = header.pop(METADATA, None)
+        metadata = {} if metadata is None else expect(metadata, dict)
+        if metadata.get("format") not in VERSIONS and not ("content" in metadata and _CHECKSUMS in header):
+            raise ForeignFileError(
+                f"{self.path} is another program's safetensors file; "
+                "read it with tw.train.load_checkpoint, and give its tensors to a module's load_weights"
             )
-        if (length := int.from_bytes(start[:8], "little")) > min(self.size - 12, MAX_HEADER):
-            raise Malformed(f"it claims a header of {length:,} bytes, and has {self.size:,} in all")
-        raw = self._file.read(0, 8 + length)
-        header = expect(json.loads(raw[8:].decode()), dict)
-        metadata = expect(header.pop(_METADATA, {}), dict)
         if metadata.get("format") not in VERSIONS:
-            raise Malformed("its header names no format of tapewatch, so it may be another program's file")
+            raise Malformed("its header names no format of tapewatch")
         self.kind: str = metadata["format"]
         self.version = int(expect(metadata["version"], str))
         stored = int.from_bytes(self._file.read(self.size - 4, 4), "little")
@@ -164,7 +179,7 @@ class TensorFile:
     def _entries(self, header: dict[str, Any], start: int, complex_names: set[str]) -> dict[str, Entry]:
         found, end = {}, 0
         for name, fields in header.items():
-            dtype, shape = _DTYPES[fields["dtype"]], checked_shape(expect(fields["shape"], list))
+            dtype, shape = PLAIN_DTYPES[fields["dtype"]], checked_shape(expect(fields["shape"], list))
             offset, end = start + end, end + math.prod(shape) * dtype.itemsize
             if fields["data_offsets"] != [offset - start, end]:
                 raise Malformed(f"the offsets of {name!r} do not fit its shape and its place")
@@ -176,7 +191,7 @@ class TensorFile:
         if start + end != self.size:
             raise Malformed(f"its header describes {start + end:,} bytes, and it has {self.size:,}")
         count = len(found)
-        if found.pop(_CHECKSUMS) != (_DTYPES["U8"], (count, 4), self.size - 4 * count):
+        if found.pop(_CHECKSUMS) != (PLAIN_DTYPES["U8"], (count, 4), self.size - 4 * count):
             raise Malformed("it does not end with a checksum for each tensor")
         checksums = np.frombuffer(self._file.read(self.size - 4 * count, 4 * count), "<u4").tolist()
         return {
