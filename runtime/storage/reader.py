@@ -37,7 +37,7 @@ class CheckpointReader:
             self.path = find_file(path)
             if io.is_directory(self.path):
                 self._use_foreign(Safetensors(safetensors_shards(self.path)))
-            elif self.path.endswith(SHARD_INDEX):
+            elif self.path.lower().endswith(SHARD_INDEX):
                 self._use_foreign(Safetensors.from_index(self.path))
             elif is_bundle(self.path):
                 from .bundle import Bundle  # It imports protobuf, which is slow.
