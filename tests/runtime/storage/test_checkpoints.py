@@ -359,4 +359,6 @@ def test_another_programs_file_is_not_read_as_far_as_its_first_bytes_claim(tmp_p
     (tmp_path / "other.bin").write_bytes((2**20).to_bytes(8, "little") + bytes(2**21))
     with pytest.raises(tw.errors.DataLossError, match="no file of tapewatch's"):
         tw.train.load_checkpoint(tmp_path / "other.bin")
-    assert metrics.delta("/tapewatch/file/transferred") == 9
+    assert (
+        metrics.delta("/tapewatch/file/transferred") == 9 + 8
+    )  # Its start, and the place of a V1 file's mark.
