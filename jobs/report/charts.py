@@ -68,7 +68,7 @@ def _chart(name: str, lines: Mapping[str, Points], across: str, unit: str = "") 
         elif min(values) > 0 and max(values) > 100 * min(values):
             axes.set_yscale("log")
             axes.yaxis.set_major_formatter("{x:g}")
-        axes.xaxis.set_major_locator(MaxNLocator(6, integer=across == "step"))
+        axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10], integer=across == "step"))
         axes.set_xlabel(across)
         if 0 < len(axes.get_legend_handles_labels()[0]) <= _MOST_NAMED_LINES:
             axes.legend(ncols=2, fontsize=9)

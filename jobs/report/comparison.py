@@ -6,7 +6,7 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 from ...monitoring.pace import Mark
-from ..record.format import Detail, RecordError
+from ..record.format import RecordError
 from .noise import Change, change, growth
 from .tables import layer_name, layer_time
 from .training import Training
@@ -48,9 +48,10 @@ def compare(before: Training, after: Training, limit: float) -> Comparison:
 
     Other work only ever adds time, so the quickest short blocks show the steps as they would be without it.
     """
-    marks = _marks(before, "first"), _marks(after, "second")
-    overall = change(*(_blocks(each, _LONG_BLOCKS, with_pauses=True) for each in marks))
-    quick = change(*(_blocks(each, _SHORT_BLOCKS, with_pauses=False) for each in marks), quantile=0.25)
+    a, b = _marks(before, "first"), _marks(after, "second")
+    overall = change(_blocks(a, _LONG_BLOCKS), _blocks(b, _LONG_BLOCKS))
+    a, b = _without_pauses(a), _without_pauses(b)
+    quick = change(_blocks(a, _SHORT_BLOCKS), _blocks(b, _SHORT_BLOCKS), quantile=0.25)
     # Where a loader sets the pace, the quickest steps can slow down while the run does not. So the long blocks
     # must at least leave room for the change that the short ones show.
     if _grew(overall, limit) or (_grew(quick, limit) and overall.high > limit / 2):
@@ -59,15 +60,9 @@ def compare(before: Training, after: Training, limit: float) -> Comparison:
         result = "unclear"
     else:
         result = "faster" if overall.is_clear and overall.growth < -limit else "same"
-    smallest = overall.before * _SMALLEST_PART
     parts = {
-        "phases": _parts(_phases(before), _phases(after), smallest),
-        "layers": _parts(
-            *([_layers(each) for each in _details(run)] for run in (before, after)), smallest=smallest
-        ),
-        "ops": _parts(
-            *([_ops(each) for each in _details(run)] for run in (before, after)), smallest=smallest
-        ),
+        kind: _parts(read(before), read(after), overall.before * _SMALLEST_PART)
+        for kind, read in (("phases", _phases), ("layers", _layers), ("ops", _ops))
     }
     return Comparison(result, overall, quick, parts)
 
@@ -84,15 +79,15 @@ def _marks(training: Training, which: str) -> list[Mark]:
     return training.warm_marks()
 
 
-def _blocks(marks: Sequence[Mark], most: int, *, with_pauses: bool) -> list[float]:
+def _without_pauses(marks: Sequence[Mark]) -> list[Mark]:
+    return [mark._replace(seconds=mark.seconds - mark.paused) for mark in marks]
+
+
+def _blocks(marks: Sequence[Mark], most: int) -> list[float]:
     """The mean time from step to step in each of several blocks of consecutive steps."""
     count = min(most, len(marks) - 1)
     edges = [marks[(len(marks) - 1) * index // count] for index in range(count + 1)]
-    return [
-        max(end.seconds - start.seconds - (0 if with_pauses else end.paused - start.paused), 0)
-        / (end.steps - start.steps)
-        for start, end in pairwise(edges)
-    ]
+    return [max(end.seconds - start.seconds, 0) / (end.steps - start.steps) for start, end in pairwise(edges)]
 
 
 def _phases(training: Training) -> list[_Reading]:
@@ -103,19 +98,21 @@ def _phases(training: Training) -> list[_Reading]:
     ]
 
 
-def _details(training: Training) -> list[Detail]:
-    return training.steady_details or [training.detail]
+def _layers(training: Training) -> list[_Reading]:
+    readings: list[_Reading] = []
+    for detail in training.steady_details or [training.detail]:
+        times = defaultdict[str, float](float)
+        for root, path, totals, _ in detail.layers:
+            times[layer_name({"root": root, "layer": path})] += layer_time(totals)
+        readings.append((detail.steps, times))
+    return readings
 
 
-def _layers(detail: Detail) -> _Reading:
-    times = defaultdict[str, float](float)
-    for root, path, totals, _ in detail.layers:
-        times[layer_name({"root": root, "layer": path})] += layer_time(totals)
-    return detail.steps, times
-
-
-def _ops(detail: Detail) -> _Reading:
-    return detail.steps, {op: totals.get("time", 0) for op, totals in detail.ops.items()}
+def _ops(training: Training) -> list[_Reading]:
+    return [
+        (detail.steps, {op: totals.get("time", 0) for op, totals in detail.ops.items()})
+        for detail in training.steady_details or [training.detail]
+    ]
 
 
 def _parts(before: list[_Reading], after: list[_Reading], smallest: float) -> list[Part]:

@@ -8,7 +8,7 @@ import jinja2
 
 from . import units
 from .summary import Summary
-from .tables import layer_name
+from .tables import by_path, layer_name
 from .training import Training
 
 _YEAR_3000 = 32_503_680_000
@@ -27,7 +27,7 @@ def render(training: Training, summary: Summary) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    filters = units.duration, units.flops, units.number, units.share, units.size, layer_name
+    filters = units.duration, units.flops, units.number, units.share, units.size, layer_name, by_path
     environment.filters |= {each.__name__: each for each in filters}
     began = datetime.fromtimestamp(min(summary["started"], _YEAR_3000), UTC)
     return environment.get_template("page.html").render(summary, charts=drawn, began=began, ratio=units.ratio)

@@ -1,6 +1,7 @@
 """The rows of a report. Figures that were not measured are None."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ...monitoring.layers import NONE, ROOT
@@ -24,6 +25,11 @@ def layer_name(row: Mapping[str, Any]) -> str:
     if root == NONE:
         return "(outside any layer)" if layer == NONE else str(layer)
     return str(root) if layer in (ROOT, root) else f"{root}/{layer}"
+
+
+def by_path(rows: Iterable[Row]) -> list[Row]:
+    """With blocks/2 before blocks/10, so that a trend with depth shows."""
+    return sorted(rows, key=lambda row: re.sub(r"\d+", lambda digits: digits[0].zfill(9), layer_name(row)))
 
 
 def phases(training: Training) -> list[Row]:

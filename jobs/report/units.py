@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 _ABSENT = "\N{EN DASH}"
+_PREFIXES = [(1e15, "P"), (1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k"), (1, "")]
 
 
 def _scaled(value: float | None, units: Sequence[tuple[float, str]]) -> str:
@@ -26,11 +27,11 @@ def duration(seconds: float | None) -> str:
 
 
 def size(count: float | None) -> str:
-    return _scaled(count, [(1e12, "TB"), (1e9, "GB"), (1e6, "MB"), (1e3, "kB"), (1, "B")])
+    return _scaled(count, [(factor, f"{prefix}B") for factor, prefix in _PREFIXES])
 
 
 def flops(count: float | None) -> str:
-    return _scaled(count, [(1e15, "PFLOP"), (1e12, "TFLOP"), (1e9, "GFLOP"), (1e6, "MFLOP"), (1, "FLOP")])
+    return _scaled(count, [(factor, f"{prefix}FLOP") for factor, prefix in _PREFIXES])
 
 
 def share(value: float | None) -> str:

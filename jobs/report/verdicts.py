@@ -59,7 +59,7 @@ def _failed(training: Training) -> Iterator[Finding]:
     if ending.rank is not None:
         evidence.append(f"Rank {ending.rank} failed first.")
     own = [frame for frame in ending.traceback if "-packages/" not in frame] or ending.traceback
-    evidence += [f"It was raised from {frame}." for frame in own[-1:]]
+    evidence += [f"It was raised in {frame.removeprefix('File ')}." for frame in own[-1:]]
     if ending.cause in (OOM_KILL, "MemoryError", "OutOfMemoryError", "ResourceExhaustedError"):
         advice = "Use a smaller batch or fewer loader workers, and see which layers keep most activations."
     elif ending.state == State.KILLED:
@@ -72,7 +72,7 @@ def _failed(training: Training) -> Iterator[Finding]:
 
 
 def _diverged(training: Training, limits: Thresholds) -> Iterator[Finding]:
-    evidence = []
+    evidence: list[str] = []
     for rank in training.ranks:
         for name in "loss", "gradient_norm":
             if not math.isfinite(value := training.last.ranks[rank].gauges.get(name, 0)) and not evidence:
@@ -224,7 +224,7 @@ def _compute_bound(training: Training) -> Finding:
     evidence = [
         f"Steps took {share(work)} of the time, and waiting for data {share(waiting)}. No limit was passed."
     ]
-    advice = ["Try a larger batch, a compiled step or a faster device."]
+    advice = ["Use a larger batch, a compiled step or a faster device."]
     if (rows := layers(training)) and rows[0]["share"]:
         advice.insert(
             0, f"Begin with {layer_name(rows[0])}, which takes {share(rows[0]['share'])} of the layers' time."
