@@ -32,6 +32,7 @@ _LAYER_GAUGES: _Names = {
     c.LAYER_SAVED_ACTIVATIONS: "saved_activations", c.LAYER_GRADIENT_NORM: "gradient_norm",
     c.LAYER_WEIGHT_NORM: "weight_norm", c.LAYER_UPDATE_RATIO: "update_ratio", c.LAYER_DEAD_UNITS: "dead_units",
 }  # fmt: skip
+_SAMPLED: _Names = {c.LAYER_SAMPLED_TIME: "sampled_time", c.LAYER_SAMPLED_FLOPS: "sampled_flops"}
 _OP_TOTALS: _Names = {
     c.OP_DURATION: "time",
     c.OP_EXECUTIONS: "runs",
@@ -52,7 +53,7 @@ _OTHER_DETAILS = (
 
 SAMPLE_METRICS = [metric.name for metric in (*_TOTALS, *_GAUGES, c.TRAIN_PHASE_TIME)]
 DETAIL_METRICS = [
-    metric.name for metric in (*_LAYER_GAUGES, *_OP_TOTALS, *_PEAKS, *_OTHER_DETAILS, *FAILURES)
+    metric.name for metric in (*_LAYER_GAUGES, *_SAMPLED, *_OP_TOTALS, *_PEAKS, *_OTHER_DETAILS, *FAILURES)
 ]
 
 _MAX_LAYERS, _MAX_OPS, _MAX_ERRORS, _MAX_TEXT = 2000, 500, 200, 200
@@ -121,9 +122,10 @@ def _layers(collected: CollectedMetrics) -> list[tuple[str, str, dict[str, float
                 totals = layers[labels["root"], labels["layer"]][0]
                 key = labels["phase"] if metric is c.LAYER_TIME else "flops"
                 totals[key] = round(totals.get(key, 0) + value, 7)
-    for metric, name in _LAYER_GAUGES.items():
+    for metric, name in (_LAYER_GAUGES | _SAMPLED).items():
         for labels, value in _points(collected, metric):
-            _keep_highest(layers[labels["root"], labels["layer"]][1], name, value)
+            key = f"{name}/{labels['phase']}" if metric in _SAMPLED else name
+            _keep_highest(layers[labels["root"], labels["layer"]][1], key, value)
     return [(root, path, *figures) for (root, path), figures in layers.items()][:_MAX_LAYERS]
 
 

@@ -1,7 +1,7 @@
 """The part of a record in which the run trained."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
 from ...monitoring.pace import Mark
@@ -45,8 +45,9 @@ class Training:
         """From the first step on."""
         self.marks = [Mark(*mark) for mark in record.steps.marks]
         self.steady = after_warm_up(self.samples, [self.steps_at(sample) for sample in self.samples])
-        self.steady_details = after_warm_up(record.details, [detail.steps for detail in record.details])
-        self.detail = record.details[-1] if record.details else Detail(0, 0, [], {}, {}, [])
+        details = list(_with_estimates(record.details))
+        self.steady_details = after_warm_up(details, [detail.steps for detail in details])
+        self.detail = details[-1] if details else Detail(0, 0, [], {}, {}, [])
 
     def of_lead(self, sample: Sample) -> RankSample:
         rank = _NOTHING if self.lead is None else sample.ranks.get(self.lead, _NOTHING)
@@ -98,6 +99,26 @@ class Training:
                 if 0 < (size := sample.ranks.get(rank, _NOTHING).gauges.get(kind, 0)) < 2**64:
                     series.setdefault(rank, []).append((sample.time, size))
         return series
+
+
+def _with_estimates(details: Sequence[Detail]) -> Iterator[Detail]:
+    """PyTorch's layers are measured in some steps only. Each such step stands for those since the one before."""
+    known: dict[tuple[str, str], tuple[float, dict[str, float]]] = {}
+    for detail in details:
+        layers = []
+        for root, path, totals, gauges in detail.layers:
+            steps, earlier = known.get((root, path), (0, {}))
+            estimates = defaultdict(float, earlier)
+            for key, value in gauges.items():
+                kind, _, phase = key.partition("/")
+                if phase and 0 <= value < 2**64:
+                    estimates[phase if kind == "sampled_time" else "flops"] += value * max(
+                        detail.steps - steps, 0
+                    )
+            if estimates:
+                known[root, path] = detail.steps, estimates
+            layers.append((root, path, totals or dict(estimates), gauges))
+        yield detail._replace(layers=layers)
 
 
 def after_warm_up(entries: Sequence[T], steps: Sequence[float]) -> list[T]:

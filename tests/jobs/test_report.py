@@ -73,6 +73,22 @@ def test_the_summary_holds_the_runs_figures(tmp_path):
     assert summary["stalls"][0]["stacks"] == ['File "head", line 1']
 
 
+def test_layers_that_are_timed_in_some_steps_only_stand_for_all_steps(tmp_path):
+    run = SimulatedRun(tmp_path)
+    for step in range(10):
+        if step >= 2:
+            for layer, seconds in ("body", 10.0), ("head", 20.0 if step < 5 else 60.0):
+                run.cell(catalogue.LAYER_SAMPLED_TIME, "net", layer, "backward").set(seconds)
+                run.cell(catalogue.LAYER_SAMPLED_FLOPS, "net", layer, "backward").set(7)
+        run.step(step=100.0)
+    run.end()
+    layers = json.loads(report(tmp_path, "--json").stdout)["layers"]
+    assert [(row["layer"], row["backward"], row["flops"]) for row in layers] == [
+        ("head", 400, 70),
+        ("body", 100, 70),
+    ]
+
+
 def test_without_matplotlib_the_report_lacks_only_its_charts(tmp_path, monkeypatch):
     record(tmp_path)
     monkeypatch.setitem(sys.modules, "matplotlib", None)
