@@ -121,4 +121,5 @@ def _reordered(graph: Graph, delays: bool) -> list[Node]:
 
 
 def _is_ready(node: Node, done: set[Node]) -> bool:
-    return all(x.node in done for x in node.inputs)
+    # The last input mostly comes last, so a node with thousands of them is not searched again for each.
+    return all(x.node in done for x in reversed(node.inputs))
