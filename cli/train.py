@@ -115,7 +115,10 @@ class _Run:
             traced=options.traced or bool(sites & {"pass", "function"}),
             executor=tw.Executor(enable_async=True) if "executor" in sites else None,
             on_error=options.on_error.value,
+            device=options.device,
+            precision=options.precision,
         )
+        self.trainer._on_step_may_lag = True  # Ours only draws the progress.
         self.checkpoints, self.resumed_at = None, 0
         self.error: Exception | None = None
         """The first that this rank met."""

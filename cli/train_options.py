@@ -72,6 +72,10 @@ class Options:
     learning_rate: Annotated[float, Option(callback=_positive, metavar="X", help="The learning rate.")] = 0.001
     seed: Annotated[int, Option(metavar="N", help="For the first weights and the order of batches.")] = 0
     traced: Annotated[bool, Option("--traced", help="Run the step as an optimized graph.")] = False
+    device: Annotated[str | None, Option(
+        metavar="NAME", help="Compile the step for an XLA device, such as XLA_CPU:0 or GPU:0.")] = None
+    precision: Annotated[str | None, Option(
+        metavar="DTYPE", help="bfloat16 gives mixed precision with float32 weights, on an XLA device.")] = None
     checkpoint_dir: Annotated[str | None, Option(
         metavar="DIR", help="Save checkpoints in this folder or URI, and resume from its newest.")] = None
     checkpoint_every: Annotated[int | None, Option(

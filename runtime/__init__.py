@@ -40,6 +40,7 @@ from .core.registry import RegisterGradient, register_kernel, register_op, regis
 from .dtypes import (
     DType,
     as_dtype,
+    bfloat16,
     bool,
     complex64,
     complex128,
@@ -74,6 +75,8 @@ from .ops.api import *
 from .ops.assertions import Assert, assert_equal, assert_greater, assert_less, assert_rank, ensure_shape
 from .ops.printing import print_tensors as print
 from .shapes import TensorShape, TensorSpec
+from .backends import xla as _xla
+from .execution.precision import precision
 from .variables import Variable
 
 if _typing.TYPE_CHECKING:

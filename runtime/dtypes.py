@@ -4,14 +4,20 @@ import builtins
 from collections.abc import Iterable
 from typing import Any, TypeAlias
 
+import ml_dtypes
 import numpy as np
 
 from .errors import ConversionError
 
 __all__ = [
-    "DType", "as_dtype", "bool", "complex64", "complex128", "float16", "float32", "float64", "int8", "int16", "int32",
-    "int64", "uint8", "uint16", "uint32", "uint64",
+    "DType", "as_dtype", "bfloat16", "bool", "complex64", "complex128", "float16", "float32", "float64", "int8",
+    "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64",
 ]  # fmt: skip
+
+
+def kind_of(dtype: np.dtype[Any]) -> str:
+    """NumPy's letter for the kind of a dtype. NumPy itself does not know that bfloat16 is a float."""
+    return "f" if dtype.type is ml_dtypes.bfloat16 else dtype.kind
 
 
 class DType:
@@ -25,7 +31,7 @@ class DType:
         self.is_bool = self.dtype.kind == "b"
         self.is_integer = self.dtype.kind in "iu"
         self.is_unsigned = self.dtype.kind == "u"
-        self.is_floating = self.dtype.kind == "f"
+        self.is_floating = kind_of(self.dtype) == "f"
         self.is_complex = self.dtype.kind == "c"
 
     @property
@@ -41,11 +47,11 @@ class DType:
 
     @property
     def min(self) -> Any:
-        return np.iinfo(self.dtype).min if self.is_integer else np.finfo(self.dtype).min
+        return np.iinfo(self.dtype).min if self.is_integer else ml_dtypes.finfo(self.dtype).min
 
     @property
     def max(self) -> Any:
-        return np.iinfo(self.dtype).max if self.is_integer else np.finfo(self.dtype).max
+        return np.iinfo(self.dtype).max if self.is_integer else ml_dtypes.finfo(self.dtype).max
 
     def __eq__(self, other: object) -> builtins.bool:
         if isinstance(other, DType):
@@ -72,20 +78,23 @@ bool = DType("bool")
 int8, int16, int32, int64 = (DType(f"int{bits}") for bits in (8, 16, 32, 64))
 uint8, uint16, uint32, uint64 = (DType(f"uint{bits}") for bits in (8, 16, 32, 64))
 float16, float32, float64 = (DType(f"float{bits}") for bits in (16, 32, 64))
+bfloat16 = DType("bfloat16")
 complex64, complex128 = DType("complex64"), DType("complex128")
 
-# The sets from which ops say what they accept. float16 can be stored, moved and cast, but not computed with.
+# The sets from which ops say what they accept. HALVES can be stored, moved and cast anywhere. Only an XLA
+# device computes with them, and there they go wherever float32 does.
 BOOLS = frozenset({bool})
 INDICES = frozenset({int32, int64})
 SIGNED_INTEGERS = frozenset({int8, int16, int32, int64})
 INTEGERS = SIGNED_INTEGERS | {uint8, uint16, uint32, uint64}
+HALVES = frozenset({float16, bfloat16})
 FLOATS = frozenset({float32, float64})
 COMPLEX = frozenset({complex64, complex128})
 INEXACT = FLOATS | COMPLEX
 REALS = INTEGERS | FLOATS
 NUMBERS = INTEGERS | INEXACT
-DIFFERENTIABLE = INEXACT | {float16}
-ALL = NUMBERS | {bool, float16}
+DIFFERENTIABLE = INEXACT | HALVES
+ALL = NUMBERS | BOOLS | HALVES
 
 _LOOKUP: dict[object, DType] = {key: t for t in ALL for key in (t.name, t.dtype)}
 _LOOKUP |= {float: float32, int: int32, "float": float32, "int": int32}
@@ -104,5 +113,6 @@ def as_dtype(value: DTypeLike) -> DType:
 
 def describe(dtypes: Iterable[DType]) -> str:
     """The names, for an error message: `float32 or float64`."""
-    *rest, last = (t.name for t in sorted(dtypes, key=lambda t: ("fciub".index(t.dtype.kind), t.size)))
+    ordered = sorted(dtypes, key=lambda t: ("fciub".index(kind_of(t.dtype)), t.size, t.name))
+    *rest, last = (t.name for t in ordered)
     return f"{', '.join(rest)} or {last}" if rest else last

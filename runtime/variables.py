@@ -11,14 +11,15 @@ import numpy as np
 
 from . import dtypes as dt
 from .core._dispatch import Op, current_scope
-from .core._tensor import Mark, Operand, Tensor
+from .core._tensor import Mark, Operand, Tensor, wrap
 from .core.conversion import TensorLike, convert_to_tensor
 from .core.hooks import HOOKS
 from .core.opdef import Array
-from .core.storage import Storage
+from .core.storage import Storage, VariableStorage
 from .errors import UnimplementedError
 from .execution.context import device, init_scope
 from .execution.copies import copy_to
+from .execution.device import Device
 from .execution.layer_samples import note_variable
 from .ops import state
 from .ops.coordinates import SCATTER_UPDATE
@@ -131,6 +132,8 @@ class Variable(Operand):
     def _value(self) -> Array:
         """The value once the ops queued before now have run. Looking at it is no op, and is not counted."""
         scope = current_scope()
+        if scope.tracer is None and isinstance(self._storage, VariableStorage):
+            return self._storage.array()
         if scope.tracer is not None or self._storage is not None:
             return self.read_value()._value()  # While tracing, this explains why no value is to be had.
         if scope.executor is not None:
@@ -141,6 +144,8 @@ class Variable(Operand):
         """The value, for `_put`. Holding it keeps it from being updated in place."""
         if self._storage is None:
             return self._array
+        if isinstance(self._storage, VariableStorage):
+            return self._storage.read()
         with device(self.device):
             return self.read_value()
 
@@ -148,9 +153,24 @@ class Variable(Operand):
         """Sets the value without an op, which could fail. Only on a custom device is there no other way."""
         if self._storage is None:
             self._array = cast(Array, value)
+        elif isinstance(self._storage, VariableStorage):
+            self._storage.write(value)
         else:
             with device(self.device):
                 self.assign(value)
+
+    def _as_tensor(self) -> Tensor:
+        """The value, with no op where the device allows."""
+        kept = self._kept()
+        return kept if isinstance(kept, Tensor) else wrap(kept, self._memory)
+
+    def _move_to(self, target: Device) -> None:
+        """Takes the variable to an XLA device. It stays the same object, so traces and optimizers follow it."""
+        if self.device != target.name:
+            value = copy_to(self._as_tensor(), target)
+            storage = target._backend.new_variable(value, self.trainable, self.name)
+            self._storage, self._memory = storage, target._memory
+            vars(self).pop("_array", None)
 
     __iadd__ = _refused("+", "assign_add(x)")
     __isub__ = _refused("-", "assign_sub(x)")

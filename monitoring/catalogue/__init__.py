@@ -14,6 +14,7 @@ from .gpu import *
 from .runtime import *
 from .layers import *
 from .kernels import *
+from .xla import *
 from .data import *
 from .adapters import *
 from .exporting import *

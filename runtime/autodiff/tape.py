@@ -282,9 +282,9 @@ def _seeds(target: Any, output_gradients: Any) -> dict[Mark, Tensor]:
 
 
 def add_derivatives(a: Tensor, b: Tensor) -> Tensor:
-    """float16 has no arithmetic, yet a tensor that is cast twice has two gradients to sum."""
-    if a.dtype is dt.float16:
-        return cast(cast(a, dt.float32) + cast(b, dt.float32), dt.float16)
+    """The CPU has no arithmetic in 16 bits, yet a tensor that is cast twice has two gradients to sum."""
+    if a.dtype in dt.HALVES:
+        return cast(cast(a, dt.float32) + cast(b, dt.float32), a.dtype)
     return a + b
 
 

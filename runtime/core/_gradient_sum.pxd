@@ -9,7 +9,7 @@ cdef class GradientSum:
     cdef Tensor recent
     cdef int count
     cdef GradientSum earlier
-    cdef bint widened
+    cdef object narrow
     cdef list slices
     cdef Py_ssize_t slice_elements
 

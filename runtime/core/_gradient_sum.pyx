@@ -9,7 +9,7 @@ from .. import dtypes
 from .hooks import HOOKS
 
 cdef object hooks = HOOKS
-cdef object FLOAT16 = dtypes.float16
+cdef object FLOAT16 = dtypes.float16, BFLOAT16 = dtypes.bfloat16
 cdef int GROUP = 16
 
 
@@ -22,8 +22,9 @@ cdef class GradientSum:
     """
 
     cdef add(self, Tensor term):
-        if term.dtype is FLOAT16:  # It has no arithmetic, yet a tensor that is cast twice has two gradients.
-            term, self.widened = hooks.cast(term, dtypes.float32), True
+        if term.dtype is FLOAT16 or term.dtype is BFLOAT16:
+            # The CPU has no arithmetic for these, yet a tensor that is cast twice has two gradients.
+            term, self.narrow = hooks.cast(term, dtypes.float32), term.dtype
         if self.count == GROUP:
             self.earlier = self.earlier or GradientSum()
             self.earlier.add(self.recent)
@@ -44,7 +45,7 @@ cdef class GradientSum:
 
     cdef Tensor dense_sum(self):
         total = self.recent if self.earlier is None else hooks.add(self.earlier.dense_sum(), self.recent)
-        return hooks.cast(total, FLOAT16) if self.widened else total
+        return total if self.narrow is None else hooks.cast(total, self.narrow)
 
     cdef Tensor result(self, Cursor cursor, bint may_defer):
         return pad_slices(self.slices, self.dense_sum(), cursor, may_defer) if self.slices else self.dense_sum()

@@ -25,8 +25,20 @@ for code in np.typecodes["All"]:
             BITS[np.dtype(code).num] = 1 << dtype.dtype.num
 
 
+# NumPy numbers the types of other libraries from 256, so bfloat16 takes a place that none of NumPy's own has.
+cdef enum:
+    BFLOAT16_SLOT = 30
+    EMPTY_SLOT = 31
+cdef int BFLOAT16 = dtypes.bfloat16.dtype.num
+DTYPES[BFLOAT16_SLOT], BITS[BFLOAT16_SLOT] = dtypes.bfloat16, 1 << BFLOAT16_SLOT
+
+
+cdef inline int slot_of(int number) noexcept:
+    return number if number < BFLOAT16_SLOT else BFLOAT16_SLOT if number == BFLOAT16 else EMPTY_SLOT
+
+
 cpdef uint32_t bits_of(dtypes) except? 0:
-    return sum([1 << dtype.dtype.num for dtype in dtypes])
+    return sum([1 << slot_of(dtype.dtype.num) for dtype in dtypes])
 
 
 @cython.final
@@ -54,6 +66,14 @@ cdef class Memory:
         self.device = device
         self.holds_arrays = holds_arrays
 
+    def lease(self, int64_t size):
+        """Counts bytes that are in no array, until what this gives is freed."""
+        cdef Lease lease = Lease.__new__(Lease)
+        lease.memory, lease.size = self, size
+        self.live += size
+        self.peak = max(self.peak, self.live)
+        return lease
+
     cpdef cnp.ndarray adopt(self, value):
         """Makes a kernel's result read-only, and counts its buffer unless that is counted already."""
         cdef cnp.ndarray array = value if cnp.PyArray_CheckExact(value) else np.asarray(value)
@@ -61,7 +81,7 @@ cdef class Memory:
         cdef PyObject* base = cnp.PyArray_BASE(owner)
         cdef int number = cnp.PyArray_TYPE(array)
         cdef Lease lease
-        if number >= 32 or BITS[number] == 0:
+        if BITS[slot_of(number)] == 0:
             raise TypeError(f"a tensor cannot hold {array.dtype}")
         while base != NULL and cnp.PyArray_CheckExact(<object>base):
             owner = <cnp.ndarray>base
@@ -298,7 +318,7 @@ cdef class Tensor(Operand):
 cpdef Tensor wrap(cnp.ndarray array, Memory memory):
     """A tensor on an array that `Memory.adopt` has returned."""
     cdef Tensor tensor = Tensor.__new__(Tensor)
-    cdef int number = cnp.PyArray_TYPE(array)
+    cdef int number = slot_of(cnp.PyArray_TYPE(array))
     tensor.array = array
     tensor.dtype = DTYPES[number]
     tensor.bit = BITS[number]
@@ -325,4 +345,4 @@ def alias(Tensor tensor not None):
 
 
 def spec_of(cnp.ndarray array not None):
-    return TensorSpec.of((<object>array).shape, DTYPES[cnp.PyArray_TYPE(array)])
+    return TensorSpec.of((<object>array).shape, DTYPES[slot_of(cnp.PyArray_TYPE(array))])

@@ -113,8 +113,10 @@ def _with_shape(array: Array, sizes: Any) -> Array:
 
 def from_array(array: Array) -> Tensor:
     """A tensor that takes over an array, which nothing else may hold."""
-    memory = current_scope().device._memory
-    return wrap(memory.adopt(array), memory)
+    scope = current_scope()
+    memory = scope.device._memory
+    tensor = wrap(memory.adopt(array), memory)
+    return tensor if memory.holds_arrays or scope.tracer is not None else scope.device._backend.new_constant(tensor)
 
 
 def to_array(value: TensorLike, dtype: dt.DType | None) -> Array:
@@ -123,14 +125,14 @@ def to_array(value: TensorLike, dtype: dt.DType | None) -> Array:
         array = np.asarray(value)
         if array.dtype == object and dtype in dt.INEXACT and set(map(type, array.flat)) <= {int, float}:
             array = array.astype(np.float64)  # An int beyond 64 bits, such as a factorial.
-        if array.dtype.kind not in _KIND_ORDER:
+        if dt.kind_of(array.dtype) not in _KIND_ORDER:
             raise ValueError("it is not made of numbers of up to 64 bits")
         if array.ndim > MAX_RANK:
             raise ValueError(f"its rank of {array.ndim} is above the limit of {MAX_RANK}")
         target = dtype or _default_dtype(value, array)
         if target.dtype == array.dtype:
             return np.array(array, target.dtype, order="C")
-        if array.size and _KIND_ORDER[array.dtype.kind] > _KIND_ORDER[target.dtype.kind]:
+        if array.size and _KIND_ORDER[dt.kind_of(array.dtype)] > _KIND_ORDER[dt.kind_of(target.dtype)]:
             raise ValueError(f"that would lose part of its {array.dtype} values; use tw.cast")
         if target.is_integer and not _fits(array, target):
             raise ValueError(f"it is outside the range {target.min} to {target.max}")
@@ -148,17 +150,17 @@ def _default_dtype(value: TensorLike, array: Array) -> dt.DType:
     for _ in range(array.ndim):
         if isinstance(value, list | tuple | range):
             value = value[0] if len(value) else 0.0
-    if isinstance(value, np.ndarray | np.generic | Operand) and np.dtype(value.dtype).kind in _KIND_ORDER:
+    if isinstance(value, np.ndarray | np.generic | Operand) and dt.kind_of(np.dtype(value.dtype)) in _KIND_ORDER:
         first = dt.as_dtype(value.dtype)
         if first.dtype == array.dtype:
             return first
-        if _KIND_ORDER[first.dtype.kind] == _KIND_ORDER[array.dtype.kind]:
+        if _KIND_ORDER[dt.kind_of(first.dtype)] == _KIND_ORDER[dt.kind_of(array.dtype)]:
             return first if not first.is_integer or _fits(array, first) else dt.as_dtype(array.dtype)
     elif hasattr(value, "dtype") or hasattr(value, "__array__"):
         return dt.as_dtype(array.dtype)
-    if array.dtype.kind in "bcu":
+    if dt.kind_of(array.dtype) in "bcu":
         return dt.as_dtype(array.dtype)
-    if array.dtype.kind == "f":
+    if dt.kind_of(array.dtype) == "f":
         return dt.float32
     return dt.int32 if _fits(array, dt.int32) else dt.int64
 
@@ -216,14 +218,14 @@ def bind(
         attrs = {**definition.attrs, **keywords}
         values += tuple(attrs.pop(name) for name in list(definition.inputs)[len(values) :] if name in attrs)
         definition.check_attrs(attrs)
-        return _convert_inputs(definition, values), attrs
+        return _convert_inputs(scope, definition, values), attrs
     except OpError as error:
         if scope.tracer is None:
             scope.entry(op).reject(error)
         raise definition._named(error) from None
 
 
-def _convert_inputs(definition: OpDef, values: tuple[Any, ...]) -> tuple[Tensor, ...]:
+def _convert_inputs(scope: Scope, definition: OpDef, values: tuple[Any, ...]) -> tuple[Tensor, ...]:
     slots: list[tuple[str, Constraint]] = list(definition.inputs.items())
     if definition.variadic:
         name, constraint = slots.pop()
@@ -241,7 +243,10 @@ def _convert_inputs(definition: OpDef, values: tuple[Any, ...]) -> tuple[Tensor,
         else:
             tensor = convert_to_tensor(value, dtype if constraint == "T" else _shared_dtype([value], allowed))
         if tensor.dtype not in allowed:
-            raise InvalidArgumentError(f"{name} must be {dt.describe(allowed)}, got {tensor.dtype.name}")
+            is_half = tensor.dtype in dt.HALVES and dt.float32 in allowed
+            if not (is_half and _computes_with_halves(scope, values)):
+                hint = ". Only an XLA device computes with it." if is_half else ""
+                raise InvalidArgumentError(f"{name} must be {dt.describe(allowed)}, got {tensor.dtype.name}{hint}")
         if constraint == "T" and dtype is not None and tensor.dtype is not dtype:
             raise InvalidArgumentError(
                 f"inputs must have one dtype, got {dtype.name} and, for {name}, {tensor.dtype.name}. "
@@ -249,6 +254,16 @@ def _convert_inputs(definition: OpDef, values: tuple[Any, ...]) -> tuple[Tensor,
             )
         tensors.append(tensor)
     return tuple(tensors)
+
+
+def _computes_with_halves(scope: Scope, values: tuple[Any, ...]) -> bool:
+    """Whether the op is bound for an XLA device. A trace may later be called on any device of its context."""
+    if scope.pinned:
+        return scope.device.compiles
+    if scope.tracer is not None:
+        return scope.context._compiles
+    storages = [x._storage for x in values if isinstance(x, Operand)]
+    return any(isinstance(storage, DeviceStorage) and storage.device.compiles for storage in storages)
 
 
 def _shared_dtype(values: list[Any], allowed: frozenset[dt.DType]) -> dt.DType:
@@ -261,7 +276,7 @@ def _shared_dtype(values: list[Any], allowed: frozenset[dt.DType]) -> dt.DType:
     if not any(array.size for array in arrays) and dt.float32 not in allowed and dt.int32 in allowed:
         return dt.int32  # An empty list of indices.
     return dt.as_dtype(
-        max((array.dtype for array in arrays), key=lambda t: (_KIND_ORDER[t.kind], t.itemsize))
+        max((array.dtype for array in arrays), key=lambda t: (_KIND_ORDER[dt.kind_of(t)], t.itemsize))
     )
 
 

@@ -88,6 +88,10 @@ class Hooks:
     # From backends/cpu/backend.py: what a context makes its devices with.
     cpu_backend: Callable[[], Any]
 
+    # From backends/xla/__init__.py: the backend of a device such as GPU:0, and a graph as a StableHLO module.
+    xla_backend: Callable[[Any], Any]
+    to_stablehlo: Callable[[Any], str]
+
     # From execution/placement.py: runs an op whose operands are not all arrays on the scope's device.
     route: Callable[[Scope, Op, tuple[Tensor, ...], dict[str, Any]], Any]
 

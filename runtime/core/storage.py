@@ -52,3 +52,15 @@ class DeviceStorage(Storage):
     def summary(self) -> str:
         """The value, for a repr."""
         return str(self.array())
+
+
+class VariableStorage(DeviceStorage):
+    """That of a variable whose value can be taken and replaced without an op."""
+
+    def read(self) -> Any:
+        """The value as a tensor of the same device, which no later update changes."""
+        raise NotImplementedError
+
+    def write(self, value: Any) -> None:
+        """Takes a tensor or an array."""
+        raise NotImplementedError

@@ -101,18 +101,24 @@ cdef class MeasuredEntry(Entry):
         cdef LayerMeters meters = None if self.optimizes else layer.meters()
         after_update = self.device._before_update(values, attrs) if self.optimizes else None
         cdef double seconds
+        cdef bint started = False  # On a device that works behind the host, which later calls `add_time`.
         cdef PyTime_t start = PyTime_PerfCounterRaw()
         try:
             try:
                 if not self.memory.holds_arrays:
                     result = PyObject_Call(kernel, values, attrs)
+                    started = self.device.compiles
                 elif self.loops is None or kernel is not self.kernel:
                     result = call_quietly(kernel, values, attrs)
                 elif (result := self.loops.run(values)) is None:
                     result = call_quietly(self.shared, values, attrs)
             finally:
                 seconds = (PyTime_PerfCounterRaw() - start) * 1e-9
-                count_and_time(self.count, self.time, seconds)
+                if started:
+                    seconds = 0
+                    self.count.increase_by(1)
+                else:
+                    count_and_time(self.count, self.time, seconds)
                 if meters is not None:
                     meters.add(seconds, 0, 0, 1)
                 else:
@@ -169,6 +175,13 @@ cdef class MeasuredEntry(Entry):
         for owner in owners:
             share = <double>(<tuple>owner)[3] / total
             (<LayerMeters>(<tuple>owner)[2]).add(seconds * share, flops * share, bytes * share, executions * share)
+
+    def add_time(self, LayerPath layer not None, dict attrs, double seconds):
+        self.time.add(seconds)
+        if self.optimizes:
+            self.share_update(attrs, seconds, 0, 0, 0)
+        else:
+            layer.meters().add(seconds, 0, 0, 0)
 
     def reject(self, error):
         cdef LayerPath layer = current_scope().position()

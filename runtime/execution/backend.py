@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..core._dispatch import Op
@@ -41,3 +42,36 @@ class Backend(ABC):
     def insists_on(self, op: Op, inputs: tuple[Tensor, ...], attrs: dict[str, Any]) -> bool:
         """Whether an op with an operand in its storage must run here, whatever else asks for it."""
         return False
+
+    def new_constant(self, staged: Tensor) -> Tensor:
+        """What to give for a constant that was made in the device's scope. It may stay in host memory until used."""
+        return staged
+
+
+class CompilingBackend(Backend):
+    """One that runs whole graphs, and works behind the host. It books its own durations, as its work completes."""
+
+    holds_arrays = False
+    device: Any
+
+    @abstractmethod
+    def attach(self, device: Any, context: Any) -> None:
+        """Called once, before any other method."""
+
+    @abstractmethod
+    def accepts(self, op: Op, inputs: tuple[Tensor, ...], attrs: dict[str, Any]) -> bool:
+        """Whether it can run the op. If not, the CPU does."""
+
+    @abstractmethod
+    def run_graph(
+        self, graph: Any, inputs: Sequence[Tensor], timed: Callable[[float], None] | None
+    ) -> list[Tensor] | None:
+        """Starts the graph, and later gives `timed` its seconds. None if it has to run op by op."""
+
+    @abstractmethod
+    def poisoned(self, tensor: Tensor) -> Tensor:
+        """A tensor like this one, of NaN."""
+
+    @abstractmethod
+    def synchronize(self, wait: bool = True) -> None:
+        """Waits for all work that was started, and raises a failure that nobody has been told of yet."""

@@ -8,8 +8,9 @@ from ..core import scopes
 from ..core._dispatch import current_scope
 from ..core.device_spec import DeviceSpec, short_name
 from ..core.hooks import HOOKS
+from ..core.locks import BUILDING
 from ..errors import ArgumentValueError, InvalidArgumentError, NotFoundError
-from .backend import Backend
+from .backend import Backend, CompilingBackend
 from .device import Device
 from .executor import Executor, ExecutorMeters
 from .fault_set import FaultSet
@@ -18,6 +19,7 @@ from .library import FunctionLibrary
 from .random_state import RandomState
 
 MAX_CPUS = 1024
+XLA_TYPES = ("XLA_CPU", "GPU", "TPU")
 DEVICE_POLICIES = ("silent", "warn", "explicit", "silent_for_int32")
 
 
@@ -38,6 +40,7 @@ class Context(Unpicklable, scopes.Block):
         self._faults = FaultSet(registry, self._drop_entries)
         self._samples = LayerSamples.of(registry)
         self.devices: tuple[Device, ...] = ()
+        self._compiles = False  # Whether one of the devices does.
         for index in range(cpus):
             self._add_device(DeviceSpec("localhost", 0, 0, "CPU", index), HOOKS.cpu_backend())
         self.device_policy = device_policy
@@ -78,10 +81,27 @@ class Context(Unpicklable, scopes.Block):
             if candidate.spec.make_merged_spec(spec) == candidate.spec:
                 return candidate
         is_local = spec.device_type and not (spec.job or spec.replica or spec.task)
+        wanted = DeviceSpec("localhost", 0, 0, spec.device_type, spec.device_index or 0)
+        if spec.device_type in XLA_TYPES and wanted.make_merged_spec(spec) == wanted:
+            return BUILDING.run(lambda: self._open_xla_device(wanted))
         raise NotFoundError(
             f"there is no device {short_name(str(spec)) if is_local else spec}, "
             f"only {', '.join(d.label for d in self.devices)}. tw.Context(cpus=N) has more CPUs."
         )
+
+    def _open_xla_device(self, spec: DeviceSpec) -> Device:
+        for each in self.devices:
+            if each.spec == spec:  # Another thread was first.
+                return each
+        try:
+            backend = HOOKS.xla_backend(spec)
+        except NotFoundError as error:
+            labels = ", ".join(each.label for each in self.devices)
+            raise NotFoundError(f"there is no device {short_name(str(spec))}, only {labels}. {error}") from None
+        added = Device(spec, backend, self.registry, self._faults)
+        backend.attach(added, self)
+        self.devices, self._compiles = (*self.devices, added), True
+        return added
 
     def _add_device(self, spec: DeviceSpec, backend: Backend) -> Device:
         added = Device(spec, backend, self.registry, self._faults)
@@ -112,6 +132,13 @@ def device(device_name: str | DeviceSpec | None) -> scopes.changed:
     if device_name is None:
         return scopes.changed(device=context().devices[0], pinned=False)
     return scopes.changed(device=context()._find_device(device_name), pinned=True)
+
+
+def sync_devices() -> None:
+    """Waits for the context's XLA devices, and raises a failure of theirs that has not been raised yet."""
+    for each in context().devices:
+        if isinstance(each._backend, CompilingBackend):
+            each._backend.synchronize()
 
 
 def executing_eagerly() -> bool:

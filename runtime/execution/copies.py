@@ -42,7 +42,7 @@ def unstaged(tensor: Tensor) -> Tensor:
 
 def copy_to(tensor: Tensor, destination: Device) -> Tensor:
     if isinstance(storage := tensor._storage, DeviceStorage):
-        if storage.device is destination:
+        if storage.device is destination or (destination.compiles and storage.device.label == destination.label):
             return tensor
         tensor = storage.copy_out()
     tensor = unstaged(tensor)

@@ -16,9 +16,9 @@ from ..core.opdef import Array
 from ..core.sites import Site, current_site
 from ..errors import Code
 from ._entry import MeasuredEntry, for_any_size
-from .backend import Backend
+from .backend import Backend, CompilingBackend
 from .failures import explain, locate, specs_of
-from .fault_set import FaultSet
+from .fault_set import FaultSet, poisoned
 from .layer_samples import LayerSamples, saved_by_open_tapes
 
 
@@ -28,6 +28,10 @@ class Device(Unpicklable):
     ) -> None:
         self._backend = backend
         self.is_custom = not backend.holds_arrays
+        self.compiles = isinstance(backend, CompilingBackend)
+        self._poison: Callable[[Any], Any] | None = backend.poisoned if isinstance(backend, CompilingBackend) else None
+        if backend.holds_arrays:
+            self._poison = poisoned
         self.spec = spec
         self.name = spec.to_string()
         self.label = short_name(self.name)
@@ -59,7 +63,7 @@ class Device(Unpicklable):
         while True:
             faults = self._faults.active
             choose = self._faults.for_op(
-                op, for_any_size(kernel), self.label, delegated, not self.is_custom, self._backend.fault_sites
+                op, for_any_size(kernel), self.label, delegated, self._poison, self._backend.fault_sites
             )
             entry = self._entries[op] = MeasuredEntry(op, self, kernel, choose)
             # If another thread has changed the faults, it dropped the entries before this one was among them.

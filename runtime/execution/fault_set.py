@@ -17,6 +17,7 @@ from ...monitoring import CollectionRegistry, catalogue
 from ..core._dispatch import Op
 from ..core._layers import LayerPath
 from ..core.opdef import Array, Kernel
+from ..dtypes import kind_of
 from ..errors import Code, exception_type_from_error_code
 
 
@@ -97,7 +98,7 @@ class Injection:
     def after(self, values: Sequence[Any], poison: Callable[[Any], Any]) -> list[Any]:
         """The values, with the floating-point ones turned to NaN if that is the effect."""
         hit = [
-            self.fault.nan and value is not None and np.dtype(value.dtype).kind in "fc" for value in values
+            self.fault.nan and value is not None and kind_of(np.dtype(value.dtype)) in "fc" for value in values
         ]
         if any(hit):
             self.count(self.fault, "nan")
@@ -173,7 +174,7 @@ class FaultSet:
         kernel: Kernel,
         device: str,
         delegated: bool,
-        can_poison: bool,
+        poison: Callable[[Any], Any] | None,
         sites: Mapping[str, KernelSite],
     ) -> Callable[[dict[str, Any], LayerPath], Kernel] | None:
         """What picks the kernel for each execution of an op, or None if no fault can touch it.
@@ -199,7 +200,7 @@ class FaultSet:
             for site in within:
                 for injection in self.choose(site, [op.name])[:1]:
                     armed = functools.partial(_run_within, sites[site](injection), armed)
-            return functools.partial(_run_with_faults, armed, injections, can_poison) if injections else armed
+            return functools.partial(_run_with_faults, armed, injections, poison) if injections else armed
 
         return choose_kernel
 
@@ -216,18 +217,18 @@ def _run_within(site: AbstractContextManager[None], kernel: Kernel, /, *arrays: 
 
 
 def _run_with_faults(
-    kernel: Kernel, injections: Sequence[Injection], can_poison: bool, /, *arrays: Array, **attrs: Any
+    kernel: Kernel, injections: Sequence[Injection], poison: Callable[[Any], Any] | None, /, *arrays: Array, **attrs: Any
 ) -> Any:
     """An error comes before the real kernel, which so has no effect."""
     for injection in injections:
         injection.before()
     result = kernel(*arrays, **attrs)
-    if not can_poison:
+    if poison is None:
         return result
     multiple = isinstance(result, tuple | list)
     outputs = list(result) if multiple else [result]
     for injection in injections:
-        outputs = injection.after(outputs, poisoned)
+        outputs = injection.after(outputs, poison)
     return outputs if multiple else outputs[0]
 
 

@@ -9,6 +9,7 @@ from ..core._tensor import Tensor
 from ..core.attributes import operands_in
 from ..core.hooks import HOOKS
 from ..errors import InvalidArgumentError, OpError
+from .backend import CompilingBackend
 from .copies import copy_to, device_of, is_staged, label_of
 from .device import Device
 
@@ -18,27 +19,39 @@ _warned: set[tuple[str, str, str]] = set()
 
 def route(scope: Scope, op: Op, inputs: tuple[Tensor, ...], attrs: dict[str, Any]) -> Any:
     target = scope.device
+    for each in scope.context.devices if scope.context._compiles else ():
+        if isinstance(each._backend, CompilingBackend):
+            each._backend.synchronize(wait=False)  # An earlier function's failure is none of this op's.
     try:
         target = _choose(scope, op, inputs, attrs)
+        if isinstance(backend := target._backend, CompilingBackend) and not backend.accepts(op, inputs, attrs):
+            target = scope.context.devices[0]
         inputs = tuple([_input_for(scope, op, index, x, target) for index, x in enumerate(inputs)])
     except OpError as error:
         target._entry(op).reject(error)
     return target._entry(op).execute(scope, inputs, attrs)
 
 
+def holder_of(scope: Scope, operand: Any) -> Device | None:
+    """Like `device_of`. All contexts share an XLA device's memory, and each measures its own ops there."""
+    device = device_of(operand)
+    return scope.context._find_device(device.label) if device is not None and device.compiles else device
+
+
 def _choose(scope: Scope, op: Op, inputs: tuple[Tensor, ...], attrs: dict[str, Any]) -> Device:
     """In TensorFlow's order: a device that insists, the first variable's, the scope's, that of the inputs."""
-    holders = {device for x in (*inputs, *operands_in(attrs)) if (device := device_of(x))}
+    found = [device for x in (*inputs, *operands_in(attrs)) if (device := holder_of(scope, x))]
+    holders = {device for device in found if not device.compiles}  # Tensors leave an XLA device by a copy.
     if len(holders) > 1:
         labels = sorted(device.label for device in holders)
         raise InvalidArgumentError(f"its inputs are on two custom devices, {' and '.join(labels[:2])}")
-    holder = holders.pop() if holders else None
+    holder = holders.pop() if holders else next(iter(found), None)
     if holder is not None and holder._backend.insists_on(op, inputs, attrs):
         return holder
     if (variable := op.variable(attrs)) is not None:
         # One from another context runs on the first CPU, if this context has no device of that name.
         named = [each for each in scope.context.devices if each.name == variable._memory.device]
-        return device_of(variable) or (named or scope.context.devices)[0]
+        return holder_of(scope, variable) or (named or scope.context.devices)[0]
     return scope.device if scope.pinned or holder is None else holder
 
 
@@ -47,7 +60,7 @@ def _input_for(scope: Scope, op: Op, index: int, tensor: Tensor, target: Device)
     # A graph's constants lie where it was traced, which its caller cannot help.
     if is_staged(tensor) or (scope.cursor is not None and scope.cursor.site is not None):
         return copy_to(tensor, target)
-    if target.is_custom:
+    if target.is_custom and not target.compiles:
         return tensor  # Such a device decides for itself what to do with tensors from elsewhere.
     source, policy = label_of(tensor), scope.context.device_policy
     # Identity is how a program asks for a copy, and a custom device's tensor is of no use here without one.

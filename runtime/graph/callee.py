@@ -15,6 +15,7 @@ from ..errors import code_of
 from ..execution.cancellation import check_cancellation
 from ..execution.fault_set import poisoned
 from . import execution
+from .compiling import run_compiled
 from .graph import Graph
 from .passes.pipeline import optimize
 from .passes.placement import place
@@ -101,6 +102,10 @@ class Callee:
         try:
             program, inputs, pack = self._resolve(args, kwargs)
             graph = program.graph_for(scope)
+            if scope.context._compiles:
+                outputs = run_compiled(scope, graph, inputs, meters.duration.add)
+                if outputs is not None:
+                    return pack(outputs)
             start = time.perf_counter()
             try:
                 if scope.cancellation or scope.context._faults.active:
@@ -116,7 +121,7 @@ class Callee:
         """NaN goes into the arguments, so that the function's own guards meet it; failing those, into the results."""
         check_cancellation(scope, self.name)
         injections = scope.context._faults.choose("function", [self.name])
-        takes_floats = any(x.dtype.dtype.kind in "fc" for x in inputs)
+        takes_floats = any(x.dtype.is_floating or x.dtype.is_complex for x in inputs)
         for injection in injections:
             injection.before()
             inputs = injection.after(inputs, _poison)

@@ -8,6 +8,7 @@ from typing import Any
 
 from .. import nest
 from ..core._tensor import Tensor
+from ..core.hooks import HOOKS
 from ..errors import ConversionError
 from ..shapes import TensorSpec
 from .callee import Callee, Pack, Program
@@ -39,6 +40,9 @@ class ConcreteFunction(Callee):
     def function_def(self) -> Any:
         """TensorFlow's FunctionDef. The functions of its branches and loops are in `graph.as_graph_def().library`."""
         return _exporter().function_def(self.graph)
+    def to_stablehlo(self) -> str:
+        """The function as the text of a StableHLO module, with its variables' present values as constants."""
+        return HOOKS.to_stablehlo(self._program.optimized())
 
     def _resolve(
         self, args: tuple[Any, ...], kwargs: dict[str, Any]

@@ -11,6 +11,7 @@ from ..core._dispatch import Cursor, Op, Scope, current_scope
 from ..core._tensor import Tensor
 from ..ops.elementwise.chains import Steps, follow
 from ._plan import Plan
+from .compiling import run_compiled, stays_on_the_cpu
 from .graph import Graph
 from .node import CONST, Node, Output
 from .schedule import Schedule, schedule_of
@@ -50,13 +51,16 @@ def is_recording(scope: Scope) -> bool:
 
 def run(graph: Graph, inputs: Sequence[Tensor]) -> list[Tensor]:
     scope = current_scope()
+    compiles = scope.context._compiles
+    if compiles and (outputs := run_compiled(scope, graph, inputs)) is not None:
+        return outputs
     # A plan knows nothing of placement, so with several devices the dispatcher decides for each op.
     if (
         graph._plan is not None
         and scope.link is None
         and scope.executor is None
         and not scope.cancellation
-        and len(scope.context.devices) == 1
+        and (stays_on_the_cpu(scope, graph, inputs) if compiles else len(scope.context.devices) == 1)
     ):
         return graph._plan.run(scope, inputs)
     return _replay(scope, schedule_of(graph), inputs)

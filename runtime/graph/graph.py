@@ -34,6 +34,8 @@ class Graph(Uncopyable):
         # What the graph is run by, once nothing will change it.
         self._schedule: Any = None
         self._plan: Any = None
+        self._whereabouts: Any = None
+        self._compiled: Any = None
 
     def add_node(
         self,

@@ -21,7 +21,7 @@ def what_is_not_finite(*arrays: Array) -> str:
 CHECK_NUMERICS: Op = linear(
     "CheckNumerics",
     cost=costs.per_input(),
-    dtypes=dt.FLOATS | {dt.float16},
+    dtypes=dt.FLOATS | dt.HALVES,
     attrs={"message": attr.text()},
     infer=unchanged,
     transpose=lambda op, g: CHECK_NUMERICS(g, message=f"the gradient of {op.attrs['message']}"),

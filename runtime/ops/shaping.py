@@ -276,7 +276,7 @@ BROADCAST_TO: Op = linear(
 SUM_TO_SHAPE: Op = linear(
     "SumToShape",
     cost=costs.per_input(),
-    dtypes=dt.NUMBERS | {dt.float16},
+    dtypes=dt.NUMBERS | dt.HALVES,
     attrs={"shape": attr.ints(fed=True)},
     infer=_summed_spec,
     transpose=lambda op, g: BROADCAST_TO(g, shape=op.shape()),

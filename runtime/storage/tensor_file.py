@@ -13,6 +13,7 @@ import numpy as np
 
 from .. import io
 from ..core.opdef import Array
+from ..dtypes import bfloat16
 from ..errors import DataLossError, InvalidArgumentError, UnimplementedError
 from .integrity import Malformed, checked_shape, chunks, crc32c, expect, parsing, read_array
 
@@ -27,6 +28,7 @@ PLAIN_DTYPES: dict[str, np.dtype[Any]] = {
     "BOOL": np.dtype(bool),
     **{f"{kind}{8 * size}": np.dtype(f"<{kind.lower()}{size}") for kind in "IU" for size in (1, 2, 4, 8)},
     **{f"F{8 * size}": np.dtype(f"<f{size}") for size in (2, 4, 8)},
+    "BF16": bfloat16.dtype,
 }
 _CODES = {dtype: code for code, dtype in PLAIN_DTYPES.items()}
 

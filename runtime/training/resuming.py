@@ -128,6 +128,9 @@ class Checkpoints:
         if self._progress.batches % self._interval == 0:
             self.try_to_save()
 
+    def _is_due_in(self, batches: int) -> bool:
+        return (self._progress.batches + batches) % self._interval == 0
+
     def try_to_save(self) -> None:
         """Logs a failure, once for as long as it lasts."""
         try:

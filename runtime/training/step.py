@@ -1,24 +1,30 @@
 """One training step, which is whole or undone."""
 
 import time
-from collections.abc import Callable, Hashable
-from contextlib import AbstractContextManager, nullcontext
-from typing import NamedTuple
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...monitoring import TrainingMonitor, catalogue
 from ...monitoring.layers import SAMPLE_EVERY
 from .. import distribute
+from .. import dtypes as dt
 from ..autodiff import GradientTape
 from ..core import scopes
 from ..core._dispatch import current_scope
 from ..core._tensor import Tensor
 from ..errors import OpError
-from ..execution.context import context
+from ..execution.context import context, device
+from ..execution.precision import precision
 from ..execution.executor import Executor
 from ..graph import cond, function
 from ..nn import Module
+from ..ops.assertions import Assert
+from ..ops.elementwise.arithmetic import cast
+from ..ops.extremes import argmax
+from ..ops.joining import stack
 from ..ops.elementwise.comparison import is_finite
 from ..ops.norms import clip_by_global_norm, global_norm
 from ..ops.reduction import reduce_mean
@@ -55,6 +61,14 @@ class StepResult(NamedTuple):
     outputs: Tensor
 
 
+class Summary(NamedTuple):
+    """What comes back from a device for a step that the host did not wait for."""
+
+    figures: Tensor
+    """The loss, the norm of the gradients and, where the labels are classes, the accuracy."""
+    outputs: Tensor | None
+
+
 class Stepper:
     """The part of a Trainer that takes one step."""
 
@@ -63,6 +77,10 @@ class Stepper:
     _clipnorm: float | None = None
     _traced_for: Hashable = None
     _counted_flops: float | None = None
+    _device: str | None = None
+    _precision: dt.DType | None = None
+    _run_ahead: Callable[..., Summary] | None = None
+    _metrics: Mapping[str, Any] = {}
 
     def __init__(
         self,
@@ -82,8 +100,15 @@ class Stepper:
         self._replicas = Replicas() if distributed and distribute.size() > 1 else None
 
     def _build(self, x: Tensor) -> None:
-        self._run = None
+        self._run = self._run_ahead = None
         self._inventory.take(x, self.optimizer)
+        if self._device is not None and (target := context()._find_device(self._device)).compiles:
+            for variable in self._variables():
+                variable._move_to(target)
+
+    def _placed(self) -> AbstractContextManager[None]:
+        """For the model's own work. The data stays where it is made."""
+        return nullcontext() if self._device is None else _on(self._device, self._precision)
 
     def _together(self) -> AbstractContextManager[None]:
         return self._replicas.together() if self._replicas else nullcontext()
@@ -146,7 +171,7 @@ class Stepper:
 
     def _checked_step(self, batch: Batch, before: StateSnapshot, number: int) -> StepResult:
         rate = float(self.optimizer.learning_rate)
-        flops_before = _total_flops() if self.steps % SAMPLE_EVERY == 0 else None
+        flops_before = total_flops() if self.steps % SAMPLE_EVERY == 0 else None
         outcome = self._execute(batch)
         loss, norm = float(outcome.loss), float(outcome.gradient_norm)
         self.monitor.record_loss(loss)
@@ -158,7 +183,7 @@ class Stepper:
                 raise diagnose(lambda: self._execute(batch), before, self._variables(), number, symptom)
         self.monitor.record_learning_rate(rate)
         if flops_before is not None:
-            self._note_flops(_total_flops() - flops_before)
+            self._note_flops(total_flops() - flops_before)
         accuracy = accuracy_of(batch.y, outcome.logits) if batch.weight != 0 else None
         if accuracy is not None:
             self.monitor.record_accuracy(accuracy)
@@ -172,7 +197,7 @@ class Stepper:
             self.monitor.set_step_flops(flops)
         peaks = context().registry.collect_metrics(names=[name]).point_set_map.get(name)
         for point in peaks.points if peaks and progress.peak_flops is None else ():
-            if point.labels["device"] == current_scope().device.label:
+            if point.labels["device"] == (self._device or current_scope().device.label):
                 self.monitor.set_peak_flops(point.double_value)
 
     def _execute(self, batch: Batch) -> _Outcome:
@@ -190,13 +215,25 @@ class Stepper:
                     kind if is_first else "any",
                 )
         try:
-            with self._executor or nullcontext():
+            with self._executor or nullcontext(), self._placed():
                 return (self._run or self._train_step)(batch.x, batch.y, *weight)
         finally:
             if self._executor is not None:
                 self._executor.clear_error()
 
-    def _train_step(self, x: Tensor, y: Tensor, weight: Tensor | None = None) -> _Outcome:
+    def _start(self, batch: Batch) -> Summary:
+        self._run_ahead = self._run_ahead or function(self._summarized_step)
+        with self._placed():
+            return self._run_ahead(batch.x, batch.y)
+
+    def _summarized_step(self, x: Tensor, y: Tensor) -> Summary:
+        logits, *figures, _ = self._train_step(x, y, asserts=True)
+        shape = tuple(logits.shape)
+        if y.dtype.is_integer and shape[:-1] == y._dims and shape[-1:] > (1,):
+            figures.append(reduce_mean(cast(argmax(logits, -1) == cast(y, dt.int64), dt.float64)))
+        return Summary(stack([cast(each, dt.float64) for each in figures]), logits if self._metrics else None)
+
+    def _train_step(self, x: Tensor, y: Tensor, weight: Tensor | None = None, asserts: bool = False) -> _Outcome:
         # When traced, this runs only to build the graph. Under an async executor, it only queues the ops.
         executor = current_scope().executor
         is_timed = not self._traced and (executor is None or not executor.is_async())
@@ -217,8 +254,10 @@ class Stepper:
         if self._clipnorm is not None:
             gradients, _ = clip_by_global_norm(gradients, self._clipnorm, norm)
         # The update is the last op, so whatever else fails, the weights have not been touched.
+        if asserts:
+            Assert(finite, ["the loss or the gradient is not finite"])
         cond(
-            finite,
+            True if asserts else finite,
             lambda: self.optimizer.apply_gradients(zip(gradients, self._inventory.weights, strict=True)),
             lambda: None,
         )
@@ -233,7 +272,13 @@ class Stepper:
         return [*with_slots, *self._inventory.layer_state, optimizer.iterations, *rate]
 
 
-def _total_flops() -> float:
+@contextmanager
+def _on(name: str, dtype: dt.DType | None) -> Iterator[None]:
+    with device(name), nullcontext() if dtype is None else precision(dtype):
+        yield
+
+
+def total_flops() -> float:
     name = catalogue.OP_FLOPS.name
     return sum(
         p.double_value for p in context().registry.collect_metrics(names=[name]).point_set_map[name].points

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Generator, Callable, Iterable, Iterator, Mapping
 from contextlib import closing, nullcontext
 from functools import partial
 from typing import Any, Literal
@@ -16,6 +16,12 @@ from ..errors import InvalidArgumentError, OpError
 from ..execution.executor import Executor
 from ..nn import Module
 from ..optimizers import Optimizer
+from .. import dtypes as dt
+from ..core._dispatch import current_scope
+from ..execution.context import context
+from ..execution.copies import copy_to
+from ..execution.precision import checked_precision
+from .ahead import RunAhead
 from .diagnosis import StateSnapshot
 from .feeds import ExampleFeed, Feed, IterableFeed
 from .objective import (
@@ -48,12 +54,16 @@ class Trainer(Stepper):
     fails with a NumericsError that names the op where it began. `fit` then raises or, with `on_error="skip"`,
     goes on to the next batch. A step that is interrupted is either whole and counted, or undone.
 
+    With an XLA `device`, the model's variables move there and the step is compiled. `precision="bfloat16"` then
+    gives mixed precision.
+
     Under `mpiexec` the ranks train one model, unless `distributed` is False. Each makes the same calls with the
     same data, and takes its shard of every batch. A step that fails on one rank fails on all.
     """
 
     _chosen_loss: Loss | None = None
-    _metrics: Mapping[str, Any] = {}
+    _on_step_may_lag = False
+    """Whether `on_step` only reports, and so may be called when the next step is already under way."""
 
     def __init__(
         self,
@@ -68,6 +78,8 @@ class Trainer(Stepper):
         executor: Executor | None = None,
         monitor: TrainingMonitor | None = None,
         distributed: bool = True,
+        device: str | None = None,
+        precision: dt.DTypeLike = None,
     ) -> None:
         if on_error not in ("stop", "skip"):
             raise InvalidArgumentError(f"on_error must be 'stop' or 'skip', got {on_error!r}")
@@ -79,6 +91,14 @@ class Trainer(Stepper):
             clipnorm,
         )
         self._loss = self._chosen_loss or cross_entropy
+        target = current_scope().device if device is None else context()._find_device(device)
+        self._precision = None if precision is None else checked_precision(precision)
+        if self._precision is dt.bfloat16 and not target.compiles:
+            raise InvalidArgumentError(
+                f"bfloat16 needs an XLA device, such as XLA_CPU:0 or GPU:0, but the device is {target.label}"
+            )
+        if device is not None or target.compiles:
+            self._device, traced = target.label, traced or target.compiles
         super().__init__(model, optimizer, traced, executor, monitor, distributed)
         self._skips, self._stopping = on_error == "skip", False
 
@@ -107,7 +127,7 @@ class Trainer(Stepper):
         """
         feed = ExampleFeed(data.train, batch_size, seed) if isinstance(data, Dataset) else IterableFeed(data)
         if isinstance(data, Dataset) and (loss := self._loss_for(data.train)) is not self._loss:
-            self._loss, self._run = loss, None
+            self._loss, self._run, self._run_ahead = loss, None, None
         monitor, peer_saves_every = self.monitor, None
         if checkpoints and self._replicas and not self._replicas.is_first:
             peer_saves_every = None if checkpoints.read_only else checkpoints.every or feed.batch_count
@@ -162,7 +182,10 @@ class Trainer(Stepper):
         tally = Tally(metrics)
         with self.monitor.phase("evaluation"):
             for x, y, _ in feed.epoch(0, 0, None):
-                outputs = self._inventory.logits(x, training=False)
+                with self._placed():
+                    outputs = self._inventory.logits(x, training=False)
+                if self._device is not None:
+                    outputs = copy_to(outputs, context().devices[0])
                 mean = float(np.mean(loss(y, outputs)._value(), dtype=np.float64))
                 tally.add(y, outputs, len(x), loss=mean, accuracy=accuracy_of(y, outputs))
         figures = tally.results()
@@ -209,15 +232,22 @@ class Trainer(Stepper):
     ) -> bool:
         """False if it was stopped."""
         monitor, replicas = self.monitor, self._replicas
-        for batch in monitor.batches(batches):
-            # This is where the other ranks wait while rank 0 saves, which is no stall of theirs.
-            waits_for_save = (
-                peer_saves_every and (done := monitor._progress.step) and done % peer_saves_every == 0
-            )
-            with monitor.phase("checkpoint") if waits_for_save else _NO_PHASE:
-                if replicas.any_stops(self._stopping) if replicas else self._stopping:
-                    return False
-            result = self._step_or_skip(batch, checkpoints)
+        is_whole = False
+
+        def until_stopped() -> Generator[Batch]:
+            nonlocal is_whole
+            for batch in monitor.batches(batches):
+                # This is where the other ranks wait while rank 0 saves, which is no stall of theirs.
+                waits_for_save = (
+                    peer_saves_every and (done := monitor._progress.step) and done % peer_saves_every == 0
+                )
+                with monitor.phase("checkpoint") if waits_for_save else _NO_PHASE:
+                    if replicas.any_stops(self._stopping) if replicas else self._stopping:
+                        return
+                yield batch
+            is_whole = True
+
+        def finish(batch: Batch, result: StepResult | None) -> None:
             if result is not None and batch.weight != 0:
                 size = (batch.x._dims or (1,))[0] or 0
                 tally.add(batch.y, result.outputs, size, loss=result.loss, accuracy=result.accuracy)
@@ -227,8 +257,28 @@ class Trainer(Stepper):
                 on_step(loss)
             if checkpoints:
                 checkpoints.advance()
-        monitor.record_epoch()
-        return True
+
+        step = partial(self._step_or_skip, checkpoints=checkpoints)
+        with closing(until_stopped()) as remaining:
+            if self._runs_ahead(on_step):
+                RunAhead(self, finish, step).run(remaining, lambda n: bool(checkpoints and checkpoints._is_due_in(n)))
+            else:
+                for batch in remaining:
+                    finish(batch, step(batch))
+        if is_whole:
+            monitor.record_epoch()
+        return is_whole
+
+    def _runs_ahead(self, on_step: object) -> bool:
+        """Not if anything else has to see the state after each step, or the step's ops one by one."""
+        scope = current_scope()
+        watchers = self._replicas, self._executor, scope.executor, scope.link, scope.cancellation, context()._faults.active
+        return (
+            self._device is not None
+            and context()._find_device(self._device).compiles
+            and (on_step is None or self._on_step_may_lag)
+            and not any(watchers)
+        )
 
     def _end_epoch(self, history: dict[str, list[float]], tally: Tally, validation: Any) -> None:
         figures = tally.results()

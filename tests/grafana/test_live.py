@@ -49,6 +49,11 @@ jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 with CompilationWatch():
     for _ in range(2):
         jax.jit(lambda x: x + 1)(1.0)
+with tw.device("XLA_CPU:0"):
+    product = tw.function(lambda x: x @ x)
+    for _ in range(10):
+        product(tw.ones([64, 64]))
+    tw.where(tw.constant([True]))
 monitor = TrainingMonitor()
 monitor.set_step(0)
 monitor.set_planned_steps(10**6)

@@ -7,6 +7,7 @@ import numpy as np
 
 from ...core.opdef import Array
 from ...core.registry import set_kernel
+from ...dtypes import kind_of
 from ...errors import InvalidArgumentError
 from ...ops.coordinates import GATHER_ND, SCATTER_MAX, SCATTER_MIN, SCATTER_ND, SCATTER_UPDATE
 from .indexing import _add_rows
@@ -53,7 +54,7 @@ def _scatter(combine: np.ufunc | None, tensor: Array, indices: Array, updates: A
 @kernel_of(SCATTER_ND)
 def _scatter_nd(indices: Array, updates: Array, shape: tuple[int, ...]) -> Array:
     result = np.zeros(shape, updates.dtype)
-    if updates.dtype.kind not in "fc":
+    if kind_of(updates.dtype) not in "fc":
         return _scatter(np.add, result, indices, updates)
     return _add_rows(result, _rows(indices, shape), _table(updates, indices.ndim - 1))
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ... import dtypes as dt
 from ... import shapes
 from ...core._tensor import spec_of
 from ...core.opdef import Array
@@ -26,6 +27,7 @@ from .native import _sums
 from .registration import kernel_of
 from .summation import GROUP, widened
 
+_HALVES = [each.dtype for each in dt.HALVES]
 _FEW_TERMS = 256
 
 Shape = tuple[int, ...]
@@ -88,8 +90,8 @@ def _picked_rows(
 
 def _add_rows(result: Array, rows: Array, values: Array) -> Array:
     """`np.add.at`, but accurate however often a row comes."""
-    if result.dtype == np.float16:
-        return _add_rows(result.astype(np.float32), rows, values).astype(np.float16)
+    if result.dtype in _HALVES:
+        return _add_rows(result.astype(np.float32), rows, values).astype(result.dtype)
     if values.size:
         _sums.scatter_add(result.reshape(-1, values.shape[1]), rows, values)
     return result
@@ -98,7 +100,7 @@ def _add_rows(result: Array, rows: Array, values: Array) -> Array:
 @kernel_of(ADVANCED_INDEX_GRAD)
 def _unpick(g: Array, *indices: Array, shape: Shape, **attrs: Any) -> Array:
     result = np.zeros(shape, g.dtype)
-    if g.size > _FEW_TERMS or g.dtype == np.float16:
+    if g.size > _FEW_TERMS or g.dtype in _HALVES:
         return _add_rows(result, *_picked_rows(g, indices, shape, _coordinates, **attrs))
     _pick(result, *indices, **attrs)  # For its message, if an index is out of range.
     np.add.at(result, numpy_index(arrays=indices, **attrs), g)
@@ -153,7 +155,7 @@ def _add_slices(*inputs: Array, shape: Shape, slices: Sequence[Any]) -> Array:
     views: list[tuple[Any, Array]] = []
     rows_by_width: dict[int, list[Rows]] = defaultdict(list)
     for op, g, indices, attrs in unpack_slices(inputs, slices):
-        if g.dtype != dtype or dtype.kind not in "fc":
+        if g.dtype != dtype or dt.kind_of(dtype) not in "fc":
             raise ValueError
         if op is STRIDED_SLICE:
             views.append((numpy_index(**attrs), g))
@@ -165,7 +167,7 @@ def _add_slices(*inputs: Array, shape: Shape, slices: Sequence[Any]) -> Array:
         rows_by_width[rows[1].shape[1]].append(rows)
     whole = views and views[0][0] == () and views[0][1].shape == shape
     result = views.pop(0)[1].copy() if whole else np.zeros(shape, dtype)
-    if len(views) > GROUP or dtype == np.float16:  # They may all overlap.
+    if len(views) > GROUP or dtype in _HALVES:  # They may all overlap.
         result = widened(result)
     for index, g in views:
         if result[index].shape != g.shape:

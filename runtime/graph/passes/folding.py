@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ... import dtypes as dt
 from ... import shapes
 from ...core.conversion import from_array
 from ...core.opdef import Array
@@ -32,6 +33,8 @@ def _values(node: Node) -> list[Array] | None:
     """The kernel is called directly, so that it is not counted and meets no fault."""
     if node.type == "Shape" and shapes.is_known(node.inputs[0].spec.dims):
         return [np.array(node.inputs[0].spec.dims, node.specs[0].dtype.dtype)]
+    if node.type != "Cast" and any(x.spec.dtype in dt.HALVES for x in node.inputs):
+        return None  # The graph may be for a device that computes with them, which the CPU's kernels cannot.
     arrays = [x.constant._value() for x in node.inputs if x.constant is not None]
     if len(arrays) < len(node.inputs):
         return None

@@ -1,0 +1,330 @@
+"""Walks a graph while JAX traces, and turns each node into JAX's operations."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from ... import dtypes as dt
+from ... import shapes
+from ...core._dispatch import Op
+from ...core._layers import LayerPath
+from ...core.attributes import Access
+from ...core.conversion import static
+from ...core.costs import Call
+from ...core.registry import find_kernel
+from ...errors import OpError
+from ...graph.control_flow import IF, WHILE
+from ...graph.graph import Graph
+from ...graph.node import CONST, PLACEHOLDER, Node, Output, fill
+from ...graph.tracer import GRADIENT_SITE, trace
+from ...ops.state import READ
+from ...shapes import TensorSpec
+from .manifest import SMALL, Manifest, NotCompilable, nodes_in, written_by
+from .rules import state
+from .rules.products import fused_attention
+from .rules.table import CHECKS, MAX_DETAILS, RULES, Check, Value
+
+STATUS_SIZE = 1 + MAX_DETAILS
+"""The number of the first check that failed, from 1, and then its details."""
+SCOPE_PREFIX = "tapewatch_"
+_INDEXED_LATE = ("StridedSlice", "StridedSliceGrad", "AdvancedIndex", "AdvancedIndexGrad", "AddSlices")
+"""These can take an index that is known only on the device. Any other fed attribute must be known when compiling."""
+
+
+@dataclass(frozen=True)
+class Work:
+    """One node, as the metrics see it."""
+
+    op: Op
+    layer: LayerPath | None
+    flops: float
+    bytes: float
+    region: int
+    """0, or the number of the branch or loop body that it is in. The device counts how often each of those ran."""
+    weights: tuple[int, ...]
+    """For an optimizer's step, the places in the manifest of the variables that share its cost."""
+
+
+@dataclass
+class Ledger:
+    """What a lowering leaves for the host, to make sense of a report by. It holds no tensor and no variable."""
+
+    work: list[Work] = field(default_factory=list)
+    checks: list[tuple[str, str, Callable[..., str], int]] = field(default_factory=list)
+    """The op's type, where it is in the user's code, the check's message, and its number of details."""
+    regions: int = 1
+
+
+class Lowering:
+    def __init__(self, manifest: Manifest, device: Any, precision: dt.DType) -> None:
+        self.manifest, self.device, self.precision = manifest, device, precision
+        self.ledger = Ledger()
+        self.variables: dict[int, Value] = {}
+        self.constants: dict[int, Value] = {}
+        self.words: Value = None
+        self.rates: Value = None
+        self.status: Value = np.zeros(STATUS_SIZE)
+        self.runs: dict[int, Value] = {}
+        """How often each region has run."""
+        self.stopped: Value = np.False_
+        """Whether an earlier execution has failed, so that this one's inputs mean nothing."""
+        self._regions: dict[int, int] = {}
+        self._region = 0
+        self._blamed: Node | None = None  # The fused node whose composed form is being lowered.
+
+    def walk(self, graph: Graph, inputs: Sequence[Value]) -> list[Value]:
+        values: dict[Output, Value] = dict(zip(graph.inputs, inputs, strict=True))
+        for node in graph.nodes:
+            if node.op is not PLACEHOLDER:
+                values.update(zip(node.outputs, self._node(node, [values[x] for x in node.inputs]), strict=True))
+        return [values[y] for y in graph.outputs]
+
+    def _node(self, node: Node, inputs: list[Value]) -> Sequence[Value]:
+        if node.op is CONST:
+            value = node.attrs["value"]
+            return [self.constants[id(value)] if id(value) in self.constants else value._value()]
+        if node.op is GRADIENT_SITE:
+            return inputs
+        if node.op is IF:
+            return self._branch(*inputs, **node.attrs)
+        if node.op is WHILE:
+            return self._loop(*inputs, **node.attrs)
+        attrs, specs = _resolved(node, inputs)
+        inputs = inputs[: node.arity]
+        if self._blamed is not None:
+            return self._op(node, inputs, attrs, specs)
+        flops, moved = node.op.definition._cost.of(Call([spec_of(x) for x in inputs], specs, attrs))
+        places = {key: at for at, key in enumerate(self.manifest.variables)} if "groups" in attrs else {}
+        weights = tuple(places[id(group[0])] for group in attrs["groups"]) if places else ()
+        self.ledger.work.append(Work(node.op, node.site._layer, flops, moved, self._region, weights))
+        with jax.named_scope(f"{SCOPE_PREFIX}{len(self.ledger.work) - 1}"):
+            return self._op(node, inputs, attrs, specs)
+
+    def _op(self, node: Node, inputs: list[Value], attrs: Any, specs: Sequence[TensorSpec]) -> Sequence[Value]:
+        op = node.op
+        for check in CHECKS[op.name](*inputs, **attrs) if op.name in CHECKS else ():
+            self._require(node, check)
+        if op.access is not None:
+            result = self._stateful(node, inputs, attrs)
+        elif all(0 in spec.shape for spec in specs):
+            result = [np.zeros(tuple(spec.shape)) for spec in specs]
+        elif (result := _on_the_host(op, inputs, attrs, specs)) is None:
+            result = self._computed(node, inputs, attrs, specs)
+        outputs = result if isinstance(result, list | tuple) else [result]
+        return [y.astype(spec.dtype.dtype) for y, spec in zip(outputs, specs, strict=True)]
+
+    def _computed(self, node: Node, inputs: list[Value], attrs: Any, specs: Sequence[TensorSpec]) -> Any:
+        name = node.op.name
+        if (rule := RULES.get(name)) is not None:
+            prepare = self._narrowed if rule.product else jnp.asarray if rule.moves else _widened
+            # An index that is a mask has to stay known, as it decides a shape.
+            arguments = [x if name in _INDEXED_LATE and at else prepare(x) for at, x in enumerate(inputs)]
+            if name == "AddSlices":
+                arguments = [x if x.dtype == bool else _widened(x) for x in inputs]
+            return rule.lower(*[specs] * rule.shaped, *arguments, **attrs)
+        if name in ("Attention", "AttentionGrad") and (attend := fused_attention(self.device, name, inputs, attrs)):
+            return attend(*map(self._narrowed, inputs[:-2]))
+        composed, inputs = node.op.definition.composed, [x if x.dtype not in _HALVES else _widened(x) for x in inputs]
+        assert composed is not None
+        graph = trace(name, lambda *xs: composed(*xs, **attrs), list(map(spec_of, inputs)), autograph=False).graph
+        Manifest.of(graph)  # Refuses a form with an op that has no lowering.
+        outer, self._blamed = self._blamed, self._blamed or node
+        try:
+            return self.walk(graph, inputs)
+        finally:
+            self._blamed = outer
+
+    def _narrowed(self, x: Value) -> Value:
+        return jnp.asarray(x, self.precision.dtype if x.dtype == np.float32 else x.dtype)
+
+    def _require(self, node: Node, check: Check) -> None:
+        if isinstance(check.failed, np.generic | np.ndarray) and not check.failed:
+            return
+        node = self._blamed or node
+        self.ledger.checks.append((node.type, node.describe(), check.describe, len(check.details)))
+        numbers = [len(self.ledger.checks), *check.details, *[0] * (MAX_DETAILS - len(check.details))]
+        failure = jnp.stack([jnp.asarray(number, np.float64) for number in numbers])
+        self.status = jnp.where(check.failed & (self.status[0] == 0), failure, self.status)
+
+    def _stateful(self, node: Node, inputs: list[Value], attrs: dict[str, Any]) -> Any:
+        op, variables = node.op, self.variables
+        if op is READ:
+            return variables[id(attrs["variable"])]
+        if op.access is Access.DRAW:
+            at, exact = self.manifest.offsets[id(node.attrs)]
+            if exact:
+                return self.words[at : at + 2]
+            key = jax.random.wrap_key_data(self.words[at : at + 2].astype(np.uint32), impl="threefry2x32")
+            if self._region:  # Each turn of a loop needs numbers of its own.
+                key = jax.random.fold_in(key, (self.runs[self._region] - 1).astype(np.uint32))
+            settings = {name: value for name, value in attrs.items() if name not in ("seed", "state")}
+            return state.DRAWS[op.name](key, *map(_widened, inputs), **settings)
+        if op.access is Access.OPTIMIZE:
+            self._update(node, inputs, **attrs)
+        else:
+            key = id(attrs["variable"])
+            variables[key] = jnp.asarray(state.ASSIGNMENTS[op.name](variables[key], inputs[0]))
+        return ()
+
+    def _update(
+        self, node: Node, gradients: list[Value], groups: Any, iterations: Any, learning_rate: Any,
+        weight_decay: float, **settings: Any,
+    ) -> None:  # fmt: skip
+        variables, step = self.variables, self.variables[id(iterations)]
+        if callable(learning_rate):
+            row = self.rates[[id(each) for each in self.manifest.schedules].index(id(node.attrs))]
+            rate = row[1 + step - row[0].astype(np.int64)]
+        else:
+            rate = variables[id(learning_rate)].astype(np.float64)
+        self._require(node, state.valid_rate(rate, step))
+        keep, rate = 1 - rate * weight_decay, state.corrected_rate(node.type, rate, step, settings)
+        for g, group in zip(gradients, groups, strict=True):
+            weight, *slots = (variables[id(each)] for each in group)
+            change, *slots = state.UPDATES[node.type](jnp.asarray(g), rate.astype(g.dtype), *slots, **settings)
+            weight = (weight * keep.astype(g.dtype) if weight_decay else weight) - change
+            variables.update(zip(map(id, group), (weight, *slots), strict=True))
+        variables[id(iterations)] = step + 1
+
+    # A branch or loop passes on the state that it may change: variables, counts of runs, and the status.
+
+    def _carried(self, *graphs: Graph) -> tuple[Callable[[], Any], Callable[[Any], None]]:
+        """Functions that take that state, and put it back."""
+        written = dict.fromkeys(id(x) for node, _ in nodes_in(graphs) for x in written_by(node.op, node.attrs))
+        regions = [self._region_of(each) for graph in graphs for each in graph.walk()]
+
+        def take() -> Any:
+            return [self.variables[key] for key in written], [self.runs[at] for at in regions], self.status
+
+        def put(carried: Any) -> None:
+            self.variables.update(zip(written, carried[0], strict=True))
+            self.runs.update(zip(regions, carried[1], strict=True))
+            self.status = carried[2]
+
+        return take, put
+
+    def _region_of(self, graph: Graph) -> int:
+        if id(graph) not in self._regions:
+            self._regions[id(graph)], self.runs[self.ledger.regions] = self.ledger.regions, np.int64(0)
+            self.ledger.regions += 1
+        return self._regions[id(graph)]
+
+    def _walk_region(self, graph: Graph, inputs: Sequence[Value]) -> list[Value]:
+        outer, self._region = self._region, self._region_of(graph)
+        self.runs[self._region] += 1
+        try:
+            return self.walk(graph, inputs)
+        finally:
+            self._region = outer
+
+    def _branch(self, pred: Value, *captures: Value, then_branch: Graph, else_branch: Graph) -> Sequence[Value]:
+        split = len(then_branch.inputs)
+        sides = (then_branch, captures[:split]), (else_branch, captures[split:])
+        if isinstance(pred, np.ndarray | np.generic):
+            return self.walk(*sides[not _condition(pred)])
+        take, put = self._carried(then_branch, else_branch)
+        before, seen = take(), []
+
+        def side(graph: Graph, inputs: Sequence[Value]) -> Any:
+            put(before)
+            seen.append(outputs := self._walk_region(graph, inputs))
+            _check_shapes(seen[0], outputs, "the branches of a cond give different shapes")
+            return outputs, take()
+
+        outputs, after = lax.cond(_condition(pred), lambda: side(*sides[0]), lambda: side(*sides[1]))
+        put(after)
+        return outputs
+
+    def _loop(self, limit: Value, *inputs: Value, cond: Graph, body: Graph) -> Sequence[Value]:
+        count, split = len(body.outputs), len(cond.inputs)
+        take, put = self._carried(cond, body)
+
+        def goes_on(turns: Value, values: list[Value]) -> Value:
+            """It belongs to the loop's body, since the condition's graph may change state as well."""
+            allowed = (turns < limit) & (self.status[0] == 0) & ~self.stopped
+            before = take()
+
+            def test() -> Any:
+                put(before)
+                return _condition(self._walk_region(cond, [*values, *inputs[count:split]])[0]), take()
+
+            answer, after = lax.cond(allowed, test, lambda: (np.False_, before))
+            put(after)
+            return answer
+
+        def turn(carry: Any) -> Any:
+            turns, values, carried, _ = carry
+            put(carried)
+            holds, before = goes_on(turns, values), take()
+
+            def advance() -> Any:
+                put(before)
+                results = self._walk_region(body, [*values, *inputs[split:]])
+                _check_shapes(values, results, "a loop variable changes its shape")
+                return results, take()
+
+            return turns + 1, *lax.cond(holds, advance, lambda: (values, before)), holds
+
+        start = np.int64(0), list(inputs[:count]), take(), np.True_
+        _, outputs, after, _ = lax.while_loop(lambda carry: carry[3], turn, start)
+        put(after)
+        return outputs
+
+
+_HALVES = [each.dtype for each in dt.HALVES]
+
+
+def spec_of(x: Value) -> TensorSpec:
+    return TensorSpec.of(tuple(x.shape), dt.as_dtype(x.dtype))
+
+
+def _widened(x: Value) -> Value:
+    return jnp.asarray(x, np.float32 if x.dtype in _HALVES else x.dtype)
+
+
+def _condition(pred: Value) -> Value:
+    if pred.size != 1:
+        raise NotCompilable(f"a condition has the shape {pred.shape}")
+    return pred.reshape(())
+
+
+def _check_shapes(expected: Sequence[Value], found: Sequence[Value], problem: str) -> None:
+    if [x.shape for x in expected] != [x.shape for x in found]:
+        raise NotCompilable(problem)
+
+
+def _resolved(node: Node, inputs: Sequence[Value]) -> tuple[dict[str, Any], Sequence[TensorSpec]]:
+    """The node's attributes and the specs of its outputs, now that the shapes of its inputs are known."""
+    attrs = known = node.attrs
+    if node.arity < len(inputs):
+        late = [isinstance(x, jax.Array) for x in inputs]
+        if any(late[at] and (node.type not in _INDEXED_LATE or inputs[at].ndim) for at in range(node.arity, len(late))):
+            raise NotCompilable(f"a size or setting of {node.type} is known only when it runs")
+        attrs = fill(node.attrs, lambda at: inputs[at] if late[at] else static(inputs[at]))
+        known = fill(node.attrs, lambda at: None if late[at] else static(inputs[at]))
+    try:
+        specs = node.op.definition._output_specs([spec_of(x) for x in inputs[: node.arity]], known)
+    except OpError as error:
+        raise node.op.definition._named(error) from None
+    if not all(shapes.is_known(spec.dims) for spec in specs):
+        raise NotCompilable(f"the shape that {node.type} gives depends on values")
+    return attrs, specs
+
+
+def _on_the_host(op: Op, inputs: Sequence[Value], attrs: dict[str, Any], specs: Sequence[TensorSpec]) -> Any:
+    """Does arithmetic on sizes now, so that they can serve as shapes. None for anything else."""
+    values = [*inputs, *jax.tree.leaves(attrs)]
+    if any(isinstance(x, jax.Array) or getattr(x, "dtype", None) in _HALVES for x in values):
+        return None
+    if any(spec.dtype in dt.HALVES or (shapes.num_elements(spec.dims) or 0) > SMALL for spec in specs):
+        return None
+    try:
+        with np.errstate(all="ignore"):
+            result = find_kernel(op.name, "CPU")(*map(np.asarray, inputs), **attrs)
+    except OpError:  # Its check fails on the device, if the op is reached there.
+        return None
+    return [np.asarray(y) for y in (result if op.multiple else [result])]

@@ -1,0 +1,118 @@
+"""What a graph needs from outside besides its inputs. Each item becomes an argument of its executable."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from ... import dtypes as dt
+from ... import shapes
+from ...core._dispatch import Op
+from ...core._tensor import Tensor
+from ...core.attributes import Access, operands_in
+from ...core.opdef import Array
+from ...core.registry import find_kernel
+from ...graph.control_flow import IF, WHILE
+from ...graph.graph import Graph
+from ...graph.node import CONST, PLACEHOLDER, Node
+from ...graph.tracer import GRADIENT_SITE
+from ...ops.random import UNIFORM_INT
+from ...ops.state import READ
+from .rules.state import ASSIGNMENTS, DRAWS, UPDATES
+from .rules.table import RULES
+
+SMALL = 256
+"""The most elements of a value that is worked with on the host, or written into a module."""
+
+
+class NotCompilable(Exception):
+    """The graph can run only op by op. The message says why."""
+
+
+def has_lowering(op: Op) -> bool:
+    tables = RULES, DRAWS, UPDATES, ASSIGNMENTS
+    return op is READ or op.definition.composed is not None or any(op.name in table for table in tables)
+
+
+class Manifest:
+    """Of a graph's nodes, or of one eager op. It holds the variables, which the executable therefore need not."""
+
+    def __init__(self) -> None:
+        self.variables: dict[int, Any] = {}
+        self.written: dict[int, Any] = {}
+        self.constants: dict[int, Tensor] = {}
+        self.draws: list[tuple[dict[str, Any], bool]] = []
+        """For each random op, its attributes and whether the host draws its very values rather than a key."""
+        self.offsets: dict[int, tuple[int, bool]] = {}
+        """By the id of those attributes, where the op's words begin."""
+        self.words = 0
+        self.schedules: list[dict[str, Any]] = []
+        """The attributes of each update whose rate is a schedule."""
+
+    @classmethod
+    def of(cls, graph: Graph) -> "Manifest":
+        manifest = cls()
+        for node, in_loop in nodes_in([graph]):
+            if node.op is CONST:
+                if not is_small(value := node.attrs["value"]):
+                    manifest.constants[id(value)] = value
+            elif not node.op.structural and has_lowering(node.op):
+                manifest.add(node.op, node.attrs, in_loop, is_fed=node.arity < len(node.inputs))
+            elif node.op not in (PLACEHOLDER, GRADIENT_SITE, IF, WHILE):
+                is_recorded = node.type in ("Recorded", "VarHandleOp")
+                what = "the gradient of a branch, loop or Python call" if is_recorded else node.type
+                raise NotCompilable(f"{what} has no lowering")
+        return manifest
+
+    def add(self, op: Op, attrs: dict[str, Any], in_loop: bool = False, is_fed: bool = False) -> None:
+        if op.access is Access.DRAW and id(attrs) not in self.offsets:
+            # Such as Dropout's seed. So the same units are dropped as on the CPU.
+            exact = op is UNIFORM_INT and not (in_loop or is_fed) and attrs["shape"] == (2,)
+            self.draws.append((attrs, exact))
+            self.offsets[id(attrs)] = self.words, exact
+            self.words += 2
+        elif op.access is not None:
+            self.variables.update((id(x), x) for x in operands_in(attrs))
+            self.written.update((id(x), x) for x in written_by(op, attrs))
+            if op.access is Access.OPTIMIZE and callable(attrs["learning_rate"]):
+                if in_loop:
+                    raise NotCompilable("a schedule is Python, and cannot be asked for rates from inside a loop")
+                self.schedules.append(attrs)
+
+    def draw(self) -> Array:
+        """Two words for each random op, from the streams that it would use on the CPU."""
+        return np.concatenate([
+            find_kernel(UNIFORM_INT.name, "CPU")(**attrs) if exact
+            else attrs["state"].stream(attrs["seed"]).integers(0, 2**32, 2)
+            for attrs, exact in self.draws
+        ], dtype=np.int64)  # fmt: skip
+
+    def rates(self) -> Array:
+        """For each scheduled update, the optimizer's present step, then the rate of each step that it may take."""
+        rows = []
+        for attrs in self.schedules:
+            iterations = attrs["iterations"]
+            step = int(iterations._array if iterations._storage is None else iterations._storage.arrays()[0])
+            turns = sum(other["iterations"] is iterations for other in self.schedules)
+            rates = [float(attrs["learning_rate"](step + turn)) for turn in range(turns)]
+            rows.append([step, *rates, *rates[-1:] * (len(self.schedules) - turns)])
+        return np.array(rows, dt.float64.dtype)
+
+
+def is_small(tensor: Tensor) -> bool:
+    return tensor._storage is None and (shapes.num_elements(tensor._dims) or 0) <= SMALL
+
+
+def written_by(op: Op, attrs: dict[str, Any]) -> list[Any]:
+    if op.access is Access.OPTIMIZE:
+        return [*(variable for group in attrs["groups"] for variable in group), attrs["iterations"]]
+    return [op.variable(attrs)] if op.writes_variables else []
+
+
+def nodes_in(graphs: Iterable[Graph], in_loop: bool = False) -> Iterator[tuple[Node, bool]]:
+    """With those of branches and loops, each with whether it may run more than once."""
+    for graph in graphs:
+        for node in graph.nodes:
+            yield node, in_loop
+            if node.op is IF or node.op is WHILE:
+                yield from nodes_in(node.attrs.values(), in_loop or node.op is WHILE)

@@ -1,0 +1,143 @@
+"""Lowerings of the ops that read or write by index. XLA would clamp an index that is out of range, so each is checked."""
+
+import functools
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ....ops.gathering import GATHER, gather_axes
+from ....ops.indexing import numpy_index
+from ....ops.scattering import unpack_slices
+from ....ops.sorting import ALL
+from .table import Check, Value, checks, first_where, lowers, transposed
+
+Shape = tuple[int, ...]
+
+
+def within(indices: Value, low: int, size: int, message: str) -> Iterator[Check]:
+    """`message` has a gap for the first index that is not."""
+    if indices.size:
+        wide = indices.astype(np.int64)
+        bad = (wide < low) | (wide >= size)
+        yield Check(bad.any(), lambda index: message.format(int(index)), [first_where(bad, wide)])
+
+
+def _index(pattern: tuple[str, ...], bounds: Any, indices: Any) -> Any:
+    """JAX does an index's arithmetic in its own dtype, which a size may not fit."""
+    return numpy_index(pattern, bounds, [x if x.dtype == bool else x.astype(np.int64) for x in indices])
+
+
+@lowers("StridedSlice", "AdvancedIndex", moves=True)
+def _pick(x: Value, *indices: Value, pattern: tuple[str, ...], bounds: Any) -> Value:
+    return x[_index(pattern, bounds, indices)]
+
+
+@lowers("StridedSliceGrad", "AdvancedIndexGrad")
+def _unpick(g: Value, *indices: Value, shape: Shape, pattern: tuple[str, ...], bounds: Any) -> Value:
+    return transposed(lambda x: x[_index(pattern, bounds, indices)], shape, g)
+
+
+@checks("StridedSlice", "AdvancedIndex", "StridedSliceGrad", "AdvancedIndexGrad")
+def _picks_inside(
+    x: Value, *indices: Value, pattern: tuple[str, ...], bounds: Any, shape: Shape | None = None
+) -> Iterator[Check]:
+    shape, axis = x.shape if shape is None else shape, 0
+    entries = numpy_index(pattern, bounds, indices)
+    widths = [
+        entry.ndim if word == "@" and entry.dtype == bool else word not in ("...", "None")
+        for word, entry in zip(pattern, entries, strict=True)
+    ]
+    for word, entry, width in zip(pattern, entries, widths, strict=True):
+        if word in "#@" and not isinstance(entry, int) and entry.dtype != bool:
+            message = f"index {{}} is out of range for axis {axis} of shape {shape}"
+            yield from within(entry, -shape[axis], shape[axis], message)
+        axis += len(shape) - sum(widths) if word == "..." else width
+
+
+@lowers("GatherV2", moves=True)
+def _gather(params: Value, indices: Value, axis: int | None, batch_dims: int) -> Value:
+    at, batch = gather_axes(params.shape, indices.shape, axis, batch_dims)
+    if not params.size:
+        return jnp.zeros(params.shape[:at] + indices.shape[batch:] + params.shape[at + 1 :], params.dtype)
+    take = functools.partial(jnp.take, axis=at - batch, mode="clip")
+    for _ in range(batch):
+        take = jax.vmap(take)
+    return take(params, indices)
+
+
+@lowers("GatherGrad")
+def _ungather(g: Value, indices: Value, shape: Shape, **attrs: Any) -> Value:
+    return transposed(lambda params: _gather(params, indices, **attrs), shape, g)
+
+
+@checks("GatherV2", "GatherGrad")
+def _gathers_inside(x: Value, indices: Value, shape: Shape | None = None, **attrs: Any) -> Iterator[Check]:
+    shape = x.shape if shape is None else shape
+    size = shape[gather_axes(shape, indices.shape, **attrs)[0]]
+    return within(indices, 0, size, f"index {{}} is not in [0, {size})")
+
+
+@lowers("AddSlices")
+def _add_slices(*inputs: Value, shape: Shape, slices: Any) -> Value:
+    return functools.reduce(jnp.add, [
+        (_ungather if op is GATHER else _unpick)(g, *indices, shape=shape, **attrs)
+        for op, g, indices, attrs in unpack_slices(inputs, slices)
+    ])  # fmt: skip
+
+
+@checks("AddSlices")
+def _slices_inside(*inputs: Value, shape: Shape, slices: Any) -> Iterator[Check]:
+    for op, g, indices, attrs in unpack_slices(inputs, slices):
+        yield from (_gathers_inside if op is GATHER else _picks_inside)(g, *indices, shape=shape, **attrs)
+
+
+@lowers("OneHot", moves=True)
+def _one_hot(indices: Value, on: Value, off: Value, depth: int, axis: int) -> Value:
+    return jnp.moveaxis(jnp.where(indices[..., None].astype(np.int64) == jnp.arange(depth), on, off), -1, axis)
+
+
+@lowers("ArgSort")
+def _arg_sort(x: Value, k: int, descending: bool) -> Value:
+    return jnp.argsort(x, stable=True, descending=descending)[..., : None if k == ALL else k]
+
+
+def _rows(x: Value, indices: Value) -> tuple[Value, Value]:
+    """`x` with the axes that the coordinates name as one, and each position's row in that."""
+    lead, rest = x.shape[: indices.shape[-1]], x.shape[indices.shape[-1] :]
+    strides = np.array([math.prod(lead[at + 1 :]) for at in range(len(lead))], np.int64)
+    return x.reshape(math.prod(lead), *rest), (indices * strides).sum(-1)
+
+
+@lowers("GatherNd", moves=True)
+def _gather_nd(params: Value, indices: Value) -> Value:
+    return _gather(*_rows(params, indices), 0, 0)
+
+
+def _scatter(method: str, tensor: Value, indices: Value, updates: Value) -> Value:
+    table, rows = _rows(tensor, indices)
+    return getattr(table.at[rows], method)(updates).reshape(tensor.shape)
+
+
+@lowers("ScatterNd")
+def _scatter_nd(indices: Value, updates: Value, shape: Shape) -> Value:
+    return _scatter("max" if updates.dtype == bool else "add", jnp.zeros(shape, updates.dtype), indices, updates)
+
+
+lowers("TensorScatterUpdate", moves=True)(functools.partial(_scatter, "set"))
+lowers("TensorScatterMax")(functools.partial(_scatter, "max"))
+lowers("TensorScatterMin")(functools.partial(_scatter, "min"))
+
+
+def _coordinates_inside(indices: Value, shape: Shape) -> Iterator[Check]:
+    for axis in range(indices.shape[-1]):
+        yield from within(indices[..., axis], 0, shape[axis], f"{{}} on axis {axis} does not index into shape {shape}")
+
+
+checks("ScatterNd")(lambda indices, updates, shape: _coordinates_inside(indices, shape))
+checks("GatherNd", "TensorScatterUpdate", "TensorScatterMax", "TensorScatterMin")(
+    lambda x, indices, *updates: _coordinates_inside(indices, x.shape)
+)
