@@ -144,7 +144,7 @@ class Row:
     def dtypes_of(self, case):
         """Those to try the case in, with the most precise floating-point one first."""
         allowed = (self.dtypes or self.definition.dtypes) & case.only
-        return sorted(allowed, key=lambda t: ("fciub".index(t.dtype.kind), -t.size))
+        return sorted(allowed, key=lambda t: ("fciub".index(dt.kind_of(t.dtype)), -t.size, t.name))
 
     def assert_right(self, case, dtype, outputs):
         """Compares what `function(case)` gave for `case.tensors(dtype)` with the oracle."""
@@ -167,11 +167,13 @@ class Row:
 
 def _widened(array):
     wide = {"f": np.float64, "c": np.complex128, "i": np.int64, "u": np.int64, "b": bool}
-    return array.astype(wide[array.dtype.kind])
+    return array.astype(wide[dt.kind_of(array.dtype)])
 
 
 def tolerance_of(*dtypes):
     """Relative and absolute, for a result that has been through these dtypes."""
+    if any(t is dt.bfloat16 for t in dtypes):
+        return 3e-2
     sizes = [t.real_dtype.size for t in dtypes if t in dt.DIFFERENTIABLE]
     return {2: 4e-3, 4: 2e-5, 8: 1e-11}[min(sizes)] if sizes else 0
 
@@ -180,8 +182,10 @@ def assert_close(actual, expected, where, tolerance):
     actual, expected = np.array(actual), np.array(expected)
     assert actual.shape == expected.shape, where
     if not np.array_equal(actual, expected):
-        exact = actual.dtype.kind not in "fc"
+        exact = dt.kind_of(actual.dtype) not in "fc"
         assert not exact, f"{where}: {actual} is not {expected}"
+        if actual.dtype == dt.bfloat16.dtype:  # NumPy's testing does not know it for a float.
+            actual, expected = actual.astype(np.float32), expected.astype(np.float32)
         np.testing.assert_allclose(actual, expected, tolerance, tolerance, err_msg=where)
 
 

@@ -1,0 +1,27 @@
+import pytest
+
+import tapewatch.runtime as tw
+
+
+@pytest.fixture(params=["XLA_CPU:0", pytest.param("GPU:0", marks=pytest.mark.gpu)])
+def device(request, registry):
+    """The name of the device under test, in a context of the test's own."""
+    with tw.Context(registry):
+        yield request.param
+        tw.experimental.sync_devices()
+
+
+@pytest.fixture
+def read(registry):
+    """`read(name, **labels)` sums the series of a metric that have those labels, once the device is done."""
+
+    def read(name, by=None, **labels):
+        tw.experimental.sync_devices()
+        name = f"/tapewatch/{name}"
+        found = registry.collect_metrics(names=[name]).point_set_map.get(name)
+        points = [p for p in (found.points if found else ()) if labels.items() <= p.labels.items()]
+        if by is not None:
+            return {tuple(p.labels[label] for label in by): p.value for p in points if p.value}
+        return sum(p.value for p in points)
+
+    return read
