@@ -1,6 +1,16 @@
+import jax
 import pytest
 
 import tapewatch.runtime as tw
+
+
+@pytest.fixture(autouse=True)
+def _quick_compilations():
+    """These tests run each executable only a few times, so optimizing its machine code would take most of theirs."""
+    before = jax.config.read("jax_disable_most_optimizations")
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", before)
 
 
 @pytest.fixture(params=["XLA_CPU:0", pytest.param("GPU:0", marks=pytest.mark.gpu)])
