@@ -30,6 +30,7 @@ from . import (
 from . import missing as _missing
 from .autodiff import GradientRegistry, GradientTape, UnconnectedGradients, custom_gradient
 from .autodiff.recompute import recompute_grad
+from .backends import xla as _xla
 from .backends.cpu import backend as _cpu
 from .core._tensor import Tensor
 from .core.attributes import REQUIRED
@@ -60,6 +61,7 @@ from .execution import placement as _placement
 from .execution.cancellation import CancellationManager
 from .execution.context import Context, context, device, executing_eagerly, init_scope, name_scope
 from .execution.executor import Executor, executor_scope
+from .execution.precision import precision
 from .graph import Graph, cond, function, while_loop
 from .graph.control_flow import control_dependencies
 from .graph.functional import case, foldl, foldr, map_fn, scan, switch_case, vectorized_map
@@ -75,8 +77,6 @@ from .ops.api import *
 from .ops.assertions import Assert, assert_equal, assert_greater, assert_less, assert_rank, ensure_shape
 from .ops.printing import print_tensors as print
 from .shapes import TensorShape, TensorSpec
-from .backends import xla as _xla
-from .execution.precision import precision
 from .variables import Variable
 
 if _typing.TYPE_CHECKING:

@@ -94,8 +94,6 @@ DASHBOARD = Dashboard("runtime", "Runtime", "Where the time and the memory go.",
                c.XLA_FALLBACKS, "device, kind"),
         gauge("XLA memory", "The largest scratch of a compilation, and what the device's allocator reports.", "bytes",
               c.XLA_MEMORY, "instance, rank, device, use"),
-        gauge("Sampled time by layer", "Kernel time in the latest profiled call of a compiled function.", "s",
-              c.LAYER_SAMPLED_TIME, "function, root, layer, phase"),
     ],
     "Data sets": [
         rate("Elements", "Elements that each stage of a data set gives each second.", c.DATA_ELEMENTS, "stage"),

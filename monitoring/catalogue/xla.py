@@ -1,7 +1,7 @@
 """The built-in metrics of XLA devices."""
 
 from ..builtin import Builtin
-from ..metrics import CallbackGauge, Counter, DoubleCounter, DoubleGauge
+from ..metrics import CallbackGauge, Counter, DoubleCounter
 
 # fmt: off
 
@@ -20,7 +20,3 @@ XLA_MEMORY = Builtin(
     CallbackGauge, "/tapewatch/xla/memory",
     "Memory of an XLA device: the most scratch that one compilation needs and, where its allocator tells, the rest.",
     "device", "use", value_type=int, unit="By", label_values={"use": {"scratch", "in_use", "peak", "limit"}})
-LAYER_SAMPLED_TIME = Builtin(
-    DoubleGauge, "/tapewatch/layer/sampled_time",
-    "Time of a layer's kernels in the latest profiled call of a compiled function. A fused kernel counts for one layer.",
-    "function", "root", "layer", "phase", unit="s", label_values={"phase": {"forward", "backward", "update"}})

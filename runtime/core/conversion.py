@@ -116,7 +116,11 @@ def from_array(array: Array) -> Tensor:
     scope = current_scope()
     memory = scope.device._memory
     tensor = wrap(memory.adopt(array), memory)
-    return tensor if memory.holds_arrays or scope.tracer is not None else scope.device._backend.new_constant(tensor)
+    return (
+        tensor
+        if memory.holds_arrays or scope.tracer is not None
+        else scope.device._backend.new_constant(tensor)
+    )
 
 
 def to_array(value: TensorLike, dtype: dt.DType | None) -> Array:
@@ -150,7 +154,10 @@ def _default_dtype(value: TensorLike, array: Array) -> dt.DType:
     for _ in range(array.ndim):
         if isinstance(value, list | tuple | range):
             value = value[0] if len(value) else 0.0
-    if isinstance(value, np.ndarray | np.generic | Operand) and dt.kind_of(np.dtype(value.dtype)) in _KIND_ORDER:
+    if (
+        isinstance(value, np.ndarray | np.generic | Operand)
+        and dt.kind_of(np.dtype(value.dtype)) in _KIND_ORDER
+    ):
         first = dt.as_dtype(value.dtype)
         if first.dtype == array.dtype:
             return first
@@ -246,7 +253,9 @@ def _convert_inputs(scope: Scope, definition: OpDef, values: tuple[Any, ...]) ->
             is_half = tensor.dtype in dt.HALVES and dt.float32 in allowed
             if not (is_half and _computes_with_halves(scope, values)):
                 hint = ". Only an XLA device computes with it." if is_half else ""
-                raise InvalidArgumentError(f"{name} must be {dt.describe(allowed)}, got {tensor.dtype.name}{hint}")
+                raise InvalidArgumentError(
+                    f"{name} must be {dt.describe(allowed)}, got {tensor.dtype.name}{hint}"
+                )
         if constraint == "T" and dtype is not None and tensor.dtype is not dtype:
             raise InvalidArgumentError(
                 f"inputs must have one dtype, got {dtype.name} and, for {name}, {tensor.dtype.name}. "

@@ -1,8 +1,7 @@
 """What the runtime asks of a device's backend."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from ..core._dispatch import Op

@@ -97,7 +97,9 @@ class Context(Unpicklable, scopes.Block):
             backend = HOOKS.xla_backend(spec)
         except NotFoundError as error:
             labels = ", ".join(each.label for each in self.devices)
-            raise NotFoundError(f"there is no device {short_name(str(spec))}, only {labels}. {error}") from None
+            raise NotFoundError(
+                f"there is no device {short_name(str(spec))}, only {labels}. {error}"
+            ) from None
         added = Device(spec, backend, self.registry, self._faults)
         backend.attach(added, self)
         self.devices, self._compiles = (*self.devices, added), True

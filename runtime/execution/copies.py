@@ -42,7 +42,9 @@ def unstaged(tensor: Tensor) -> Tensor:
 
 def copy_to(tensor: Tensor, destination: Device) -> Tensor:
     if isinstance(storage := tensor._storage, DeviceStorage):
-        if storage.device is destination or (destination.compiles and storage.device.label == destination.label):
+        if storage.device is destination or (
+            destination.compiles and storage.device.label == destination.label
+        ):
             return tensor
         tensor = storage.copy_out()
     tensor = unstaged(tensor)

@@ -29,7 +29,9 @@ class Device(Unpicklable):
         self._backend = backend
         self.is_custom = not backend.holds_arrays
         self.compiles = isinstance(backend, CompilingBackend)
-        self._poison: Callable[[Any], Any] | None = backend.poisoned if isinstance(backend, CompilingBackend) else None
+        self._poison: Callable[[Any], Any] | None = (
+            backend.poisoned if isinstance(backend, CompilingBackend) else None
+        )
         if backend.holds_arrays:
             self._poison = poisoned
         self.spec = spec

@@ -98,7 +98,8 @@ class Injection:
     def after(self, values: Sequence[Any], poison: Callable[[Any], Any]) -> list[Any]:
         """The values, with the floating-point ones turned to NaN if that is the effect."""
         hit = [
-            self.fault.nan and value is not None and kind_of(np.dtype(value.dtype)) in "fc" for value in values
+            self.fault.nan and value is not None and kind_of(np.dtype(value.dtype)) in "fc"
+            for value in values
         ]
         if any(hit):
             self.count(self.fault, "nan")
@@ -217,7 +218,12 @@ def _run_within(site: AbstractContextManager[None], kernel: Kernel, /, *arrays: 
 
 
 def _run_with_faults(
-    kernel: Kernel, injections: Sequence[Injection], poison: Callable[[Any], Any] | None, /, *arrays: Array, **attrs: Any
+    kernel: Kernel,
+    injections: Sequence[Injection],
+    poison: Callable[[Any], Any] | None,
+    /,
+    *arrays: Array,
+    **attrs: Any,
 ) -> Any:
     """An error comes before the real kernel, which so has no effect."""
     for injection in injections:

@@ -24,7 +24,9 @@ def route(scope: Scope, op: Op, inputs: tuple[Tensor, ...], attrs: dict[str, Any
             each._backend.synchronize(wait=False)  # An earlier function's failure is none of this op's.
     try:
         target = _choose(scope, op, inputs, attrs)
-        if isinstance(backend := target._backend, CompilingBackend) and not backend.accepts(op, inputs, attrs):
+        if isinstance(backend := target._backend, CompilingBackend) and not backend.accepts(
+            op, inputs, attrs
+        ):
             target = scope.context.devices[0]
         inputs = tuple([_input_for(scope, op, index, x, target) for index, x in enumerate(inputs)])
     except OpError as error:

@@ -26,7 +26,9 @@ def precision(dtype: dt.DTypeLike) -> Iterator[None]:
     Tensors, weights and gradients stay float32, and so does all other arithmetic.
     """
     if current_scope().tracer is not None:
-        raise FailedPreconditionError("a function is compiled in one precision, so put tw.precision around its call")
+        raise FailedPreconditionError(
+            "a function is compiled in one precision, so put tw.precision around its call"
+        )
     token = PRECISION.set(checked_precision(dtype))
     try:
         yield

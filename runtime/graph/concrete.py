@@ -40,6 +40,7 @@ class ConcreteFunction(Callee):
     def function_def(self) -> Any:
         """TensorFlow's FunctionDef. The functions of its branches and loops are in `graph.as_graph_def().library`."""
         return _exporter().function_def(self.graph)
+
     def to_stablehlo(self) -> str:
         """The function as the text of a StableHLO module, with its variables' present values as constants."""
         return HOOKS.to_stablehlo(self._program.optimized())

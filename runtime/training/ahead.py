@@ -70,7 +70,9 @@ class RunAhead:
             self._origin = stepper.steps, stepper._updates(), monitor._progress.latest[0]
         updates = self._origin[1] + stepper.steps - self._origin[0] + len(self._started)
         flops = total_flops() if is_sampled else None
-        before = StateSnapshot(stepper._inventory.layer_state)  # A step that runs op by op is not undone by the device.
+        before = StateSnapshot(
+            stepper._inventory.layer_state
+        )  # A step that runs op by op is not undone by the device.
         self._started.append(_Started(batch, before, updates, flops, []))
         phase = monitor.current_phase
         try:
@@ -115,7 +117,9 @@ class RunAhead:
             stepper._note_flops(total_flops() - started.flops_before)
         self._count(started.batch)
         stepper.steps += 1
-        return StepResult(loss, next(iter(accuracy), None), _on_the_cpu(figures if outputs is None else outputs))
+        return StepResult(
+            loss, next(iter(accuracy), None), _on_the_cpu(figures if outputs is None else outputs)
+        )
 
     def _count(self, batch: Batch) -> None:
         since, self._since = self._since, time.perf_counter()

@@ -17,15 +17,15 @@ from ..core._dispatch import current_scope
 from ..core._tensor import Tensor
 from ..errors import OpError
 from ..execution.context import context, device
-from ..execution.precision import precision
 from ..execution.executor import Executor
+from ..execution.precision import precision
 from ..graph import cond, function
 from ..nn import Module
 from ..ops.assertions import Assert
 from ..ops.elementwise.arithmetic import cast
+from ..ops.elementwise.comparison import is_finite
 from ..ops.extremes import argmax
 from ..ops.joining import stack
-from ..ops.elementwise.comparison import is_finite
 from ..ops.norms import clip_by_global_norm, global_norm
 from ..ops.reduction import reduce_mean
 from ..optimizers import Optimizer
@@ -233,7 +233,9 @@ class Stepper:
             figures.append(reduce_mean(cast(argmax(logits, -1) == cast(y, dt.int64), dt.float64)))
         return Summary(stack([cast(each, dt.float64) for each in figures]), logits if self._metrics else None)
 
-    def _train_step(self, x: Tensor, y: Tensor, weight: Tensor | None = None, asserts: bool = False) -> _Outcome:
+    def _train_step(
+        self, x: Tensor, y: Tensor, weight: Tensor | None = None, asserts: bool = False
+    ) -> _Outcome:
         # When traced, this runs only to build the graph. Under an async executor, it only queues the ops.
         executor = current_scope().executor
         is_timed = not self._traced and (executor is None or not executor.is_async())

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Generator, Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import closing, nullcontext
 from functools import partial
 from typing import Any, Literal
@@ -10,17 +10,17 @@ from typing import Any, Literal
 import numpy as np
 
 from ...monitoring import TrainingMonitor
+from .. import dtypes as dt
+from ..core._dispatch import current_scope
 from ..core.conversion import TensorLike, convert_to_tensor
 from ..data.dataset import Dataset, Examples
 from ..errors import InvalidArgumentError, OpError
-from ..execution.executor import Executor
-from ..nn import Module
-from ..optimizers import Optimizer
-from .. import dtypes as dt
-from ..core._dispatch import current_scope
 from ..execution.context import context
 from ..execution.copies import copy_to
+from ..execution.executor import Executor
 from ..execution.precision import checked_precision
+from ..nn import Module
+from ..optimizers import Optimizer
 from .ahead import RunAhead
 from .diagnosis import StateSnapshot
 from .feeds import ExampleFeed, Feed, IterableFeed
@@ -261,7 +261,9 @@ class Trainer(Stepper):
         step = partial(self._step_or_skip, checkpoints=checkpoints)
         with closing(until_stopped()) as remaining:
             if self._runs_ahead(on_step):
-                RunAhead(self, finish, step).run(remaining, lambda n: bool(checkpoints and checkpoints._is_due_in(n)))
+                RunAhead(self, finish, step).run(
+                    remaining, lambda n: bool(checkpoints and checkpoints._is_due_in(n))
+                )
             else:
                 for batch in remaining:
                     finish(batch, step(batch))
@@ -272,7 +274,14 @@ class Trainer(Stepper):
     def _runs_ahead(self, on_step: object) -> bool:
         """Not if anything else has to see the state after each step, or the step's ops one by one."""
         scope = current_scope()
-        watchers = self._replicas, self._executor, scope.executor, scope.link, scope.cancellation, context()._faults.active
+        watchers = (
+            self._replicas,
+            self._executor,
+            scope.executor,
+            scope.link,
+            scope.cancellation,
+            context()._faults.active,
+        )
         return (
             self._device is not None
             and context()._find_device(self._device).compiles

@@ -100,7 +100,9 @@ class XlaBackend(CompilingBackend):
     # Eager ops
 
     def accepts(self, op: Op, inputs: tuple[Tensor, ...], attrs: dict[str, Any]) -> bool:
-        is_masked = op.name.startswith(("AdvancedIndex", "AddSlices")) and any(x.dtype.is_bool for x in inputs[1:])
+        is_masked = op.name.startswith(("AdvancedIndex", "AddSlices")) and any(
+            x.dtype.is_bool for x in inputs[1:]
+        )
         if has_lowering(op) and not is_masked:
             return True
         label, definition = self.device.label, op.definition
@@ -109,7 +111,9 @@ class XlaBackend(CompilingBackend):
         allowed = [definition.dtypes if each == "T" else each for each in definition.inputs.values()]
         for x in inputs:
             if x.dtype in dt.HALVES and not any(x.dtype in each for each in allowed):
-                raise InvalidArgumentError(f"it runs on the CPU, which cannot compute with {x.dtype.name}; use tw.cast")
+                raise InvalidArgumentError(
+                    f"it runs on the CPU, which cannot compute with {x.dtype.name}; use tw.cast"
+                )
         what = f"{op.name} with a mask" if is_masked else op.name
         self._fall_back("op", f"{what} has no lowering for {label}, so it runs on the CPU, with copies.")
         return False
@@ -180,7 +184,9 @@ class XlaBackend(CompilingBackend):
             make = partial(self._compile, graph, manifest, inputs)
             found = cache.get(key, self._context.registry, self.device.label, make)
         if isinstance(found, str):
-            self._fall_back("function", f"{graph.name} runs op by op on {self.device.label}, because {found}.")
+            self._fall_back(
+                "function", f"{graph.name} runs op by op on {self.device.label}, because {found}."
+            )
             return None
         return self._call(found, manifest, inputs, timed)
 
@@ -189,18 +195,32 @@ class XlaBackend(CompilingBackend):
             executable = Executable(graph, manifest, [x._spec for x in inputs], self.stream, PRECISION.get())
         except ResourceExhaustedError as error:
             raise ResourceExhaustedError(f"{graph.name}: {error}") from None
-        except (NotCompilable, InvalidArgumentError) as reason:  # The latter may be in a branch that is not taken.
+        except (
+            NotCompilable,
+            InvalidArgumentError,
+        ) as reason:  # The latter may be in a branch that is not taken.
             return str(reason)
         for node in (node for each in graph.walk() for node in each.nodes):
             self._bring_optimizer(node.op, node.attrs)
-        return _Function(executable, Sampler(executable, graph.name))
+        return _Function(executable, Sampler(executable))
 
     def _call(
-        self, function: _Function, manifest: Manifest, inputs: Sequence[Tensor], timed: Callable[[float], None] | None
+        self,
+        function: _Function,
+        manifest: Manifest,
+        inputs: Sequence[Tensor],
+        timed: Callable[[float], None] | None,
     ) -> list[Tensor]:
-        executable, device, caller, tally = function.executable, self.device, current_scope().position(), function.tally
+        executable, device, caller, tally = (
+            function.executable,
+            self.device,
+            current_scope().position(),
+            function.tally,
+        )
         if tally is None or tally.caller is not caller:
-            tally = function.tally = Tally(executable.ledger, device, caller, list(manifest.variables.values()))
+            tally = function.tally = Tally(
+                executable.ledger, device, caller, list(manifest.variables.values())
+            )
 
         def finish(report: Array, seconds: float) -> OpError | None:
             tally.book(report[STATUS_SIZE:])
@@ -208,7 +228,9 @@ class XlaBackend(CompilingBackend):
                 timed(seconds)
             if (failure := executable.failure(report, located=True)) is None:
                 return None
-            if self.stream.failure is None:  # After another failure, this one may come only of spoiled inputs.
+            if (
+                self.stream.failure is None
+            ):  # After another failure, this one may come only of spoiled inputs.
                 device._errors.get_cell(failure[0], device.label, failure[1].error_code.name).increase_by(1)
             return failure[1]
 

@@ -35,7 +35,12 @@ class Executable:
     """
 
     def __init__(
-        self, graph: Graph, manifest: Manifest, specs: Sequence[TensorSpec], stream: Stream, precision: dt.DType
+        self,
+        graph: Graph,
+        manifest: Manifest,
+        specs: Sequence[TensorSpec],
+        stream: Stream,
+        precision: dt.DType,
     ) -> None:
         self.stream = stream
         lowering = Lowering(manifest, stream.device, precision)
@@ -74,7 +79,9 @@ class Executable:
         self._sizes = [math.prod(y.shape) * y.dtype.itemsize for y in outputs]
         failed = stopped | (lowering.status[0] != 0)
         after = [
-            jnp.where(failed, old, lowering.variables[key]) for key, old in before.items() if key in manifest.written
+            jnp.where(failed, old, lowering.variables[key])
+            for key, old in before.items()
+            if key in manifest.written
         ]
         report = jnp.concatenate([lowering.status, jnp.array([1, *lowering.runs.values()], np.float64)])
         return [*after, *outputs, failed, report]
@@ -99,7 +106,11 @@ class Executable:
         return op_type, InvalidArgumentError(f"{message}\n{place}" if located else message)
 
     def start(
-        self, device: Device, manifest: Manifest, inputs: Sequence[Tensor], finish: Callable[[Array, float], Any]
+        self,
+        device: Device,
+        manifest: Manifest,
+        inputs: Sequence[Tensor],
+        finish: Callable[[Array, float], Any],
     ) -> tuple[list[Tensor], Execution]:
         stream = self.stream
         buffers = [buffer_of(copy_to(x, device)) for x in (*manifest.constants.values(), *inputs)]
@@ -120,7 +131,9 @@ class Executable:
             stores += [partial(setattr, stream, "flag"), partial(setattr, execution, "report")]
             stores += [partial(setattr, stream, "last"), stream.pending.put]
             arguments = [stream.flag, *state, *(buffer.data for buffer in buffers), *words, *rates]
-            produced = itertools.chain(itertools.chain.from_iterable(map(self._execute, [arguments])), [execution] * 2)
+            produced = itertools.chain(
+                itertools.chain.from_iterable(map(self._execute, [arguments])), [execution] * 2
+            )
             try:
                 # No Python code runs from the donation of the variables' buffers until their successors are stored,
                 # so an interrupt cannot come between.

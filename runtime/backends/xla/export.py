@@ -16,7 +16,9 @@ from .rules.table import Value
 def to_stablehlo(graph: Graph) -> str:
     for x in graph.inputs:
         if not shapes.is_known(x.spec.dims):
-            raise FailedPreconditionError(f"a module has fixed shapes, but {x.node.name} of {graph.name} is {x.spec}")
+            raise FailedPreconditionError(
+                f"a module has fixed shapes, but {x.node.name} of {graph.name} is {x.spec}"
+            )
     try:
         manifest = Manifest.of(graph)
         if manifest.written or manifest.draws:
@@ -31,6 +33,8 @@ def to_stablehlo(graph: Graph) -> str:
 
         arguments = [jax.ShapeDtypeStruct(x.spec.dims, x.spec.dtype.dtype) for x in graph.inputs]
         with client.settings():
-            return jax.jit(main, keep_unused=True).trace(*arguments).lower(lowering_platforms=["cpu"]).as_text()
+            return (
+                jax.jit(main, keep_unused=True).trace(*arguments).lower(lowering_platforms=("cpu",)).as_text()
+            )
     except NotCompilable as reason:
         raise UnimplementedError(f"{graph.name} cannot become a StableHLO module: {reason}") from None

@@ -81,7 +81,9 @@ class Lowering:
         values: dict[Output, Value] = dict(zip(graph.inputs, inputs, strict=True))
         for node in graph.nodes:
             if node.op is not PLACEHOLDER:
-                values.update(zip(node.outputs, self._node(node, [values[x] for x in node.inputs]), strict=True))
+                values.update(
+                    zip(node.outputs, self._node(node, [values[x] for x in node.inputs]), strict=True)
+                )
         return [values[y] for y in graph.outputs]
 
     def _node(self, node: Node, inputs: list[Value]) -> Sequence[Value]:
@@ -105,7 +107,9 @@ class Lowering:
         with jax.named_scope(f"{SCOPE_PREFIX}{len(self.ledger.work) - 1}"):
             return self._op(node, inputs, attrs, specs)
 
-    def _op(self, node: Node, inputs: list[Value], attrs: Any, specs: Sequence[TensorSpec]) -> Sequence[Value]:
+    def _op(
+        self, node: Node, inputs: list[Value], attrs: Any, specs: Sequence[TensorSpec]
+    ) -> Sequence[Value]:
         op = node.op
         for check in CHECKS[op.name](*inputs, **attrs) if op.name in CHECKS else ():
             self._require(node, check)
@@ -127,11 +131,18 @@ class Lowering:
             if name == "AddSlices":
                 arguments = [x if x.dtype == bool else _widened(x) for x in inputs]
             return rule.lower(*[specs] * rule.shaped, *arguments, **attrs)
-        if name in ("Attention", "AttentionGrad") and (attend := fused_attention(self.device, name, inputs, attrs)):
+        if name in ("Attention", "AttentionGrad") and (
+            attend := fused_attention(self.device, name, inputs, attrs)
+        ):
             return attend(*map(self._narrowed, inputs[:-2]))
-        composed, inputs = node.op.definition.composed, [x if x.dtype not in _HALVES else _widened(x) for x in inputs]
+        composed, inputs = (
+            node.op.definition.composed,
+            [x if x.dtype not in _HALVES else _widened(x) for x in inputs],
+        )
         assert composed is not None
-        graph = trace(name, lambda *xs: composed(*xs, **attrs), list(map(spec_of, inputs)), autograph=False).graph
+        graph = trace(
+            name, lambda *xs: composed(*xs, **attrs), list(map(spec_of, inputs)), autograph=False
+        ).graph
         Manifest.of(graph)  # Refuses a form with an op that has no lowering.
         outer, self._blamed = self._blamed, self._blamed or node
         try:
@@ -185,7 +196,9 @@ class Lowering:
         keep, rate = 1 - rate * weight_decay, state.corrected_rate(node.type, rate, step, settings)
         for g, group in zip(gradients, groups, strict=True):
             weight, *slots = (variables[id(each)] for each in group)
-            change, *slots = state.UPDATES[node.type](jnp.asarray(g), rate.astype(g.dtype), *slots, **settings)
+            change, *slots = state.UPDATES[node.type](
+                jnp.asarray(g), rate.astype(g.dtype), *slots, **settings
+            )
             weight = (weight * keep.astype(g.dtype) if weight_decay else weight) - change
             variables.update(zip(map(id, group), (weight, *slots), strict=True))
         variables[id(iterations)] = step + 1
@@ -194,7 +207,9 @@ class Lowering:
 
     def _carried(self, *graphs: Graph) -> tuple[Callable[[], Any], Callable[[Any], None]]:
         """Functions that take that state, and put it back."""
-        written = dict.fromkeys(id(x) for node, _ in nodes_in(graphs) for x in written_by(node.op, node.attrs))
+        written = dict.fromkeys(
+            id(x) for node, _ in nodes_in(graphs) for x in written_by(node.op, node.attrs)
+        )
         regions = [self._region_of(each) for graph in graphs for each in graph.walk()]
 
         def take() -> Any:
@@ -221,7 +236,9 @@ class Lowering:
         finally:
             self._region = outer
 
-    def _branch(self, pred: Value, *captures: Value, then_branch: Graph, else_branch: Graph) -> Sequence[Value]:
+    def _branch(
+        self, pred: Value, *captures: Value, then_branch: Graph, else_branch: Graph
+    ) -> Sequence[Value]:
         split = len(then_branch.inputs)
         sides = (then_branch, captures[:split]), (else_branch, captures[split:])
         if isinstance(pred, np.ndarray | np.generic):
@@ -302,7 +319,10 @@ def _resolved(node: Node, inputs: Sequence[Value]) -> tuple[dict[str, Any], Sequ
     attrs = known = node.attrs
     if node.arity < len(inputs):
         late = [isinstance(x, jax.Array) for x in inputs]
-        if any(late[at] and (node.type not in _INDEXED_LATE or inputs[at].ndim) for at in range(node.arity, len(late))):
+        if any(
+            late[at] and (node.type not in _INDEXED_LATE or inputs[at].ndim)
+            for at in range(node.arity, len(late))
+        ):
             raise NotCompilable(f"a size or setting of {node.type} is known only when it runs")
         attrs = fill(node.attrs, lambda at: inputs[at] if late[at] else static(inputs[at]))
         known = fill(node.attrs, lambda at: None if late[at] else static(inputs[at]))

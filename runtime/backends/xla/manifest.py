@@ -76,7 +76,9 @@ class Manifest:
             self.written.update((id(x), x) for x in written_by(op, attrs))
             if op.access is Access.OPTIMIZE and callable(attrs["learning_rate"]):
                 if in_loop:
-                    raise NotCompilable("a schedule is Python, and cannot be asked for rates from inside a loop")
+                    raise NotCompilable(
+                        "a schedule is Python, and cannot be asked for rates from inside a loop"
+                    )
                 self.schedules.append(attrs)
 
     def draw(self) -> Array:

@@ -21,12 +21,14 @@ T = TypeVar("T")
 FIRST_CALL = 10
 """Earlier calls are slower than those that follow, and a function that is called only a few times is not worth it."""
 _MIN_PAUSE, _PAUSE_PER_SECOND = 60.0, 100
-_INSTRUCTION = re.compile(rf'^\s*(?:ROOT )?%(\S+) = (.*) metadata={{op_name="[^"]*{SCOPE_PREFIX}(\d+)', re.MULTILINE)
+_INSTRUCTION = re.compile(
+    rf'^\s*(?:ROOT )?%(\S+) = (.*) metadata={{op_name="[^"]*{SCOPE_PREFIX}(\d+)', re.MULTILINE
+)
 
 
 class Sampler:
-    def __init__(self, executable: Executable, function: str) -> None:
-        self._executable, self._function = executable, function
+    def __init__(self, executable: Executable) -> None:
+        self._executable = executable
         self._calls, self._not_before = 0, 0.0
 
     def is_due(self) -> bool:
@@ -56,14 +58,16 @@ class Sampler:
     def _record(self, context: Context, tally: Tally, folder: Path) -> None:
         # The CPU's events do not carry scopes, so the module's own text says which node each instruction came from.
         found = _INSTRUCTION.findall(self._executable.compiled.as_text())
-        nodes = {name: int(at) for name, text, at in found if not re.search(r" (while|conditional|call)\(", text)}
+        nodes = {
+            name: int(at) for name, text, at in found if not re.search(r" (while|conditional|call)\(", text)
+        }
         seconds: dict[Place, float] = defaultdict(float)
         for instruction, duration in _events(folder):
             for place, share in tally.places[nodes[instruction]] if instruction in nodes else ():
                 seconds[place] += share * duration
         gauge = catalogue.LAYER_SAMPLED_TIME.on(context.registry)
         for place, total in seconds.items():
-            gauge.get_cell(self._function, *place).set(total)
+            gauge.get_cell(*place).set(total)
 
 
 def _start_profiler() -> "tempfile.TemporaryDirectory[str] | None":

@@ -1,6 +1,7 @@
 """Tensors and variables in an XLA device's memory."""
 
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -40,6 +41,7 @@ class VariableBuffer(VariableStorage):
 
     def __init__(self, device: Device, stream: Stream, initial: Tensor) -> None:
         self.device, self.stream, self.spec = device, stream, initial._spec
+        self._sharer: Callable[[], Buffer | None] = lambda: None
         self.write(initial)
         self._lease = device._memory.lease(self.data.nbytes)
 
@@ -47,8 +49,10 @@ class VariableBuffer(VariableStorage):
         tensor = value if isinstance(value, Tensor) else _on_the_host(value)
         buffer = buffer_of(copy_to(tensor, self.device))
         self.stream.check(buffer.execution)
+        # A tensor that was here already may go into other variables too, and only one can donate its buffer.
+        data = client.put(buffer.data, self.stream.device) if buffer is tensor._storage else buffer.data
         with self.stream.lock:
-            self._sharer, self.data = weakref.ref(buffer), buffer.data
+            self.data = data
 
     def _sharing(self) -> Buffer | None:
         buffer = self._sharer()

@@ -84,7 +84,9 @@ class Stream:
             if self.failure is failure:
                 self.drain()
                 self.flag, self.failure = self._lowered, None
-        raise type(failure)(*failure.args)  # A new one, as the traceback would otherwise grow and hold frames.
+        raise type(failure)(
+            *failure.args
+        )  # A new one, as the traceback would otherwise grow and hold frames.
 
     def _watch(self) -> None:
         free_since = 0.0
@@ -108,7 +110,9 @@ class Stream:
     def _finish(self) -> None:
         self.drain()
         if self.failure is not None:
-            _log.error("A function failed on an XLA device, and none of its results was read: %s", self.failure)
+            _log.error(
+                "A function failed on an XLA device, and none of its results was read: %s", self.failure
+            )
 
 
 _streams: dict[Any, Stream] = {}

@@ -1,3 +1,5 @@
+from collections import Counter
+
 import jax
 import pytest
 
@@ -31,7 +33,10 @@ def read(registry):
         found = registry.collect_metrics(names=[name]).point_set_map.get(name)
         points = [p for p in (found.points if found else ()) if labels.items() <= p.labels.items()]
         if by is not None:
-            return {tuple(p.labels[label] for label in by): p.value for p in points if p.value}
+            totals = Counter()
+            for point in points:
+                totals[tuple(point.labels[label] for label in by)] += point.value
+            return dict(+totals)
         return sum(p.value for p in points)
 
     return read

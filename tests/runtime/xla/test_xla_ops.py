@@ -35,7 +35,9 @@ class Trial:
 
     def __init__(self, row, case, dtype, device):
         self.row, self.case, self.dtype = row, case, dtype
-        self.function = with_gradients(row.function(case), row.derivatives and case.smooth and row.oracle is not None)
+        self.function = with_gradients(
+            row.function(case), row.derivatives and case.smooth and row.oracle is not None
+        )
         self.expected = self.function(*case.tensors(dtype))[1]
         graph = tw.function(self.function).get_concrete_function(*case.tensors(dtype)).graph
         self.has_fed_sizes = any(node.arity < len(node.inputs) for node in graph.nodes)
@@ -47,7 +49,9 @@ class Trial:
         return [None if self.has_fed_sizes and x.dtype not in dt.INEXACT else x for x in self.tensors]
 
     def run(self, arguments):
-        return self.function(*[own if x is None else x for x, own in zip(arguments, self.tensors, strict=True)])
+        return self.function(
+            *[own if x is None else x for x, own in zip(arguments, self.tensors, strict=True)]
+        )
 
     def judge(self, outputs, gradients):
         self.row.assert_right(self.case, self.dtype, outputs)
@@ -82,7 +86,9 @@ def test_values_match_the_oracles_and_gradients_the_cpus(group, device, read):
         for trial in trials:
             if trial.row.sized_by_values:
                 trial.judge(*trial.run(trial.tensors))
-    assert {trial.row.op for trial in together} <= {op for (op,) in read("op/executions", ["op"], device=device)}
+    assert {trial.row.op for trial in together} <= {
+        op for (op,) in read("op/executions", ["op"], device=device)
+    }
 
 
 @pytest.mark.parametrize("row", [row for row in all_rows() if row.op in ON_THE_CPU], ids=lambda row: row.name)
@@ -91,7 +97,11 @@ def test_an_op_without_a_lowering_runs_on_the_cpu(row, device, read):
     dtype = row.dtypes_of(case)[0]
     with tw.device(device):
         row.assert_right(case, dtype, row.function(case)(*case.tensors(dtype)))
-    assert read("op/executions", op=row.op, device=device) == 0 < read("op/executions", op=row.op, device="CPU:0")
+    assert (
+        read("op/executions", op=row.op, device=device)
+        == 0
+        < read("op/executions", op=row.op, device="CPU:0")
+    )
 
 
 @pytest.mark.parametrize("first", range(0, 24, 8))

@@ -1,4 +1,4 @@
-"""Lowerings of the ops that read or write by index. XLA would clamp an index that is out of range, so each is checked."""
+"""Lowerings of the ops that read or write by index. XLA would clamp one that is out of range, so each is checked."""
 
 import functools
 import math
@@ -97,7 +97,9 @@ def _slices_inside(*inputs: Value, shape: Shape, slices: Any) -> Iterator[Check]
 
 @lowers("OneHot", moves=True)
 def _one_hot(indices: Value, on: Value, off: Value, depth: int, axis: int) -> Value:
-    return jnp.moveaxis(jnp.where(indices[..., None].astype(np.int64) == jnp.arange(depth), on, off), -1, axis)
+    return jnp.moveaxis(
+        jnp.where(indices[..., None].astype(np.int64) == jnp.arange(depth), on, off), -1, axis
+    )
 
 
 @lowers("ArgSort")
@@ -124,7 +126,9 @@ def _scatter(method: str, tensor: Value, indices: Value, updates: Value) -> Valu
 
 @lowers("ScatterNd")
 def _scatter_nd(indices: Value, updates: Value, shape: Shape) -> Value:
-    return _scatter("max" if updates.dtype == bool else "add", jnp.zeros(shape, updates.dtype), indices, updates)
+    return _scatter(
+        "max" if updates.dtype == bool else "add", jnp.zeros(shape, updates.dtype), indices, updates
+    )
 
 
 lowers("TensorScatterUpdate", moves=True)(functools.partial(_scatter, "set"))
@@ -134,7 +138,9 @@ lowers("TensorScatterMin")(functools.partial(_scatter, "min"))
 
 def _coordinates_inside(indices: Value, shape: Shape) -> Iterator[Check]:
     for axis in range(indices.shape[-1]):
-        yield from within(indices[..., axis], 0, shape[axis], f"{{}} on axis {axis} does not index into shape {shape}")
+        yield from within(
+            indices[..., axis], 0, shape[axis], f"{{}} on axis {axis} does not index into shape {shape}"
+        )
 
 
 checks("ScatterNd")(lambda indices, updates, shape: _coordinates_inside(indices, shape))

@@ -21,7 +21,11 @@ def _pad(x: Value, fill: Value = 0, *, before: Counts, after: Counts, mode: str 
     widths = list(zip(before, after, strict=True))
     if not x.ndim:
         return x
-    return jnp.pad(x, widths, mode.lower()) if mode else jnp.pad(x, widths, constant_values=x.dtype.type(0) if isinstance(fill, int) else fill)
+    return (
+        jnp.pad(x, widths, mode.lower())
+        if mode
+        else jnp.pad(x, widths, constant_values=x.dtype.type(0) if isinstance(fill, int) else fill)
+    )
 
 
 lower_each({
@@ -70,12 +74,16 @@ def _untile(g: Value, shape: Counts, multiples: Counts) -> Value:
 
 @lowers("Range", shaped=True)
 def _range(specs: Specs, start: float, limit: float, delta: float, dtype: Any) -> Value:
-    return jnp.arange(specs[0].shape[0], dtype=dtype.dtype) * np.array(delta, dtype.dtype) + np.array(start, dtype.dtype)
+    return jnp.arange(specs[0].shape[0], dtype=dtype.dtype) * np.array(delta, dtype.dtype) + np.array(
+        start, dtype.dtype
+    )
 
 
 @lowers("MatrixBandPart", moves=True)
 def _band(x: Value, num_lower: int, num_upper: int) -> Value:
     rows, columns = x.shape[-2:]
     below = jnp.arange(rows)[:, None] - jnp.arange(columns)
-    inside = (below <= (rows if num_lower < 0 else num_lower)) & (-below <= (columns if num_upper < 0 else num_upper))
+    inside = (below <= (rows if num_lower < 0 else num_lower)) & (
+        -below <= (columns if num_upper < 0 else num_upper)
+    )
     return jnp.where(inside, x, jnp.zeros_like(x))

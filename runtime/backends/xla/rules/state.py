@@ -54,13 +54,22 @@ def _momentum(g: Value, rate: Value, velocity: Value, *, momentum: float, nester
     return [rate * g - momentum * velocity if nesterov else -velocity, velocity]
 
 
-def _adam(g: Value, rate: Value, m: Value, v: Value, *, beta_1: float, beta_2: float, epsilon: float) -> list[Value]:
+def _adam(
+    g: Value, rate: Value, m: Value, v: Value, *, beta_1: float, beta_2: float, epsilon: float
+) -> list[Value]:
     m, v = m + (g - m) * (1 - beta_1), v + (g * g - v) * (1 - beta_2)
     return [rate * m / (jnp.sqrt(v) + epsilon), m, v]
 
 
 def _rms_prop(
-    g: Value, rate: Value, squares: Value, *rest: Value, rho: float, momentum: float, epsilon: float, centered: bool
+    g: Value,
+    rate: Value,
+    squares: Value,
+    *rest: Value,
+    rho: float,
+    momentum: float,
+    epsilon: float,
+    centered: bool,
 ) -> list[Value]:
     slots = list(rest)
     spread = squares = rho * squares + (1 - rho) * g * g
