@@ -37,7 +37,7 @@ LAYER_EXECUTIONS = Builtin(
     "root", "layer", "phase", label_values=_PHASES)
 LAYER_SAMPLED_TIME = Builtin(
     DoubleGauge, "/tapewatch/layer/sampled_time",
-    "Time in a PyTorch module, without its children's, in the latest sampled step.",
+    "Time in a PyTorch module, or a layer compiled by XLA, without its children's, in the latest sampled step.",
     "root", "layer", "phase", unit="s", label_values=_PHASES)
 LAYER_SAMPLED_FLOPS = Builtin(
     DoubleGauge, "/tapewatch/layer/sampled_flops",

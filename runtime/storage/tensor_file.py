@@ -28,9 +28,9 @@ PLAIN_DTYPES: dict[str, np.dtype[Any]] = {
     "BOOL": np.dtype(bool),
     **{f"{kind}{8 * size}": np.dtype(f"<{kind.lower()}{size}") for kind in "IU" for size in (1, 2, 4, 8)},
     **{f"F{8 * size}": np.dtype(f"<f{size}") for size in (2, 4, 8)},
-    "BF16": bfloat16.dtype,
 }
-_CODES = {dtype: code for code, dtype in PLAIN_DTYPES.items()}
+_DTYPES = {**PLAIN_DTYPES, "BF16": bfloat16.dtype}
+_CODES = {dtype: code for code, dtype in _DTYPES.items()}
 
 
 def write(path: str, kind: str, tensors: Mapping[str, Array], content: Any) -> int:
@@ -181,7 +181,7 @@ class TensorFile:
     def _entries(self, header: dict[str, Any], start: int, complex_names: set[str]) -> dict[str, Entry]:
         found, end = {}, 0
         for name, fields in header.items():
-            dtype, shape = PLAIN_DTYPES[fields["dtype"]], checked_shape(expect(fields["shape"], list))
+            dtype, shape = _DTYPES[fields["dtype"]], checked_shape(expect(fields["shape"], list))
             offset, end = start + end, end + math.prod(shape) * dtype.itemsize
             if fields["data_offsets"] != [offset - start, end]:
                 raise Malformed(f"the offsets of {name!r} do not fit its shape and its place")
@@ -193,7 +193,7 @@ class TensorFile:
         if start + end != self.size:
             raise Malformed(f"its header describes {start + end:,} bytes, and it has {self.size:,}")
         count = len(found)
-        if found.pop(_CHECKSUMS) != (PLAIN_DTYPES["U8"], (count, 4), self.size - 4 * count):
+        if found.pop(_CHECKSUMS) != (_DTYPES["U8"], (count, 4), self.size - 4 * count):
             raise Malformed("it does not end with a checksum for each tensor")
         checksums = np.frombuffer(self._file.read(self.size - 4 * count, 4 * count), "<u4").tolist()
         return {

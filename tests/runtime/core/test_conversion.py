@@ -48,7 +48,7 @@ def test_a_big_endian_array_is_read_correctly():
         (None, None, "not made of numbers"),
         ([[1], [2, 3]], None, r"cannot convert \[\[1\], \[2, 3\]\] to a tensor"),
         (np.zeros((1,) * 33), None, "rank of 33 is above the limit of 32"),
-        (1, "float23", "'float23' is not a tensor dtype; expected float16, float32"),
+        (1, "float23", "'float23' is not a tensor dtype; expected bfloat16, float16"),
         (1, "f4,(", "is not a tensor dtype"),
     ],
     ids=lambda value: str(value)[:20],

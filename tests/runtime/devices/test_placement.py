@@ -47,7 +47,7 @@ def test_what_is_no_name_is_refused(name):
 
 def test_every_part_of_a_name_must_agree():
     assert on(tw.DeviceSpec(job="localhost", device_index=2), tw.ones, [1]).device.endswith("CPU:2")
-    for name in ("/job:worker/cpu:0", "GPU:0", "CPU:3"):
+    for name in ("/job:worker/cpu:0", "GPU:99", "CPU:3"):
         with pytest.raises(tw.errors.NotFoundError, match="only CPU:0, CPU:1, CPU:2"):
             tw.device(name)
 

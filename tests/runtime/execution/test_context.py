@@ -83,8 +83,8 @@ def test_ops_and_memory_are_counted_on_the_chosen_device(registry, watched, name
 
 
 def test_a_missing_or_malformed_device_is_refused():
-    with pytest.raises(tw.errors.NotFoundError, match="no device GPU:0, only CPU:0"):
-        tw.device("/gpu:0")
+    with pytest.raises(tw.errors.NotFoundError, match="no device GPU:99, only CPU:0"):
+        tw.device("/gpu:99")
     with pytest.raises(tw.errors.InvalidArgumentError, match="not a device name"):
         tw.device("CPU:first")
 

@@ -38,7 +38,12 @@ def test_variables_of_one_origin_or_of_another_device_are_updated_apart(device):
         first = tw.Variable([1.0, 2.0])
         second, third = tw.Variable(first), copy.deepcopy(first)
         tw.function(lambda: [each.assign_add([1.0, 1.0]) for each in (first, guest)])()
-    assert [each.numpy().tolist() for each in (first, guest, second, third)] == [[2, 3], [2, 3], [1, 2], [1, 2]]
+    assert [each.numpy().tolist() for each in (first, guest, second, third)] == [
+        [2, 3],
+        [2, 3],
+        [1, 2],
+        [1, 2],
+    ]
     assert guest.device.endswith(":CPU:0")
 
 
