@@ -40,7 +40,7 @@ EXPRESSIONS = [
     "tf.slice(t, [0, n, 1], [n, 1, n - 3])",
     "tf.slice(m, pairs[2], pairs[0])",
     "tf.gather_nd(t, pairs)",
-    "tf.gather_nd(t, [1, 2])",
+    "tf.gather_nd(t, [[1, 2, 3]])",
     "tf.gather_nd(t, pairs[:2], batch_dims=1)",
     "tf.gather_nd(t, tf.ones([2, 3, 5, 1], tf.int64), 2)",
     "tf.scatter_nd(ids[:, None], m, [n + 2, 4])",
