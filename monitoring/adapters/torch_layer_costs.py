@@ -256,7 +256,8 @@ def _saved_names(kind: type) -> list[str]:
 
 def _saved_by(node: Any) -> Iterator[Any]:
     """Nothing is unpacked, so what a hook has offloaded, or dropped to compute it again, does not count."""
-    for name in _saved_names(type(node)):
+    kind: type = type(node)
+    for name in _saved_names(kind):
         kept = getattr(node, name)
         for each in kept if isinstance(kept, tuple) else (kept,):
             if each is not None and each.unpack_hook is None and isinstance(each.data, torch.Tensor):

@@ -119,8 +119,11 @@ class LayerHealth:
             # To unpack what a hook has packed would compute a checkpointed block again.
             if type(node).__name__ != "ReluBackward0" or node._raw_saved_result.unpack_hook is not None:
                 continue
-            output, source = local_part(node._saved_result.detach()), _source_of(node)
-            if source is not None and not output.is_nested and output.ndim > 1 and output.numel():
+            kept, source = node._raw_saved_result.data, _source_of(node)
+            if kept is None or source is None:  # An earlier backward pass may have freed it.
+                continue
+            output = local_part(kept.detach())
+            if not output.is_nested and output.ndim > 1 and output.numel():
                 parameter, has_channels = source
                 unit = 1 if has_channels else output.ndim - 1
                 largest = output.amax([axis for axis in range(output.ndim) if axis != unit])
