@@ -17,7 +17,7 @@ def extension(source: Path) -> Extension:
     return Extension(
         ".".join(("tapewatch", *source.with_suffix("").parts)),
         [source.as_posix()],
-        include_dirs=[numpy.get_include(), source.parent.as_posix()],
+        include_dirs=[numpy.get_include(), (source.parent / "include").as_posix()],
         depends=[header.as_posix() for header in source.parent.rglob("*.h")],
         define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION")],
         extra_compile_args=FLAGS,

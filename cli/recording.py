@@ -6,9 +6,10 @@ from pathlib import Path
 from ..jobs.outcome import Outcome
 from ..jobs.record.recorder import Recorder
 from ..jobs.report.conclusion import conclude
-from ..monitoring import CollectionRegistry, restarts
+from ..monitoring import CollectionRegistry
 from ..monitoring.processes.protocol import frames_of
-from ..monitoring.timeline import marks_of
+from ..monitoring.runs import restarts
+from ..monitoring.runs.timeline import marks_of
 from .ranks import Rank
 from .terminal import say
 

@@ -9,8 +9,9 @@ from functools import partial
 from pathlib import Path
 from typing import Self
 
-from ..monitoring import catalogue, gpu, restarts
+from ..monitoring import catalogue, gpu
 from ..monitoring.processes.receiver import Process
+from ..monitoring.runs import restarts
 from . import stacks
 from .account import account
 from .faults import Fault

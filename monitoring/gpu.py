@@ -14,11 +14,12 @@ from contextlib import suppress
 from functools import cache
 from typing import Any, Self
 
-from . import catalogue, restarts
+from . import catalogue
 from .copying import Unpicklable
-from .gpu_queries import ABSENT, GPU_IS_LOST, LOST, NO_DRIVER, NO_PERMISSION, TIMEOUT, Series, queries
-from .gpu_selection import Gpu, visible_gpus
+from .nvml.queries import ABSENT, GPU_IS_LOST, LOST, NO_DRIVER, NO_PERMISSION, TIMEOUT, Series, queries
+from .nvml.selection import Gpu, visible_gpus
 from .registry import CollectionRegistry
+from .runs import restarts
 
 __all__ = ["GpuWatch", "watch_gpus"]
 

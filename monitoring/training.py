@@ -9,14 +9,15 @@ from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any, Self, SupportsFloat, SupportsIndex, TypeVar
 
-from . import catalogue, restarts
+from . import catalogue
 from .metrics import DoubleGauge
 from .pace import Mark
-from .phases import PAUSES, PHASES, WORK
-from .progress import Progress
 from .registry import CollectionRegistry
-from .restarts import supervised as supervised
-from .timeline import Timeline
+from .runs import restarts
+from .runs.phases import PAUSES, PHASES, WORK
+from .runs.progress import Progress
+from .runs.restarts import supervised as supervised
+from .runs.timeline import Timeline
 
 T = TypeVar("T")
 

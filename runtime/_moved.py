@@ -12,6 +12,8 @@ _MOVED = {
     },
     "devices": {"backends.custom": "calls parallel", "execution": "copies"},
     "ops": {
+        "ops.algebra": "einsum linalg",
+        "ops.lookup": "gathering indexing",
         "ops.elementwise": "arithmetic selection trigonometry",
         "ops.nn": "activations convolution dropout embedding losses normalization pooling",
     },

@@ -14,10 +14,10 @@ from .core.conversion import constant
 from .core.registry import did_you_mean
 from .errors import InvalidArgumentError
 from .ops import random
+from .ops.algebra.decompositions import qr
+from .ops.algebra.matrices import diag_part
 from .ops.creation import ones, zeros
-from .ops.decompositions import qr
 from .ops.elementwise.components import sign
-from .ops.matrices import diag_part
 from .ops.shaping import reshape, transpose
 
 Initializer: TypeAlias = Callable[[Sequence[int], dt.DType], Tensor]

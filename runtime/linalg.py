@@ -1,13 +1,22 @@
 """Linear algebra, as under `tf.linalg`."""
 
-from .ops.decompositions import cholesky, eigh, eigvalsh, logdet, qr, svd
-from .ops.einsum import einsum
-from .ops.linalg import band_part, matmul
-from .ops.matrices import adjoint, diag, diag_part, matrix_transpose, matvec, set_diag, tensordot, trace
+from .ops.algebra.decompositions import cholesky, eigh, eigvalsh, logdet, qr, svd
+from .ops.algebra.einsum import einsum
+from .ops.algebra.linalg import band_part, matmul
+from .ops.algebra.matrices import (
+    adjoint,
+    diag,
+    diag_part,
+    matrix_transpose,
+    matvec,
+    set_diag,
+    tensordot,
+    trace,
+)
+from .ops.algebra.solving import cholesky_solve, det, inv, slogdet, solve, triangular_solve
 from .ops.nn.normalization import l2_normalize
 from .ops.norms import global_norm, norm
 from .ops.ranges import eye
-from .ops.solving import cholesky_solve, det, inv, slogdet, solve, triangular_solve
 
 __all__ = [
     "adjoint", "band_part", "cholesky", "cholesky_solve", "det", "diag", "diag_part", "eigh", "eigvalsh", "einsum",

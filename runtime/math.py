@@ -1,6 +1,5 @@
 """Mathematical ops, as under `tf.math`."""
 
-from .ops.counting import bincount, confusion_matrix, in_top_k
 from .ops.elementwise.arithmetic import (
     add,
     add_n,
@@ -50,13 +49,8 @@ from .ops.extremes import (
     reduce_max,
     reduce_min,
 )
-from .ops.nn.activations import erf, log_sigmoid, log_softmax, sigmoid, softmax, softplus, tanh
-from .ops.nn.compositions import xlogy
-from .ops.nn.normalization import l2_normalize
-from .ops.norms import reduce_std, reduce_variance
-from .ops.product import reduce_prod
-from .ops.reduction import cumsum, reduce_mean, reduce_sum
-from .ops.segments import (
+from .ops.lookup.counting import bincount, confusion_matrix, in_top_k
+from .ops.lookup.segments import (
     segment_max,
     segment_mean,
     segment_min,
@@ -67,7 +61,13 @@ from .ops.segments import (
     unsorted_segment_sqrt_n,
     unsorted_segment_sum,
 )
-from .ops.sorting import top_k
+from .ops.lookup.sorting import top_k
+from .ops.nn.activations import erf, log_sigmoid, log_softmax, sigmoid, softmax, softplus, tanh
+from .ops.nn.compositions import xlogy
+from .ops.nn.normalization import l2_normalize
+from .ops.norms import reduce_std, reduce_variance
+from .ops.product import reduce_prod
+from .ops.reduction import cumsum, reduce_mean, reduce_sum
 
 __all__ = [
     "abs",

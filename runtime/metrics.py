@@ -14,13 +14,13 @@ from .errors import InvalidArgumentError
 from .losses import _class_ids, _floats, _like, _pair, _same_rank, _weights_for
 from .nn.layers import weight
 from .nn.module import Module
+from .ops.algebra.linalg import matmul
 from .ops.creation import ones_like, zeros_like
 from .ops.elementwise.arithmetic import cast, divide_no_nan, sqrt
 from .ops.elementwise.comparison import is_finite
 from .ops.extremes import argmax
-from .ops.gathering import gather
 from .ops.joining import stack
-from .ops.linalg import matmul
+from .ops.lookup.gathering import gather
 from .ops.nn.activations import sigmoid
 from .ops.reduction import reduce_sum
 from .ops.shaping import reshape, size

@@ -22,8 +22,8 @@ from .execution.copies import copy_to
 from .execution.device import Device
 from .execution.layer_samples import note_variable
 from .ops import state
-from .ops.coordinates import SCATTER_UPDATE
-from .ops.indexing import getitem
+from .ops.lookup.coordinates import SCATTER_UPDATE
+from .ops.lookup.indexing import getitem
 from .ops.operators import value_text
 from .ops.ranges import arange
 from .ops.shaping import broadcast_to, reshape, size, static_shape

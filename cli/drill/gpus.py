@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from ...monitoring import CollectionRegistry
 from ...monitoring import catalogue as c
 from ...monitoring.gpu import GpuWatch
-from ...monitoring.gpu_queries import GPU_IS_LOST
+from ...monitoring.nvml.queries import GPU_IS_LOST
 from .declaration import Drills, falls, rises
 
 if TYPE_CHECKING:
@@ -103,7 +103,7 @@ def gpu_lost(run: "Run") -> None:
 def gpu_out_of_memory(run: "Run") -> None:
     import torch
 
-    from ...monitoring.adapters.torch_memory import record_allocator
+    from ...monitoring.adapters.pytorch.memory import record_allocator
 
     full = {"all": {"current": 2**34, "peak": 2**34}}
     stats = {"allocated_bytes": full, "reserved_bytes": full, "num_alloc_retries": 1, "num_ooms": 1}

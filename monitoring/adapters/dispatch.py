@@ -2,7 +2,7 @@
 
 import threading
 
-from ..phases import PAUSES
+from ..runs.phases import PAUSES
 from ..training import TrainingMonitor
 
 

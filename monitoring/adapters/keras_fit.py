@@ -16,7 +16,7 @@ from ..ending import OPEN_RUNS
 from ..training import TrainingMonitor
 from .dispatch import DispatchPhases
 from .faults import Guard
-from .torch_checkpoints import record_save
+from .pytorch.checkpoints import record_save
 
 _SAVERS = ("save", "save_weights")
 

@@ -6,8 +6,8 @@ from typing import Any
 from ..training import AutomaticMonitor
 from .faults import Guard
 from .lightning_hooks import LightningHooks, loaded_packages
+from .pytorch.patches import Function, Patches
 from .torch_auto import trainer_at_work
-from .torch_patches import Function, Patches
 
 _patches = Patches()
 

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from types import ModuleType
 from typing import Any
 
-from .torch_events import as_phase, saving
-from .torch_patches import Patches
-from .torch_trainers import TrainerCallback
+from .pytorch.events import as_phase, saving
+from .pytorch.patches import Patches
+from .pytorch.trainers import TrainerCallback
 
 _patches = Patches()
 

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable
 from threading import get_ident
 from typing import Any, TypeVar
 
-from ..phases import PAUSES
 from ..registry import CollectionRegistry
+from ..runs.phases import PAUSES
 from ..training import TrainingMonitor
 from .handle import Batches, first_length
 from .requirements import check_interval, importing
@@ -14,11 +14,11 @@ from .requirements import check_interval, importing
 with importing("torch"):
     import torch
 
-from .torch_compilations import watch_compilations
-from .torch_loaders import watched_loader
-from .torch_loop import LoopRecorder
-from .torch_passes import count_tokens
-from .torch_patches import uncompiled
+from .pytorch.compilations import watch_compilations
+from .pytorch.loaders import watched_loader
+from .pytorch.loop import LoopRecorder
+from .pytorch.passes import count_tokens
+from .pytorch.patches import uncompiled
 
 __all__ = ["TorchWatch", "watch", "watch_compilations"]
 

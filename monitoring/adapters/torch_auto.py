@@ -8,12 +8,13 @@ from typing import Any
 from ..processes.imports import after_import
 from ..registry import CollectionRegistry
 from ..training import SCRIPT_MONITORS, AutomaticMonitor
-from . import torch_collectives, torch_hooks
 from .faults import Guard
-from .torch_compilations import watch_compilations
-from .torch_events import Listener
-from .torch_loop import LoopRecorder
-from .torch_trainers import TrainerCallback
+from .pytorch import collectives as torch_collectives
+from .pytorch import hooks as torch_hooks
+from .pytorch.compilations import watch_compilations
+from .pytorch.events import Listener
+from .pytorch.loop import LoopRecorder
+from .pytorch.trainers import TrainerCallback
 
 _SAMPLE_EVERY = 10
 

@@ -16,9 +16,9 @@ with importing("transformers"):
 
 from transformers.trainer import Trainer
 
-from .torch_events import as_phase, saving
-from .torch_patches import Function, Patches
-from .torch_trainers import TrainerCallback
+from .pytorch.events import as_phase, saving
+from .pytorch.patches import Function, Patches
+from .pytorch.trainers import TrainerCallback
 
 __all__ = ["Callback"]
 

@@ -6,8 +6,8 @@ from transformers.trainer import Trainer
 
 from ..training import AutomaticMonitor
 from .faults import Guard
+from .pytorch.patches import Function, Patches
 from .torch_auto import trainer_at_work
-from .torch_patches import Function, Patches
 from .transformers import Callback, _wrap_trainer
 
 _patches = Patches()

@@ -8,8 +8,9 @@ from fnmatch import filter as matching
 from functools import partial
 from typing import Any, NoReturn
 
-from .. import catalogue, timeline
+from .. import catalogue
 from ..builtin import Builtin
+from ..runs import timeline
 from . import report
 from .prometheus_source import ScrapeSource
 from .selection import (

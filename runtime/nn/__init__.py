@@ -1,6 +1,7 @@
 """Neural-network ops, under TensorFlow's names, and small layers of our own."""
 
-from ..ops.counting import in_top_k
+from ..ops.lookup.counting import in_top_k
+from ..ops.lookup.sorting import top_k
 from ..ops.nn.activations import (
     bias_add,
     elu,
@@ -27,7 +28,6 @@ from ..ops.nn.losses import (
 )
 from ..ops.nn.normalization import batch_normalization, l2_normalize, moments
 from ..ops.nn.pooling import avg_pool2d, max_pool2d
-from ..ops.sorting import top_k
 from .attention import MultiHeadAttention
 from .convolution_forms import Conv1D, Conv2DTranspose
 from .images import AveragePool2D, Conv2D, DepthwiseConv2D, MaxPool2D

@@ -12,7 +12,7 @@ from ..core._tensor import Tensor
 from ..core.registry import did_you_mean
 from ..errors import InvalidArgumentError
 from ..initializers import Initializer
-from ..ops.linalg import matmul
+from ..ops.algebra.linalg import matmul
 from ..ops.nn import activations
 from ..ops.nn.activations import bias_add
 from ..ops.nn.compositions import relu6, selu, softsign

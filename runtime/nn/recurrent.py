@@ -11,11 +11,11 @@ from ..core.conversion import TensorLike, convert_to_tensor
 from ..core.hooks import HOOKS
 from ..errors import InvalidArgumentError
 from ..initializers import Initializer
+from ..ops.algebra.linalg import matmul
 from ..ops.creation import ones, ones_like, zeros
 from ..ops.elementwise.arithmetic import cast
 from ..ops.elementwise.selection import SELECT
 from ..ops.joining import concat, stack, unstack
-from ..ops.linalg import matmul
 from ..ops.nn import recurrence
 from ..ops.nn.activations import bias_add, sigmoid, tanh
 from ..ops.nn.dropout import checked_rate, dropout

@@ -1,18 +1,11 @@
 """The ops that TensorFlow has at its top level, for `tapewatch.runtime` to pass on."""
 
 from . import operators as operators
+from .algebra.einsum import einsum
+from .algebra.linalg import matmul
+from .algebra.matrices import tensordot
 from .arranging import boolean_mask, linspace, meshgrid, repeat, reverse, roll, sequence_mask, slice
-from .coordinates import (
-    gather_nd,
-    scatter_nd,
-    tensor_scatter_nd_add,
-    tensor_scatter_nd_max,
-    tensor_scatter_nd_min,
-    tensor_scatter_nd_sub,
-    tensor_scatter_nd_update,
-)
 from .creation import fill, ones, ones_like, zeros, zeros_like
-from .einsum import einsum
 from .elementwise.arithmetic import add, add_n, cast, divide, exp, multiply, negative, realdiv, sqrt, subtract
 from .elementwise.arithmetic import divide as truediv
 from .elementwise.comparison import (
@@ -36,10 +29,18 @@ from .elementwise.rounding import round_half_even as round
 from .elementwise.selection import clip_by_value, maximum, minimum, where
 from .elementwise.trigonometry import acos, asin, atan, atan2, cos, cosh, sin, sinh, tan
 from .extremes import argmax, argmin, reduce_all, reduce_any, reduce_logsumexp, reduce_max, reduce_min
-from .gathering import gather, one_hot
 from .joining import concat, split, stack, unstack
-from .linalg import matmul
-from .matrices import tensordot
+from .lookup.coordinates import (
+    gather_nd,
+    scatter_nd,
+    tensor_scatter_nd_add,
+    tensor_scatter_nd_max,
+    tensor_scatter_nd_min,
+    tensor_scatter_nd_sub,
+    tensor_scatter_nd_update,
+)
+from .lookup.gathering import gather, one_hot
+from .lookup.sorting import argsort, sort, unique, unique_with_counts
 from .nn.activations import sigmoid, tanh
 from .norms import clip_by_global_norm, clip_by_norm, norm
 from .padding import pad, tile
@@ -60,7 +61,6 @@ from .shaping import (
     stop_gradient,
     transpose,
 )
-from .sorting import argsort, sort, unique, unique_with_counts
 
 __all__ = [
     "abs", "acos", "add", "add_n", "argmax", "argmin", "argsort", "asin", "atan", "atan2", "boolean_mask",

@@ -7,12 +7,12 @@ from .. import dtypes as dt
 from ..core._tensor import Tensor
 from ..core.conversion import TensorLike, convert_to_tensor, convert_together, static
 from ..errors import InvalidArgumentError
-from .coordinates import SCATTER_ND
 from .creation import ones_like
 from .elementwise.arithmetic import cast
 from .elementwise.selection import SELECT, maximum
 from .extremes import reduce_max
-from .gathering import gather
+from .lookup.coordinates import SCATTER_ND
+from .lookup.gathering import gather
 from .ranges import arange
 from .reduction import cumsum, reduce_sum
 from .shaping import broadcast_to, expand_dims, reshape

@@ -10,8 +10,10 @@ from ..core._tensor import Operand, Tensor
 from ..core.hooks import HOOKS
 from ..core.storage import DeviceStorage, SymbolicStorage
 from ..errors import OpError
-from . import assertions, creation, indexing, joining, linalg, scattering, shaping, state
+from . import assertions, creation, joining, shaping, state
+from .algebra import linalg
 from .elementwise import arithmetic, comparison, components, powers, rounding
+from .lookup import indexing, scattering
 
 MAX_VALUE_TEXT = 100
 

@@ -15,8 +15,8 @@ from ..errors import InvalidArgumentError
 from ..shapes import TensorSpec
 from .elementwise.arithmetic import cast
 from .elementwise.rounding import ceil
-from .gathering import one_hot
 from .joining import concat
+from .lookup.gathering import one_hot
 from .shaping import broadcast_to, shape, stop_gradient
 
 _BY_WIDTH = (dt.int32, dt.int64, dt.float32, dt.float64)

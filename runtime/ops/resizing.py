@@ -9,13 +9,13 @@ from ..core._tensor import Tensor
 from ..core.conversion import TensorLike, convert_to_tensor
 from ..core.registry import did_you_mean
 from ..errors import InvalidArgumentError
-from .einsum import einsum
+from .algebra.einsum import einsum
 from .elementwise.arithmetic import cast, divide_no_nan, exp
 from .elementwise.components import absolute
 from .elementwise.rounding import ceil, floor, round_half_even
 from .elementwise.selection import SELECT, maximum, minimum
 from .elementwise.trigonometry import sin
-from .gathering import gather
+from .lookup.gathering import gather
 from .ranges import arange
 from .reduction import reduce_sum
 from .sizes import as_size, as_sizes, size_of

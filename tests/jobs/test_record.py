@@ -22,8 +22,8 @@ from tapewatch.jobs.report.summary import as_json, summarize
 from tapewatch.jobs.report.training import Training
 from tapewatch.monitoring import CollectionRegistry, TrainingMonitor, catalogue
 from tapewatch.monitoring.pace import MAX_MARKS
+from tapewatch.monitoring.runs.timeline import marks_of
 from tapewatch.monitoring.thresholds import Thresholds
-from tapewatch.monitoring.timeline import marks_of
 
 STORED = Path(__file__).parents[1] / "fixtures" / "records" / "version-1.jsonl"
 WEEK = 7 * 24 * 3600

@@ -7,8 +7,9 @@ import pynvml
 import pytest
 
 from support.nvml import GIB, RESERVED, Device, Library
-from tapewatch.monitoring import gpu, restarts
+from tapewatch.monitoring import gpu
 from tapewatch.monitoring.gpu import GpuWatch, watch_gpus
+from tapewatch.monitoring.runs import restarts
 
 GPU = "/tapewatch/gpu/"
 PATIENCE = 60

@@ -11,7 +11,7 @@ import time
 import pytest
 
 from tapewatch.monitoring import TrainingMonitor, training
-from tapewatch.monitoring.peaks import known_peak
+from tapewatch.monitoring.runs.peaks import known_peak
 from tapewatch.monitoring.training import SCRIPT_MONITORS, AutomaticMonitor
 
 TRAIN = "/tapewatch/train/"

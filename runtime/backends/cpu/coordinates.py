@@ -9,7 +9,7 @@ from ...core.opdef import Array
 from ...core.registry import set_kernel
 from ...dtypes import kind_of
 from ...errors import InvalidArgumentError
-from ...ops.coordinates import GATHER_ND, SCATTER_MAX, SCATTER_MIN, SCATTER_ND, SCATTER_UPDATE
+from ...ops.lookup.coordinates import GATHER_ND, SCATTER_MAX, SCATTER_MIN, SCATTER_ND, SCATTER_UPDATE
 from .indexing import _add_rows
 from .registration import kernel_of
 

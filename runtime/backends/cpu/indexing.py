@@ -13,8 +13,8 @@ from ... import shapes
 from ...core._tensor import spec_of
 from ...core.opdef import Array
 from ...errors import InvalidArgumentError
-from ...ops.gathering import GATHER, GATHER_GRAD, ONE_HOT, gather_axes, gathered
-from ...ops.indexing import (
+from ...ops.lookup.gathering import GATHER, GATHER_GRAD, ONE_HOT, gather_axes, gathered
+from ...ops.lookup.indexing import (
     ADVANCED_INDEX,
     ADVANCED_INDEX_GRAD,
     STRIDED_SLICE,
@@ -22,7 +22,7 @@ from ...ops.indexing import (
     Pattern,
     numpy_index,
 )
-from ...ops.scattering import ADD_SLICES, unpack_slices
+from ...ops.lookup.scattering import ADD_SLICES, unpack_slices
 from .native import _sums
 from .registration import kernel_of
 from .summation import GROUP, widened

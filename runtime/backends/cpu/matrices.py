@@ -9,8 +9,8 @@ import numpy as np
 from ...core.opdef import Array
 from ...core.registry import set_kernel
 from ...errors import InvalidArgumentError
-from ...ops.decompositions import CHOLESKY, EIGH, QR, SVD
-from ...ops.solving import INVERSE, SOLVE
+from ...ops.algebra.decompositions import CHOLESKY, EIGH, QR, SVD
+from ...ops.algebra.solving import INVERSE, SOLVE
 from .registration import kernel_of
 
 

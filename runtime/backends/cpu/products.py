@@ -8,9 +8,9 @@ import numpy as np
 
 from ...core.opdef import Array
 from ...core.registry import find_kernel, set_kernel
-from ...ops import equations
-from ...ops.einsum import EINSUM, EINSUM_GRAD, inserted, without
-from ...ops.linalg import BATCH_MATMUL, MATMUL
+from ...ops.algebra import equations
+from ...ops.algebra.einsum import EINSUM, EINSUM_GRAD, inserted, without
+from ...ops.algebra.linalg import BATCH_MATMUL, MATMUL
 from ...ops.nn.fused import ACTIVATIONS, FUSED_MATMUL
 from .native import _channels
 from .native._products import matmul, product

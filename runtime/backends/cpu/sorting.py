@@ -4,7 +4,7 @@ import numpy as np
 
 from ...core.opdef import Array
 from ...dtypes import DType
-from ...ops.sorting import ALL, ARG_SORT, UNIQUE
+from ...ops.lookup.sorting import ALL, ARG_SORT, UNIQUE
 from .registration import kernel_of
 
 # With this many times `k` values in a row, selecting the candidates first is quicker than sorting everything.

@@ -7,10 +7,10 @@ from ... import dtypes as dt
 from ...core._tensor import Tensor
 from ...ops.elementwise.arithmetic import cast
 from ...ops.joining import stack
+from ...ops.lookup.sorting import ALL
 from ...ops.ranges import arange
 from ...ops.shaping import RANK, reshape, shape, size
 from ...ops.sizes import size_of
-from ...ops.sorting import ALL
 from .writer import RULES, ints, raw, rule, writer
 
 RULES["Shape"] = lambda x, out_type: raw("Shape", x, out_type=out_type)

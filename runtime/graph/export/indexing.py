@@ -7,16 +7,16 @@ from typing import Any
 from ... import dtypes as dt
 from ...core._dispatch import Op
 from ...core._tensor import Tensor
-from ...ops.coordinates import GATHER_ND, SCATTER_ND
 from ...ops.creation import zeros_like
 from ...ops.elementwise.arithmetic import add, add_n, cast
 from ...ops.elementwise.selection import SELECT, WHERE
-from ...ops.gathering import GATHER
-from ...ops.indexing import ADVANCED_INDEX, Pattern, numpy_index
 from ...ops.joining import stack, unstack
+from ...ops.lookup.coordinates import GATHER_ND, SCATTER_ND
+from ...ops.lookup.gathering import GATHER
+from ...ops.lookup.indexing import ADVANCED_INDEX, Pattern, numpy_index
+from ...ops.lookup.scattering import _TRANSPOSES, unpack_slices
 from ...ops.product import reduce_prod
 from ...ops.ranges import arange
-from ...ops.scattering import _TRANSPOSES, unpack_slices
 from ...ops.shaping import reshape, transpose
 from ...ops.sizes import rank_of, size_of
 from .writer import RULES, ints, raw, rule

@@ -6,11 +6,11 @@ from typing import Any
 from ...core._tensor import Tensor
 from ...core.registry import find_op
 from ...errors import UnimplementedError
+from ...ops.algebra.linalg import MATMUL
 from ...ops.elementwise.arithmetic import exp, log, log1p
 from ...ops.elementwise.selection import SELECT
 from ...ops.extremes import reduce_max
-from ...ops.gathering import one_hot
-from ...ops.linalg import MATMUL
+from ...ops.lookup.gathering import one_hot
 from ...ops.nn.activations import _CUBIC, _LINEAR, CHANNEL_AXES, bias_add, log_softmax, relu, softmax
 from ...ops.nn.pooling import MAX_POOL
 from ...ops.nn.windows import spatial_pair

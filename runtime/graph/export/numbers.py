@@ -7,15 +7,15 @@ from typing import Any
 from ... import dtypes as dt
 from ...core._tensor import Tensor
 from ...errors import UnimplementedError
-from ...ops import equations
-from ...ops.coordinates import SCATTER_UPDATE
+from ...ops.algebra import equations
+from ...ops.algebra.einsum import without
 from ...ops.creation import ones, ones_like, zeros_like
-from ...ops.einsum import without
 from ...ops.elementwise.arithmetic import cast, sqrt
 from ...ops.elementwise.components import divide_or_zero, real_product
 from ...ops.elementwise.selection import SELECT, maximum, minimum
 from ...ops.families import safe_conj
-from ...ops.gathering import gather
+from ...ops.lookup.coordinates import SCATTER_UPDATE
+from ...ops.lookup.gathering import gather
 from ...ops.product import reduce_prod
 from ...ops.ranges import arange
 from ...ops.reduction import reduce_mean, reduce_sum

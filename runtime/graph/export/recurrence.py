@@ -6,8 +6,8 @@ from typing import Any
 from ... import dtypes as dt
 from ...core._tensor import Tensor
 from ...core.conversion import constant
-from ...ops.coordinates import SCATTER_UPDATE
 from ...ops.creation import zeros
+from ...ops.lookup.coordinates import SCATTER_UPDATE
 from ...ops.nn.activations import bias_add
 from ...ops.nn.recurrence import GRU, LSTM, Sequence
 from ...ops.shaping import transpose

@@ -15,9 +15,9 @@ from ...core._dispatch import Op
 from ...core._tensor import Tensor
 from ...errors import InvalidArgumentError
 from ...shapes import TensorSpec
+from ..algebra.linalg import matmul
 from ..elementwise.selection import where
 from ..families import fused
-from ..linalg import matmul
 from ..ranges import arange
 from ..shaping import expand_dims, shape, transpose
 from .activations import softmax, softmax_derivative

@@ -3,7 +3,7 @@
 from ...core._tensor import Tensor
 from ...core.conversion import TensorLike, convert_to_tensor, holds_tensors
 from ...errors import InvalidArgumentError, UnimplementedError
-from ..gathering import gather
+from ..lookup.gathering import gather
 from ..norms import L2_NORMALIZE
 
 

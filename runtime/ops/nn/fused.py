@@ -10,7 +10,7 @@ from ...core import costs
 from ...core.registry import define
 from ...errors import InvalidArgumentError
 from ...shapes import TensorSpec
-from ..linalg import matmul_spec
+from ..algebra.linalg import matmul_spec
 from .activations import bias_add_spec
 
 ACTIVATIONS = ("Relu", "Tanh", "Sigmoid", "Elu", "Softplus")

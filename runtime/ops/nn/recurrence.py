@@ -15,9 +15,9 @@ from ...core.hooks import HOOKS
 from ...core.registry import define
 from ...errors import InvalidArgumentError, UnimplementedError
 from ...shapes import TensorSpec
+from ..algebra.linalg import matmul
 from ..creation import zeros, zeros_like
 from ..joining import concat, split, stack, unstack
-from ..linalg import matmul
 from ..reduction import reduce_sum
 from ..shaping import reshape
 from ..sizes import size_of

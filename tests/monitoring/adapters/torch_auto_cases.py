@@ -13,7 +13,8 @@ from torch.utils.data import DataLoader, Dataset, IterableDataset, TensorDataset
 
 from support.frameworks import TRAIN, FakeClock, counts, digits, faults, gauge, phase_times
 from tapewatch.monitoring import TrainingMonitor
-from tapewatch.monitoring.adapters import torch_auto, torch_hooks
+from tapewatch.monitoring.adapters import torch_auto
+from tapewatch.monitoring.adapters.pytorch import hooks as torch_hooks
 from tapewatch.monitoring.adapters.torch import watch
 
 X, Y = map(torch.from_numpy, digits(100))

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from support.frameworks import TRAIN, FakeClock, counts, faults, gauge, phase_times
-from tapewatch.monitoring.adapters import torch_device
+from tapewatch.monitoring.adapters.pytorch import device as torch_device
 from tapewatch.monitoring.adapters.torch import watch
 
 WAITS = ("item", "__float__", "__bool__", "tolist", "cpu", "numpy", "nonzero", "coalesce")

@@ -12,7 +12,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from support.frameworks import FakeClock, faults
 from tapewatch.monitoring import CollectionRegistry
-from tapewatch.monitoring.adapters import torch_layer_names
+from tapewatch.monitoring.adapters.pytorch import layer_names as torch_layer_names
 from tapewatch.monitoring.adapters.torch import watch
 from tapewatch.monitoring.testing import Metrics
 

@@ -16,8 +16,8 @@ from torch.utils.data import DataLoader, TensorDataset
 from torch.utils.flop_counter import FlopCounterMode
 
 from support.frameworks import TRAIN, FakeClock, counts, digits, faults, gauge, phase_times
+from tapewatch.monitoring.adapters.pytorch.events import as_phase
 from tapewatch.monitoring.adapters.torch import watch
-from tapewatch.monitoring.adapters.torch_events import as_phase
 
 X, Y = map(torch.from_numpy, digits(100))
 

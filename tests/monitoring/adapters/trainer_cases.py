@@ -15,7 +15,7 @@ from torch.utils.data import DataLoader
 
 from support.frameworks import TRAIN, counts, faults, gauge
 from tapewatch.monitoring import adapters
-from tapewatch.monitoring.adapters import torch_hooks
+from tapewatch.monitoring.adapters.pytorch import hooks as torch_hooks
 
 scripts = SimpleNamespace(**runpy.run_path(str(Path(__file__).with_name("trainer_scripts.py"))))
 COUNTS = ("steps", "examples", "tokens", "epochs")

@@ -9,10 +9,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ....ops.gathering import GATHER, gather_axes
-from ....ops.indexing import numpy_index
-from ....ops.scattering import unpack_slices
-from ....ops.sorting import ALL
+from ....ops.lookup.gathering import GATHER, gather_axes
+from ....ops.lookup.indexing import numpy_index
+from ....ops.lookup.scattering import unpack_slices
+from ....ops.lookup.sorting import ALL
 from .table import Check, Value, checks, first_where, lowers, transposed
 
 Shape = tuple[int, ...]

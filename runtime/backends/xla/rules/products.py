@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ....ops import equations
-from ....ops.einsum import inserted
+from ....ops.algebra import equations
+from ....ops.algebra.einsum import inserted
 from .table import RULES, Value, lowers, transposed
 
 

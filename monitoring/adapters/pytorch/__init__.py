@@ -1,0 +1,1 @@
+"""How the PyTorch adapter and the trainers' callbacks see a training loop."""

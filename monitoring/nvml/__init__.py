@@ -1,0 +1,1 @@
+"""Which GPUs are a job's, and what NVML tells of them."""

@@ -1,0 +1,1 @@
+"""The accounts behind a TrainingMonitor: phases, progress, restarts and peaks."""

@@ -1,0 +1,1 @@
+"""The ops that find, take or place elements by their positions."""
