@@ -48,10 +48,11 @@ def test_a_real_prometheus_finds_the_steps_and_products_that_the_model_implies(t
         steps = 3 * -(-1438 // 128)
         assert json.loads(process.stdout.readline())["steps"] == steps
         server.wait_for('tapewatch_train_accuracy{split="test"}')
-        assert [value for _, value in server.query("tapewatch_train_steps_total")] == [steps]
+        # A scrape that times out on a busy machine hides every series until the next.
+        assert [value for _, value in server.wait_for("tapewatch_train_steps_total")] == [steps]
         # A step has three products forward and five backward. The 359 test images take two batches.
         for series in ("tapewatch_op_executions_total", "tapewatch_op_duration_seconds_count"):
-            assert server.query(f'sum({series}{{op="MatMul"}})') == [({}, 8 * steps + 2 * 3)]
+            assert server.wait_for(f'sum({series}{{op="MatMul"}})') == [({}, 8 * steps + 2 * 3)]
         promtool_check_metrics(fetch(process.url))
         process.send_signal(signal.SIGINT)
         assert process.wait(60) == 0
@@ -136,7 +137,11 @@ def test_when_a_fault_stops_the_run_its_metrics_are_pushed_and_still_served():
         training("--inject", fault, "--otlp-endpoint", receiver.url, "--linger", 300) as process,
     ):
         result = json.loads(process.stdout.readline())
-        assert (result["steps"], result["error"]) == (2, "MatMul: injected fault at op MatMul [INTERNAL]")
+        assert (result["steps"], result["error"]) == (
+            2,
+            "MatMul: injected fault at op MatMul\n"
+            "In layer layers/3 of sequential, in the backward pass, from the built-in trainer [INTERNAL]",
+        )
         assert receiver.total("tapewatch.op.errors", op="MatMul", code="INTERNAL") == 1
         assert Metrics(process.url).total("/tapewatch/faults/injected", site="op", effect="error") == 1
         process.send_signal(signal.SIGTERM)
@@ -168,7 +173,7 @@ def test_a_diverging_run_says_where_it_began():
     result = train("--learning-rate", 1e30, status=1)
     assert result["steps"] == 1
     assert "It began where MatMul(float32[128,256], float32[256,128]) gave" in result["error"]
-    assert "at step 2, in the forward pass" in result["error"]
+    assert "at step 2, in layer layers/2 of sequential, in the forward pass" in result["error"]
     assert result["loss"] is None
 
 
