@@ -13,7 +13,8 @@ KERNEL_STALLS = Builtin(
     Counter, "/tapewatch/kernel/stalls",
     "Times that a kernel waited long for a thread that had lost its core, after which kernels worked alone a while.")
 KERNEL_THREAD_ERRORS = Builtin(
-    Counter, "/tapewatch/kernel/thread_errors", "Times that the system refused kernels a thread, so they worked with fewer.")
+    Counter, "/tapewatch/kernel/thread_errors",
+    "Times that the system refused kernels a thread, so they worked with fewer.")
 KERNEL_MEMORY = Builtin(
     CallbackGauge, "/tapewatch/kernel/memory",
     "Memory that the kernels' allocator holds: results and scratch in use, and at most this much cached for reuse.",
