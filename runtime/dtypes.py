@@ -14,6 +14,8 @@ __all__ = [
     "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64",
 ]  # fmt: skip
 
+_finfo: Any = ml_dtypes.finfo  # Unlike NumPy's, it knows bfloat16.
+
 
 def kind_of(dtype: np.dtype[Any]) -> str:
     """NumPy's letter for the kind of a dtype. NumPy itself does not know that bfloat16 is a float."""
@@ -47,11 +49,11 @@ class DType:
 
     @property
     def min(self) -> Any:
-        return np.iinfo(self.dtype).min if self.is_integer else ml_dtypes.finfo(self.dtype).min
+        return np.iinfo(self.dtype).min if self.is_integer else _finfo(self.dtype).min
 
     @property
     def max(self) -> Any:
-        return np.iinfo(self.dtype).max if self.is_integer else ml_dtypes.finfo(self.dtype).max
+        return np.iinfo(self.dtype).max if self.is_integer else _finfo(self.dtype).max
 
     def __eq__(self, other: object) -> builtins.bool:
         if isinstance(other, DType):

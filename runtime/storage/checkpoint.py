@@ -220,7 +220,9 @@ def _assign_all(values: Sequence[tuple[Variable, Array | np.int64]]) -> None:
 def _value_of(name: str, variable: Variable) -> Array:
     if variable._storage is None:
         return variable._value()
-    first, *others = cast(Tensor, variable._kept())._storage.arrays()
+    storage = cast(Tensor, variable._kept())._storage
+    assert storage is not None
+    first, *others = storage.arrays()
     if any(other.shape != first.shape or other.tobytes() != first.tobytes() for other in others):
         raise FailedPreconditionError(
             f"{name} has components that differ, and a checkpoint holds one value; all_reduce them first"

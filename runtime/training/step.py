@@ -234,7 +234,7 @@ class Stepper:
         return Summary(stack([cast(each, dt.float64) for each in figures]), logits if self._metrics else None)
 
     def _train_step(
-        self, x: Tensor, y: Tensor, weight: Tensor | None = None, asserts: bool = False
+        self, x: Tensor, y: Tensor, weight: Tensor | None = None, *, asserts: bool = False
     ) -> _Outcome:
         # When traced, this runs only to build the graph. Under an async executor, it only queues the ops.
         executor = current_scope().executor

@@ -29,7 +29,7 @@ from . import client, eager
 from .cache import Cache, Key
 from .executable import Executable
 from .lowering import STATUS_SIZE
-from .manifest import SMALL, Manifest, NotCompilable, has_lowering
+from .manifest import SMALL, Manifest, NotCompilable, has_lowering, is_masked
 from .profile import Sampler
 from .rules.shaping import MEASURES
 from .storage import Buffer, VariableBuffer, tensor_of
@@ -100,10 +100,8 @@ class XlaBackend(CompilingBackend):
     # Eager ops
 
     def accepts(self, op: Op, inputs: tuple[Tensor, ...], attrs: dict[str, Any]) -> bool:
-        is_masked = op.name.startswith(("AdvancedIndex", "AddSlices")) and any(
-            x.dtype.is_bool for x in inputs[1:]
-        )
-        if has_lowering(op) and not is_masked:
+        masked = is_masked(op, [x.dtype.dtype for x in inputs])
+        if has_lowering(op) and not masked:
             return True
         label, definition = self.device.label, op.definition
         if op.writes_variables:
@@ -114,7 +112,7 @@ class XlaBackend(CompilingBackend):
                 raise InvalidArgumentError(
                     f"it runs on the CPU, which cannot compute with {x.dtype.name}; use tw.cast"
                 )
-        what = f"{op.name} with a mask" if is_masked else op.name
+        what = f"{op.name} with a mask" if masked else op.name
         self._fall_back("op", f"{what} has no lowering for {label}, so it runs on the CPU, with copies.")
         return False
 

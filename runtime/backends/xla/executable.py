@@ -77,14 +77,9 @@ class Executable:
         outputs = lowering.walk(graph, inputs)
         self.specs = [spec_of(y) for y in outputs]
         self._sizes = [math.prod(y.shape) * y.dtype.itemsize for y in outputs]
-        failed = stopped | (lowering.status[0] != 0)
-        after = [
-            jnp.where(failed, old, lowering.variables[key])
-            for key, old in before.items()
-            if key in manifest.written
-        ]
+        after = [lowering.final_value(key, old) for key, old in before.items() if key in manifest.written]
         report = jnp.concatenate([lowering.status, jnp.array([1, *lowering.runs.values()], np.float64)])
-        return [*after, *outputs, failed, report]
+        return [*after, *outputs, lowering.failed(), report]
 
     def _check_memory(self) -> None:
         """Refuses now what can never fit, since a failure while running may cost the variables that were donated."""
@@ -127,7 +122,7 @@ class Executable:
             execution = Execution(finish)
             results = [Buffer(device, stream, size, None, execution) for size in self._sizes]
             holders: list[Any] = [*(home for key, home in homes.items() if key in manifest.written), *results]
-            stores = [partial(setattr, holder, "data") for holder in holders]
+            stores: list[Callable[[Any], None]] = [partial(setattr, holder, "data") for holder in holders]
             stores += [partial(setattr, stream, "flag"), partial(setattr, execution, "report")]
             stores += [partial(setattr, stream, "last"), stream.pending.put]
             arguments = [stream.flag, *state, *(buffer.data for buffer in buffers), *words, *rates]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import jax
@@ -24,7 +25,7 @@ from ...graph.node import CONST, PLACEHOLDER, Node, Output, fill
 from ...graph.tracer import GRADIENT_SITE, trace
 from ...ops.state import READ
 from ...shapes import TensorSpec
-from .manifest import SMALL, Manifest, NotCompilable, nodes_in, written_by
+from .manifest import SMALL, Manifest, NotCompilable, is_masked, nodes_in, written_by
 from .rules import state
 from .rules.products import fused_attention
 from .rules.table import CHECKS, MAX_DETAILS, RULES, Check, Value
@@ -75,6 +76,8 @@ class Lowering:
         """Whether an earlier execution has failed, so that this one's inputs mean nothing."""
         self._regions: dict[int, int] = {}
         self._region = 0
+        self._guarded: dict[int, tuple[Value, Value, int]] = {}
+        """For an updated variable: its value before and after, and how many checks the update has heeded."""
         self._blamed: Node | None = None  # The fused node whose composed form is being lowered.
 
     def walk(self, graph: Graph, inputs: Sequence[Value]) -> list[Value]:
@@ -85,6 +88,19 @@ class Lowering:
                     zip(node.outputs, self._node(node, [values[x] for x in node.inputs]), strict=True)
                 )
         return [values[y] for y in graph.outputs]
+
+    def failed(self) -> Value:
+        return self.stopped | (self.status[0] != 0)
+
+    def final_value(self, key: int, initial: Value) -> Value:
+        """The variable's last value or, after a failure, its first.
+
+        An update makes that choice itself where it can. Made afterwards, it would have XLA copy every slot.
+        """
+        old, new, checks = self._guarded.get(key, (None, None, 0))
+        if old is initial and new is self.variables[key] and checks == len(self.ledger.checks):
+            return new
+        return jnp.where(self.failed(), initial, self.variables[key])
 
     def _node(self, node: Node, inputs: list[Value]) -> Sequence[Value]:
         if node.op is CONST:
@@ -126,11 +142,7 @@ class Lowering:
         name = node.op.name
         if (rule := RULES.get(name)) is not None:
             prepare = self._narrowed if rule.product else jnp.asarray if rule.moves else _widened
-            # An index that is a mask has to stay known, as it decides a shape.
-            arguments = [x if name in _INDEXED_LATE and at else prepare(x) for at, x in enumerate(inputs)]
-            if name == "AddSlices":
-                arguments = [x if x.dtype == bool else _widened(x) for x in inputs]
-            return rule.lower(*[specs] * rule.shaped, *arguments, **attrs)
+            return rule.lower(*[specs] * rule.shaped, *map(prepare, inputs), **attrs)
         if name in ("Attention", "AttentionGrad") and (
             attend := fused_attention(self.device, name, inputs, attrs)
         ):
@@ -194,13 +206,16 @@ class Lowering:
             rate = variables[id(learning_rate)].astype(np.float64)
         self._require(node, state.valid_rate(rate, step))
         keep, rate = 1 - rate * weight_decay, state.corrected_rate(node.type, rate, step, settings)
+        failed = self.failed()
         for g, group in zip(gradients, groups, strict=True):
-            weight, *slots = (variables[id(each)] for each in group)
+            before = weight, *slots = [variables[id(each)] for each in group]
             change, *slots = state.UPDATES[node.type](
-                jnp.asarray(g), rate.astype(g.dtype), *slots, **settings
+                jnp.asarray(g), rate.astype(g.dtype), partial(jnp.where, failed), *slots, **settings
             )
-            weight = (weight * keep.astype(g.dtype) if weight_decay else weight) - change
-            variables.update(zip(map(id, group), (weight, *slots), strict=True))
+            kept = weight * keep.astype(g.dtype) if weight_decay else weight
+            after = jnp.where(failed, weight, kept - change), *slots
+            for each, old, new in zip(group, before, after, strict=True):
+                variables[id(each)], self._guarded[id(each)] = new, (old, new, len(self.ledger.checks))
         variables[id(iterations)] = step + 1
 
     # A branch or loop passes on the state that it may change: variables, counts of runs, and the status.
@@ -262,7 +277,7 @@ class Lowering:
 
         def goes_on(turns: Value, values: list[Value]) -> Value:
             """It belongs to the loop's body, since the condition's graph may change state as well."""
-            allowed = (turns < limit) & (self.status[0] == 0) & ~self.stopped
+            allowed = (turns < limit) & ~self.failed()
             before = take()
 
             def test() -> Any:
@@ -316,6 +331,8 @@ def _check_shapes(expected: Sequence[Value], found: Sequence[Value], problem: st
 
 def _resolved(node: Node, inputs: Sequence[Value]) -> tuple[dict[str, Any], Sequence[TensorSpec]]:
     """The node's attributes and the specs of its outputs, now that the shapes of its inputs are known."""
+    if is_masked(node.op, [x.dtype for x in inputs[: node.arity]]):
+        raise NotCompilable(f"{node.type} with a mask has no lowering")
     attrs = known = node.attrs
     if node.arity < len(inputs):
         late = [isinstance(x, jax.Array) for x in inputs]

@@ -1,6 +1,6 @@
 """What a graph needs from outside besides its inputs. Each item becomes an argument of its executable."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -32,6 +32,11 @@ class NotCompilable(Exception):
 def has_lowering(op: Op) -> bool:
     tables = RULES, DRAWS, UPDATES, ASSIGNMENTS
     return op is READ or op.definition.composed is not None or any(op.name in table for table in tables)
+
+
+def is_masked(op: Op, dtypes: Sequence[np.dtype[Any]]) -> bool:
+    """Whether it indexes by a mask, whose values decide a shape."""
+    return op.name.startswith(("AdvancedIndex", "AddSlices")) and np.dtype(bool) in dtypes[1:]
 
 
 class Manifest:

@@ -70,12 +70,14 @@ def _gather(params: Value, indices: Value, axis: int | None, batch_dims: int) ->
 
 
 @lowers("GatherGrad")
-def _ungather(g: Value, indices: Value, shape: Shape, **attrs: Any) -> Value:
+def _ungather(g: Value, indices: Value, /, *, shape: Shape, **attrs: Any) -> Value:
     return transposed(lambda params: _gather(params, indices, **attrs), shape, g)
 
 
 @checks("GatherV2", "GatherGrad")
-def _gathers_inside(x: Value, indices: Value, shape: Shape | None = None, **attrs: Any) -> Iterator[Check]:
+def _gathers_inside(
+    x: Value, indices: Value, /, *, shape: Shape | None = None, **attrs: Any
+) -> Iterator[Check]:
     shape = x.shape if shape is None else shape
     size = shape[gather_axes(shape, indices.shape, **attrs)[0]]
     return within(indices, 0, size, f"index {{}} is not in [0, {size})")

@@ -49,21 +49,28 @@ def valid_rate(rate: Value, step: Value) -> Check:
     return Check(~((rate >= 0) & (rate < math.inf)), message.format, [rate, step])
 
 
-def _momentum(g: Value, rate: Value, velocity: Value, *, momentum: float, nesterov: bool) -> list[Value]:
-    velocity = momentum * velocity - rate * g
+Choose = Callable[[Value, Value], Value]
+"""Gives its first argument if the step has failed, and else its second."""
+
+
+def _momentum(
+    g: Value, rate: Value, choose: Choose, velocity: Value, *, momentum: float, nesterov: bool
+) -> list[Value]:
+    velocity = choose(velocity, momentum * velocity - rate * g)
     return [rate * g - momentum * velocity if nesterov else -velocity, velocity]
 
 
 def _adam(
-    g: Value, rate: Value, m: Value, v: Value, *, beta_1: float, beta_2: float, epsilon: float
+    g: Value, rate: Value, choose: Choose, m: Value, v: Value, *, beta_1: float, beta_2: float, epsilon: float
 ) -> list[Value]:
-    m, v = m + (g - m) * (1 - beta_1), v + (g * g - v) * (1 - beta_2)
+    m, v = choose(m, m + (g - m) * (1 - beta_1)), choose(v, v + (g * g - v) * (1 - beta_2))
     return [rate * m / (jnp.sqrt(v) + epsilon), m, v]
 
 
 def _rms_prop(
     g: Value,
     rate: Value,
+    choose: Choose,
     squares: Value,
     *rest: Value,
     rho: float,
@@ -72,23 +79,23 @@ def _rms_prop(
     centered: bool,
 ) -> list[Value]:
     slots = list(rest)
-    spread = squares = rho * squares + (1 - rho) * g * g
+    spread = squares = choose(squares, rho * squares + (1 - rho) * g * g)
     if centered:
-        slots[-1] = rho * slots[-1] + (1 - rho) * g
+        slots[-1] = choose(slots[-1], rho * slots[-1] + (1 - rho) * g)
         spread = jnp.maximum(squares - slots[-1] ** 2, 0)
     step = rate * g / jnp.sqrt(spread + epsilon)
     if momentum:
-        step = slots[0] = momentum * slots[0] + step
+        step = slots[0] = choose(slots[0], momentum * slots[0] + step)
     return [step, squares, *slots]
 
 
 UPDATES: dict[str, Callable[..., list[Value]]] = {
-    "ResourceApplyGradientDescent": lambda g, rate: [rate * g],
+    "ResourceApplyGradientDescent": lambda g, rate, choose: [rate * g],
     "ResourceApplyKerasMomentum": _momentum,
     "ResourceApplyAdam": _adam,
     "ResourceApplyRMSProp": _rms_prop,
 }
-"""Each takes a gradient, the rate and the slots. It gives what to subtract from the weight, then the new slots."""
+"""Each gives what to subtract from the weight, then the new slots."""
 
 
 def corrected_rate(op_type: str, rate: Value, step: Value, settings: dict[str, Any]) -> Value:
