@@ -35,7 +35,7 @@ def test_every_dtype_reads_as_in_tensorflow(tmp_path):
     tensors = {}
     for shape in [(), (0, 2), (5,), (2, 3, 4)]:
         values = np.random.default_rng(0).uniform(0, 100, shape)
-        for t in dt.ALL:
+        for t in dt.ALL - {dt.bfloat16}:  # That is read as float32, which the next test checks.
             tensors[f"{t.name}/{len(shape)}"] = np.asarray(values * (1 - 1j if t.is_complex else 1)).astype(
                 t.dtype
             )
