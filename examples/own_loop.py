@@ -1,7 +1,7 @@
 """The same training with a loop of your own. Ops are measured in any case; TrainingMonitor adds steps and loss."""
 
 import tapewatch.runtime as tw
-from tapewatch.tapewatch import exporters, monitoring
+from tapewatch import exporters, monitoring
 
 tw.random.set_seed(0)
 data = tw.training.load_digits()

@@ -3,7 +3,7 @@
 import sys
 
 import tapewatch.runtime as tw
-from tapewatch.tapewatch import exporters
+from tapewatch import exporters
 
 tw.random.set_seed(0)
 data = tw.training.load_digits()

@@ -4,9 +4,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from tapewatch import exporters
 from tapewatch.monitoring.adapters.jax import watch
 from tapewatch.runtime.training import load_digits
-from tapewatch.tapewatch import exporters
 
 data = load_digits()
 x_train, x_test = (np.float32(part.features / 16).reshape(-1, 64) for part in (data.train, data.test))

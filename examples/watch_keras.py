@@ -2,9 +2,9 @@
 
 import keras
 
+from tapewatch import exporters
 from tapewatch.monitoring.adapters.keras import Callback
 from tapewatch.runtime.training import load_digits
-from tapewatch.tapewatch import exporters
 
 keras.utils.set_random_seed(0)
 data = load_digits()

@@ -4,9 +4,9 @@ import torch
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
+from tapewatch import exporters
 from tapewatch.monitoring.adapters.torch import watch
 from tapewatch.runtime.training import load_digits
-from tapewatch.tapewatch import exporters
 
 torch.manual_seed(0)
 data = load_digits()

@@ -12,9 +12,9 @@ from typing import Any, Self, SupportsFloat, SupportsIndex, TypeVar
 from . import catalogue
 from .metrics import DoubleGauge
 from .pace import Mark
+from .phase_names import PAUSES, PHASES, WORK
 from .registry import CollectionRegistry
 from .runs import restarts
-from .runs.phases import PAUSES, PHASES, WORK
 from .runs.progress import Progress
 from .runs.restarts import supervised as supervised
 from .runs.timeline import Timeline

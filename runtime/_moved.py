@@ -13,7 +13,7 @@ _MOVED = {
     "devices": {"backends.custom": "calls parallel", "execution": "copies"},
     "ops": {
         "ops.algebra": "einsum linalg",
-        "ops.lookup": "gathering indexing",
+        "ops.lookup": "gathering indexing ranges",
         "ops.elementwise": "arithmetic selection trigonometry",
         "ops.nn": "activations convolution dropout embedding losses normalization pooling",
     },

@@ -1,7 +1,7 @@
 """The element types of tensors."""
 
 import builtins
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
 import ml_dtypes
@@ -14,7 +14,7 @@ __all__ = [
     "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64",
 ]  # fmt: skip
 
-_finfo: Any = ml_dtypes.finfo  # Unlike NumPy's, it knows bfloat16.
+_finfo: Callable[[Any], Any] = ml_dtypes.finfo  # Unlike NumPy's, it knows bfloat16.
 
 
 def kind_of(dtype: np.dtype[Any]) -> str:

@@ -14,9 +14,9 @@ from .ops.algebra.matrices import (
     trace,
 )
 from .ops.algebra.solving import cholesky_solve, det, inv, slogdet, solve, triangular_solve
+from .ops.lookup.ranges import eye
 from .ops.nn.normalization import l2_normalize
 from .ops.norms import global_norm, norm
-from .ops.ranges import eye
 
 __all__ = [
     "adjoint", "band_part", "cholesky", "cholesky_solve", "det", "diag", "diag_part", "eigh", "eigvalsh", "einsum",

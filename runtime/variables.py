@@ -24,8 +24,8 @@ from .execution.layer_samples import note_variable
 from .ops import state
 from .ops.lookup.coordinates import SCATTER_UPDATE
 from .ops.lookup.indexing import getitem
+from .ops.lookup.ranges import arange
 from .ops.operators import value_text
-from .ops.ranges import arange
 from .ops.shaping import broadcast_to, reshape, size, static_shape
 from .shapes import as_dims
 

@@ -15,7 +15,7 @@ import tapewatch.runtime as tw
 from support import public_api
 from support.copying import COPIED, REFUSED, SHARED, VALUES
 from support.object_stores import NO_LOOKUPS
-from tapewatch.tapewatch import monitoring
+from tapewatch import monitoring
 
 
 def repickle(value):

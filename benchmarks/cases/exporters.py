@@ -18,7 +18,7 @@ WINDOW, SHORT_WINDOW = 5, 0.2
 
 
 def our_scrape(count: int) -> Measure:
-    from tapewatch.tapewatch import exporters, monitoring
+    from tapewatch import exporters, monitoring
 
     latency = monitoring.Sampler("/bench/latency", monitoring.ExplicitBuckets(LIMITS), "Latency.", "user")
     for user in range(count):
@@ -43,7 +43,7 @@ def scrape_per_series(count: int) -> Measure:
 
 def monitored_step() -> Step:
     """A small model, whose step is mostly Python and so suffers most from another thread's hold on the GIL."""
-    from tapewatch.tapewatch import monitoring
+    from tapewatch import monitoring
 
     step, monitor = tapewatch_mlp_step((64, 64, 10), 32), monitoring.TrainingMonitor()
 
@@ -79,7 +79,7 @@ def start_backend() -> tuple[subprocess.Popen[str], str]:
 
 
 def training_exported(period: float) -> Measure:
-    from tapewatch.tapewatch import exporters
+    from tapewatch import exporters
 
     step, count = monitored_step(), round(WINDOW / period)
     backend, endpoint = start_backend()
@@ -113,7 +113,7 @@ def slowdown(period: float, exporting: bool) -> Measure:
 
     A machine's speed drifts by more than 2% within seconds, but little from one such window to the next.
     """
-    from tapewatch.tapewatch import exporters
+    from tapewatch import exporters
 
     step, (backend, endpoint) = monitored_step(), start_backend()
     server, pusher = exporters.serve_prometheus(0), exporters.push_otlp(endpoint, interval=math.inf)

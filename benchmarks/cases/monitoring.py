@@ -56,7 +56,7 @@ def update(name: str, on_cells: str, on_prometheus: str, on_opentelemetry: str) 
 
 
 def our_series(count: int) -> Any:
-    from tapewatch.tapewatch import monitoring
+    from tapewatch import monitoring
 
     registry = monitoring.CollectionRegistry()
     counter = monitoring.Counter("/bench/requests", "Requests.", "user", max_cells=count, registry=registry)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ...monitoring.layers import NONE, ROOT
-from ...monitoring.runs.phases import PHASES
+from ...monitoring.phase_names import PHASES
 from .training import Training
 from .units import ratio
 

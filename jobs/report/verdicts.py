@@ -9,7 +9,7 @@ from itertools import pairwise
 from statistics import fmean
 from typing import NamedTuple
 
-from ...monitoring.runs.phases import WORK
+from ...monitoring.phase_names import WORK
 from ...monitoring.thresholds import Thresholds
 from ..outcome import EXIT_CODE, OOM_KILL, State
 from .tables import layer_name, layers

@@ -2,7 +2,7 @@
 
 import threading
 
-from ..runs.phases import PAUSES
+from ..phase_names import PAUSES
 from ..training import TrainingMonitor
 
 

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable
 from threading import get_ident
 from typing import Any, TypeVar
 
+from ..phase_names import PAUSES
 from ..registry import CollectionRegistry
-from ..runs.phases import PAUSES
 from ..training import TrainingMonitor
 from .handle import Batches, first_length
 from .requirements import check_interval, importing

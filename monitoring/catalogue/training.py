@@ -2,7 +2,7 @@
 
 from ..builtin import Builtin, declare_label_values
 from ..metrics import BoolGauge, Counter, DoubleCounter, DoubleGauge, IntGauge, Sampler
-from ..runs.phases import PHASES as _PHASES
+from ..phase_names import PHASES as _PHASES
 from .limits import MICROSECOND_TO_10_S, STEP_TIME
 
 declare_label_values(split={"train", "validation", "test"})

@@ -2,14 +2,8 @@
 
 import time
 
+from ..phase_names import PAUSES, PHASES
 from ._stopwatch import Stopwatch
-
-STEP_PARTS = ("forward", "backward", "optimizer")
-WORK = (*STEP_PARTS, "step")
-"""`step` is a training step whose parts are not told apart."""
-PAUSES = frozenset({"evaluation", "checkpoint"})
-"""Phases in which no step is expected."""
-PHASES = ("startup", "data", *WORK, "compile", "evaluation", "checkpoint", "other")
 
 
 class PhaseClock(Stopwatch):

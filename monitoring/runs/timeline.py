@@ -12,9 +12,10 @@ from .. import catalogue
 from ..builtin import Builtin
 from ..metrics import Metric
 from ..pace import Mark, Pace, in_unix_time
+from ..phase_names import PAUSES, PHASES, WORK
 from ..registry import CollectionRegistry
 from . import restarts
-from .phases import PAUSES, PHASES, WORK, PhaseClock
+from .phases import PhaseClock
 from .progress import Progress
 
 _GAUGES: tuple[Builtin[Any], ...] = (

@@ -127,9 +127,11 @@ class Dataset:
         if len(sets) == 1:
             rows = split(len(labels[0]))
             features, labels = [features[0][each] for each in rows], [labels[0][each] for each in rows]
-        scaling = _scaling(features[0]) if scale else (None, None)
+        shift, factor = _scaling(features[0]) if scale else (None, None)
         of_labels = _label_scaling(labels[0]) if task == "regression" else None
-        train, test = (Examples(x, y, *scaling, of_labels) for x, y in zip(features, labels, strict=True))
+        train, test = (
+            Examples(x, y, shift, factor, of_labels) for x, y in zip(features, labels, strict=True)
+        )
         return cls(train, test, classes, names)
 
 

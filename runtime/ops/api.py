@@ -40,13 +40,13 @@ from .lookup.coordinates import (
     tensor_scatter_nd_update,
 )
 from .lookup.gathering import gather, one_hot
+from .lookup.ranges import arange as range
+from .lookup.ranges import eye
 from .lookup.sorting import argsort, sort, unique, unique_with_counts
 from .nn.activations import sigmoid, tanh
 from .norms import clip_by_global_norm, clip_by_norm, norm
 from .padding import pad, tile
 from .product import reduce_prod
-from .ranges import arange as range
-from .ranges import eye
 from .reduction import cumsum, reduce_mean, reduce_sum
 from .shaping import RANK as rank
 from .shaping import (

@@ -13,7 +13,7 @@ from .elementwise.selection import SELECT, maximum
 from .extremes import reduce_max
 from .lookup.coordinates import SCATTER_ND
 from .lookup.gathering import gather
-from .ranges import arange
+from .lookup.ranges import arange
 from .reduction import cumsum, reduce_sum
 from .shaping import broadcast_to, expand_dims, reshape
 from .sizes import as_size, as_sizes, axis_of, rank_of, size_of, sizes_of

@@ -16,7 +16,7 @@ from .elementwise.rounding import ceil, floor, round_half_even
 from .elementwise.selection import SELECT, maximum, minimum
 from .elementwise.trigonometry import sin
 from .lookup.gathering import gather
-from .ranges import arange
+from .lookup.ranges import arange
 from .reduction import reduce_sum
 from .sizes import as_size, as_sizes, size_of
 

@@ -3,8 +3,8 @@ from pathlib import Path
 
 from support.command import run
 from support.prometheus import fetch, promtool_check_metrics
+from tapewatch import exporters, monitoring
 from tapewatch.monitoring import catalogue
-from tapewatch.tapewatch import exporters, monitoring
 
 
 def test_the_whole_catalogue_passes_promtool_under_the_names_that_are_listed(registry):

@@ -15,13 +15,13 @@ from rich.console import Console
 from typer.testing import CliRunner
 
 from support.programs import eventually
+from tapewatch import exporters
 from tapewatch.cli import app, scrape
 from tapewatch.cli.scrape import Endpoint, Page, ScrapeError
 from tapewatch.cli.top.history import History, quantile
 from tapewatch.cli.top.screen import Screen, sparkline
 from tapewatch.monitoring import CollectionRegistry, TrainingMonitor
 from tapewatch.monitoring import catalogue as c
-from tapewatch.tapewatch import exporters
 
 HOSTILE = "[bold]x[/nope]\x1b]0;t\x07\x9b2J\n:smile:"
 

@@ -7,7 +7,7 @@ import pytest
 
 from support.otlp import GrpcReceiver, HttpReceiver
 from support.programs import require
-from tapewatch.tapewatch import monitoring
+from tapewatch import monitoring
 
 
 @pytest.fixture(autouse=True)

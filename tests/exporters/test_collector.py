@@ -5,7 +5,7 @@ from wsgiref.util import setup_testing_defaults
 import prometheus_client
 import pytest
 
-from tapewatch.tapewatch import exporters, monitoring
+from tapewatch import exporters, monitoring
 
 
 def scrape(theirs, query=""):

@@ -8,10 +8,10 @@ from wsgiref.simple_server import WSGIRequestHandler, make_server
 import pytest
 
 from support.otlp import HttpReceiver
+from tapewatch import exporters
 from tapewatch.cli.scrape import Endpoint, ScrapeError
 from tapewatch.monitoring import http_client
 from tapewatch.monitoring.testing import Metrics
-from tapewatch.tapewatch import exporters
 
 
 class Quiet(WSGIRequestHandler):

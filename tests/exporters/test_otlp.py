@@ -8,7 +8,7 @@ import pytest
 from support.otlp import answer, metrics_of
 from support.programs import eventually
 from support.prometheus import fetch
-from tapewatch.tapewatch import exporters, monitoring
+from tapewatch import exporters, monitoring
 
 
 @pytest.fixture

@@ -10,9 +10,9 @@ import pytest
 
 from support.otlp import GrpcReceiver, HttpReceiver, answer
 from support.programs import eventually
+from tapewatch import exporters
 from tapewatch.exporters import ExporterError
 from tapewatch.exporters.otlp import settings
-from tapewatch.tapewatch import exporters
 
 
 @pytest.fixture

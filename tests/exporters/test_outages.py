@@ -14,7 +14,7 @@ from google.rpc import error_details_pb2, status_pb2
 
 from support.otlp import HttpReceiver, answer, hang_up, partial_success, stay_silent, trickle
 from support.programs import eventually
-from tapewatch.tapewatch import exporters, monitoring
+from tapewatch import exporters, monitoring
 
 FAILURES, UNCONFIRMED = "/tapewatch/export/failures", "/tapewatch/export/unconfirmed"
 SHORT = 0.6

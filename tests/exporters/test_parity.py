@@ -17,7 +17,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from support.otlp import HttpReceiver, Rotel, attributes_of, data_of, metrics_of, number_of
 from support.programs import eventually
 from support.prometheus import Prometheus, Pushgateway, fetch
-from tapewatch.tapewatch import exporters, monitoring
+from tapewatch import exporters, monitoring
 
 # The random names are awkward on purpose.
 pytestmark = pytest.mark.filterwarnings("ignore:.* reaches Prometheus with")

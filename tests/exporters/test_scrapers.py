@@ -6,8 +6,8 @@ import pytest
 
 from support.programs import eventually
 from support.prometheus import fetch
+from tapewatch import exporters
 from tapewatch.exporters import scrapers
-from tapewatch.tapewatch import exporters
 
 
 @pytest.mark.parametrize(

@@ -9,8 +9,8 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from support.prometheus import fetch, promtool_check_metrics
+from tapewatch import exporters, monitoring
 from tapewatch.exporters import ExporterError
-from tapewatch.tapewatch import exporters, monitoring
 
 PROMETHEUS_ACCEPTS = (
     "application/openmetrics-text;version=1.0.0,application/openmetrics-text;version=0.0.1;q=0.75,"

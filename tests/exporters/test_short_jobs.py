@@ -10,8 +10,8 @@ import pytest
 from support.otlp import answer, trickle
 from support.programs import Program, require
 from support.prometheus import Pushgateway, fetch, promtool_check_metrics
+from tapewatch import exporters, monitoring
 from tapewatch.exporters import ExporterError
-from tapewatch.tapewatch import exporters, monitoring
 
 FAILURES = "/tapewatch/export/failures"
 
@@ -164,7 +164,7 @@ def test_an_open_run_ends_before_the_last_push_of_an_exporter_imported_after_it(
     run_python("""
         from tapewatch.monitoring.adapters.handle import Handle
         run = Handle("torch", "m", None)
-        from tapewatch.tapewatch import exporters
+        from tapewatch import exporters
         exporters.write_textfile("m.prom")
     """)
     assert 'tapewatch_train_running{model="m"} 0.0' in (tmp_path / "m.prom").read_text()

@@ -10,9 +10,9 @@ import pytest
 
 from support.programs import eventually
 from support.prometheus import fetch
+from tapewatch import exporters, monitoring
 from tapewatch.exporters import listener
 from tapewatch.monitoring import callbacks
-from tapewatch.tapewatch import exporters, monitoring
 
 REQUEST = b"GET /metrics HTTP/1.1\r\n\r\n"
 

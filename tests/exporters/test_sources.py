@@ -5,8 +5,8 @@ import dataclasses
 import pytest
 
 from support.prometheus import fetch, promtool_check_metrics
+from tapewatch import exporters, monitoring
 from tapewatch.monitoring.testing import Metrics
-from tapewatch.tapewatch import exporters, monitoring
 
 
 class AsRank3:

@@ -8,8 +8,8 @@ import pytest
 
 from support.programs import eventually
 from support.prometheus import Pushgateway, fetch
+from tapewatch import exporters, monitoring
 from tapewatch.monitoring import callbacks
-from tapewatch.tapewatch import exporters, monitoring
 
 ERRORS = "/tapewatch/monitoring/callback_errors"
 

@@ -24,7 +24,7 @@ from fsspec.implementations.memory import MemoryFileSystem
 import jax
 import tapewatch.runtime as tw
 import torch
-from tapewatch.tapewatch import exporters
+from tapewatch import exporters
 from tapewatch.monitoring import TrainingMonitor
 from tapewatch.monitoring.adapters.jax_compilations import CompilationWatch
 from tapewatch.monitoring.adapters.torch import watch, watch_compilations

@@ -3,8 +3,8 @@ from pathlib import Path
 import yaml
 
 from support.prometheus import Prometheus, Pushgateway
+from tapewatch import exporters
 from tapewatch.monitoring import CollectionRegistry, TrainingMonitor
-from tapewatch.tapewatch import exporters
 
 CONFIG = yaml.safe_load((Path(__file__).parents[2] / "grafana/prometheus.yml").read_text())
 

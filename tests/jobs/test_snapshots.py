@@ -9,12 +9,12 @@ from contextlib import ExitStack
 
 import pytest
 
+from tapewatch import exporters, monitoring
 from tapewatch.jobs.watch import Watch
 from tapewatch.monitoring import CollectionRegistry, Counter, DoubleCounter, DoubleGauge, Sampler
 from tapewatch.monitoring.processes import merge, protocol
 from tapewatch.monitoring.processes.changes import Changes
 from tapewatch.monitoring.testing import Metrics
-from tapewatch.tapewatch import exporters, monitoring
 
 DROPPED = "/tapewatch/run/dropped_snapshots"
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 
-from tapewatch.tapewatch import monitoring as m
+from tapewatch import monitoring as m
 
 INT64_MAX = 2**63 - 1
 DROPPED = "/tapewatch/monitoring/dropped_samples"

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tapewatch.tapewatch import monitoring as m
+from tapewatch import monitoring as m
 
 posix = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork and interval timers")
 
@@ -64,7 +64,7 @@ def test_a_collection_never_sees_half_a_sample(registry):
 
 REENTRY = """
     import gc, itertools, signal
-    from tapewatch.tapewatch import monitoring as m
+    from tapewatch import monitoring as m
     from tapewatch.monitoring.testing import Metrics
 
     counter = m.Counter("/c", "", "key", max_cells=500)
@@ -124,7 +124,7 @@ def test_a_finalizer_may_create_cells_while_the_main_thread_does(run_python):
 def test_a_forked_child_counts_from_zero_and_never_hangs(run_python):
     script = """
         import itertools, os, signal, sys, threading
-        from tapewatch.tapewatch import monitoring as m
+        from tapewatch import monitoring as m
 
         counter = m.Counter("/c", "", "key", max_cells=100)
         sampler = m.Sampler("/s", m.ExplicitBuckets([1]), "")

@@ -6,8 +6,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from tapewatch.tapewatch import exporters
-from tapewatch.tapewatch import monitoring as m
+from tapewatch import exporters
+from tapewatch import monitoring as m
 
 
 def repickle(value):
@@ -50,7 +50,7 @@ def test_another_process_gets_the_definitions_and_counts_from_zero(registry, run
     shared.unregister()
     run_python("""
         import pickle
-        from tapewatch.tapewatch import monitoring as m
+        from tapewatch import monitoring as m
         ours = m.Counter("/app/pickled", "Edited since.")
         cell, shared = pickle.load(open("model.pickle", "rb"))
         assert shared.get_cell() is ours.get_cell()

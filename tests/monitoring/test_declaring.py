@@ -5,8 +5,8 @@ from itertools import pairwise
 
 import pytest
 
+from tapewatch import monitoring as m
 from tapewatch.monitoring import catalogue
-from tapewatch.tapewatch import monitoring as m
 
 
 def test_an_edited_description_replaces_the_old_one_and_keeps_the_counts(registry):

@@ -4,7 +4,7 @@ from fractions import Fraction
 
 import pytest
 
-from tapewatch.tapewatch import monitoring as m
+from tapewatch import monitoring as m
 
 
 @pytest.fixture
@@ -50,7 +50,7 @@ def test_a_negative_amount_is_refused_and_one_that_is_not_finite_is_dropped(cell
 def test_it_starts_anew_when_removed_and_in_a_forked_child(run_python):
     run_python("""
         import os
-        from tapewatch.tapewatch import monitoring
+        from tapewatch import monitoring
         work = monitoring.DoubleCounter("/app/work", "Work.")
         cell = work.get_cell()
         cell.increase_by(1.5)

@@ -5,8 +5,8 @@ import time
 import prometheus_client
 import pytest
 
+from tapewatch import monitoring as m
 from tapewatch.monitoring import naming
-from tapewatch.tapewatch import monitoring as m
 
 
 def sampler(name, description, *labels, **options):

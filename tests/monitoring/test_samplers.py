@@ -4,8 +4,8 @@ import sys
 import numpy as np
 import pytest
 
+from tapewatch import monitoring as m
 from tapewatch.monitoring.testing import Samples
-from tapewatch.tapewatch import monitoring as m
 
 BIG = sys.float_info.max
 

@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tapewatch.tapewatch import monitoring as m
+from tapewatch import monitoring as m
 
 
 class Laps(list):

@@ -8,13 +8,13 @@ import numpy as np
 import tapewatch.runtime as tw
 from support import keras_layers
 from support.object_stores import write
+from tapewatch import exporters
+from tapewatch import monitoring as m
 from tapewatch.monitoring import testing
 from tapewatch.monitoring.adapters.handle import Handle
 from tapewatch.monitoring.gpu import GpuWatch
 from tapewatch.runtime import graph, io, keras, nn
 from tapewatch.runtime.optimizers import schedules
-from tapewatch.tapewatch import exporters
-from tapewatch.tapewatch import monitoring as m
 
 X, Y = [[1.0, 2.0], [0.0, -1.0]], [0, 1]
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tapewatch.monitoring.runs.phases import PHASES
+from tapewatch.monitoring.phase_names import PHASES
 from tapewatch.runtime.training import load_digits
 
 TRAIN = "/tapewatch/train/"

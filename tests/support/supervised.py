@@ -16,7 +16,7 @@ from .prometheus import fetch
 
 PRELUDE = """\
 import os, signal, subprocess, sys, time
-from tapewatch.tapewatch import monitoring
+from tapewatch import monitoring
 
 def count(amount=1):
     monitoring.Counter("/app/items", "Items.").get_cell().increase_by(amount)

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from ...runs.phases import PAUSES
+from ...phase_names import PAUSES
 from ...training import TrainingMonitor
 from ..handle import first_length
 from .clock import Totals

@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 
 from ...layers import EVERY_VARIABLE
+from ...phase_names import PAUSES
 from ...runs.peaks import known_peak
-from ...runs.phases import PAUSES
 from ...training import SCRIPT_MONITORS, AutomaticMonitor, TrainingMonitor
 from ..faults import Guard
 from ..handle import Handle

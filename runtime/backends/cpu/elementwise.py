@@ -13,9 +13,9 @@ from ...ops.checks import CHECK_NUMERICS, what_is_not_finite
 from ...ops.elementwise.arithmetic import SQRT_GRAD, exp
 from ...ops.elementwise.powers import RECIPROCAL_GRAD, RSQRT_GRAD, power
 from ...ops.elementwise.selection import MAXIMUM_GRAD, SELECT
+from ...ops.lookup.ranges import RANGE, range_length
 from ...ops.nn import activations
 from ...ops.nn.activations import CHANNEL_AXES
-from ...ops.ranges import RANGE, range_length
 from .native import _channels, _functions, _fused, _sums
 from .native._strided import SharedUfunc, where
 from .registration import kernel_of

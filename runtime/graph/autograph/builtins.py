@@ -7,7 +7,7 @@ from typing import Any
 from ... import dtypes as dt
 from ...ops.elementwise.arithmetic import cast
 from ...ops.elementwise.selection import maximum, minimum
-from ...ops.ranges import arange
+from ...ops.lookup.ranges import arange
 from ...ops.shaping import shape
 from ..streams import Stream, Zipped
 from .iterables import Rows, has_traced_length, is_traced

@@ -7,8 +7,8 @@ from ... import dtypes as dt
 from ...core._tensor import Tensor
 from ...ops.elementwise.arithmetic import cast
 from ...ops.joining import stack
+from ...ops.lookup.ranges import arange
 from ...ops.lookup.sorting import ALL
-from ...ops.ranges import arange
 from ...ops.shaping import RANK, reshape, shape, size
 from ...ops.sizes import size_of
 from .writer import RULES, ints, raw, rule, writer

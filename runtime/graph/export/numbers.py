@@ -16,8 +16,8 @@ from ...ops.elementwise.selection import SELECT, maximum, minimum
 from ...ops.families import safe_conj
 from ...ops.lookup.coordinates import SCATTER_UPDATE
 from ...ops.lookup.gathering import gather
+from ...ops.lookup.ranges import arange
 from ...ops.product import reduce_prod
-from ...ops.ranges import arange
 from ...ops.reduction import reduce_mean, reduce_sum
 from ...ops.shaping import RANK, SUM_TO_SHAPE, broadcast_to, expand_dims, reshape, shape, size, static_shape
 from ...shapes import TensorSpec

@@ -9,8 +9,8 @@ from ...errors import InvalidArgumentError, UnimplementedError
 from ..elementwise.selection import SELECT, maximum, minimum
 from ..families import safe_conj
 from ..lookup.gathering import gather
+from ..lookup.ranges import arange
 from ..padding import pad
-from ..ranges import arange
 from ..reduction import reduce_sum
 from ..shaping import expand_dims, reshape, squeeze, transpose
 from ..sizes import as_size, axis_of, product, rank_of, size_of, sizes_of

@@ -18,9 +18,9 @@ from ..elementwise.arithmetic import add, cast, subtract
 from ..elementwise.selection import maximum
 from ..families import linear, total
 from ..joining import concat
-from ..ranges import arange
 from ..shaping import broadcast_to, reshape, static_shape
 from ..sizes import sizes_of
+from .ranges import arange
 
 
 def _picked(params: TensorSpec, indices: TensorSpec) -> TensorSpec:

@@ -18,7 +18,7 @@ from ...shapes import TensorSpec
 from ..algebra.linalg import matmul
 from ..elementwise.selection import where
 from ..families import fused
-from ..ranges import arange
+from ..lookup.ranges import arange
 from ..shaping import expand_dims, shape, transpose
 from .activations import softmax, softmax_derivative
 from .dropout import DROPOUT, SEED_DTYPES, check_dropout

@@ -14,8 +14,8 @@ from ...errors import InvalidArgumentError
 from ...shapes import TensorSpec
 from ..elementwise.selection import where
 from ..families import fused
+from ..lookup.ranges import arange
 from ..random import uniform
-from ..ranges import arange
 from ..shaping import broadcast_to, reshape, shape, size, static_shape
 
 SEED_DTYPES = frozenset({dt.int32})

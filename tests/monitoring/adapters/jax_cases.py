@@ -8,9 +8,9 @@ import pytest
 from jax.experimental.compilation_cache import compilation_cache
 
 from support.frameworks import TRAIN, counts, digits, faults, gauge, logged, run_example
+from tapewatch import exporters
 from tapewatch.monitoring.adapters import jax_auto, jax_compilations
 from tapewatch.monitoring.adapters.jax import watch, watch_compilations
-from tapewatch.tapewatch import exporters
 
 X, Y = digits()
 LOADER = [(X[at : at + 64], Y[at : at + 64]) for at in range(0, 200, 64)]

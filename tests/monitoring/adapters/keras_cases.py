@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from support.frameworks import TRAIN, counts, digits, faults, gauge, logged, run_example
+from tapewatch import exporters
 from tapewatch.monitoring.adapters import keras_auto
 from tapewatch.monitoring.adapters.keras import Callback
-from tapewatch.tapewatch import exporters
 
 X, Y = digits()
 

@@ -80,7 +80,7 @@ def test_an_unclosed_run_drains_and_ends_before_the_final_push(run_python, tmp_p
     run_python("""
         import sys
         import jax
-        from tapewatch.tapewatch import exporters
+        from tapewatch import exporters
         from tapewatch.monitoring import adapters
 
         step = adapters.jax.watch(jax.jit(lambda x: (x @ x).sum()))

@@ -18,8 +18,8 @@ import numpy as np
 import torch
 
 from support.frameworks import digits
+from tapewatch import exporters
 from tapewatch.monitoring import CollectionRegistry, adapters
-from tapewatch.tapewatch import exporters
 
 X, LABELS = digits(128)
 Y = np.eye(10, dtype=np.float32)[LABELS]

@@ -12,8 +12,8 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 from support.frameworks import TRAIN, counts, digits, faults, gauge, logged, run_example
+from tapewatch import exporters
 from tapewatch.monitoring.adapters.torch import watch
-from tapewatch.tapewatch import exporters
 
 X, Y = map(torch.from_numpy, digits())
 OPS = "/tapewatch/torch/sampled_op_duration"

@@ -52,7 +52,7 @@ SCRIPTS = {
 def measure(script, folder, account):
     from tapewatch.monitoring import TrainingMonitor
     from tapewatch.monitoring.ending import close_runs
-    from tapewatch.monitoring.runs.phases import PHASES
+    from tapewatch.monitoring.phase_names import PHASES
     from tapewatch.monitoring.testing import Metrics
 
     # The clock itself: the counters are behind it for a while if time is booked anew after a snapshot.

@@ -3,8 +3,8 @@ import threading
 
 import pytest
 
+from tapewatch import monitoring as m
 from tapewatch.monitoring.testing import UnknownNameError
-from tapewatch.tapewatch import monitoring as m
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import pytest
 
 HEAD = """
 import pytest
-from tapewatch.tapewatch import monitoring
+from tapewatch import monitoring
 
 hits = monitoring.Counter("/app/hits", "Hits.", "route")
 hits.get_cell("/home").increase_by(100)
@@ -53,7 +53,7 @@ def test_without_the_fixture():
 def test_unittest_needs_no_pytest(run_python):
     script = """
         import sys, unittest
-        from tapewatch.tapewatch import monitoring
+        from tapewatch import monitoring
         from tapewatch.monitoring.testing import Metrics
 
         hits = monitoring.Counter("/app/hits", "Hits.")

@@ -2,9 +2,9 @@ import math
 
 import pytest
 
+from tapewatch import monitoring as m
 from tapewatch.exporters.errors import Reason
 from tapewatch.monitoring.testing import CellReader, Metrics, Samples, UnknownNameError
-from tapewatch.tapewatch import monitoring as m
 
 
 @pytest.fixture

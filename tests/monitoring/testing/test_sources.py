@@ -197,7 +197,7 @@ def test_a_bad_source_is_refused_with_its_cause():
 
 
 def test_a_scrape_of_tapewatch_takes_its_patterns_and_sums_no_quantiles(registry):
-    from tapewatch.tapewatch import exporters, monitoring
+    from tapewatch import exporters, monitoring
 
     hits = monitoring.Counter("/app/hits", "", registry=registry)
     sizes = monitoring.PercentileSampler("/app/size", "", percentiles=[50, 90], registry=registry)

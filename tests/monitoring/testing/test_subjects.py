@@ -3,9 +3,9 @@
 import pytest
 
 from support.frameworks import require_modules
+from tapewatch import exporters
 from tapewatch.monitoring import TrainingMonitor, catalogue
 from tapewatch.monitoring.testing import Metrics
-from tapewatch.tapewatch import exporters
 
 UNSEEN = "could not have seen its subject"
 

@@ -74,7 +74,7 @@ def test_a_lost_peer_is_counted_as_unavailable_and_leaves_time_to_save(tmp_path)
 def test_a_rank_that_waits_answers_scrapes_and_ctrl_c(tmp_path):
     text = """
         import os, sys, time
-        from tapewatch.tapewatch import exporters
+        from tapewatch import exporters
         dist.barrier()
         if dist.rank() == 1:
             time.sleep(600)

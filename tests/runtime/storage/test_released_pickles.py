@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import tapewatch.runtime as tw
-from tapewatch.tapewatch import monitoring
+from tapewatch import monitoring
 
 FIXTURE = Path(__file__).parents[2] / "fixtures" / "storage" / "pickles-0.1.0" / "objects.pickle"
 

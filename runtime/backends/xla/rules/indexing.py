@@ -84,17 +84,18 @@ def _gathers_inside(
 
 
 @lowers("AddSlices")
-def _add_slices(*inputs: Value, shape: Shape, slices: Any) -> Value:
+def _add_slices(*inputs: Value, slices: Any, **whole: Any) -> Value:
+    """`whole` holds the shape of the tensor that was sliced."""
     return functools.reduce(jnp.add, [
-        (_ungather if op is GATHER else _unpick)(g, *indices, shape=shape, **attrs)
+        (_ungather if op is GATHER else _unpick)(g, *indices, **attrs, **whole)
         for op, g, indices, attrs in unpack_slices(inputs, slices)
     ])  # fmt: skip
 
 
 @checks("AddSlices")
-def _slices_inside(*inputs: Value, shape: Shape, slices: Any) -> Iterator[Check]:
+def _slices_inside(*inputs: Value, slices: Any, **whole: Any) -> Iterator[Check]:
     for op, g, indices, attrs in unpack_slices(inputs, slices):
-        yield from (_gathers_inside if op is GATHER else _picks_inside)(g, *indices, shape=shape, **attrs)
+        yield from (_gathers_inside if op is GATHER else _picks_inside)(g, *indices, **attrs, **whole)
 
 
 @lowers("OneHot", moves=True)

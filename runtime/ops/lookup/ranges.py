@@ -5,19 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from .. import dtypes as dt
-from ..core import attributes as attr
-from ..core import costs
-from ..core._tensor import Tensor
-from ..core.conversion import TensorLike, convert_to_tensor, static, static_ints
-from ..core.registry import define
-from ..errors import InvalidArgumentError
-from ..shapes import TensorSpec
-from .elementwise.arithmetic import cast
-from .elementwise.rounding import ceil
-from .joining import concat
-from .lookup.gathering import one_hot
-from .shaping import broadcast_to, shape, stop_gradient
+from ... import dtypes as dt
+from ...core import attributes as attr
+from ...core import costs
+from ...core._tensor import Tensor
+from ...core.conversion import TensorLike, convert_to_tensor, static, static_ints
+from ...core.registry import define
+from ...errors import InvalidArgumentError
+from ...shapes import TensorSpec
+from ..elementwise.arithmetic import cast
+from ..elementwise.rounding import ceil
+from ..joining import concat
+from ..shaping import broadcast_to, shape, stop_gradient
+from .gathering import one_hot
 
 _BY_WIDTH = (dt.int32, dt.int64, dt.float32, dt.float64)
 
