@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 COMMA := ,
 COMPILED := $(shell find monitoring runtime -name '*.pyx' -o -name '*.pxd' -o -name '*.h')
 
-.PHONY: train test test-gpu lint bench soak dashboards docs install clean
+.PHONY: train test test-gpu lint bench soak dashboards docs site install clean
 
 train: $(VENV)/.installed
 	$(BIN)/tapewatch train $(ARGS)
@@ -31,14 +31,16 @@ dashboards: $(VENV)/.extra-grafana $(VENV)/.installed
 	$(BIN)/python -m tapewatch.grafana grafana
 
 docs: $(VENV)/.installed
-	sed '/^| Name |/,$$d' docs/metrics.md >docs/metrics.new
-	$(BIN)/tapewatch metrics --format markdown >>docs/metrics.new
-	mv docs/metrics.new docs/metrics.md
 	PYTHONPATH=tests $(BIN)/python -m support.public_api
+	PYTHONPATH=tests $(BIN)/python -m support.reference
+
+site: $(VENV)/.extra-docs
+	$(BIN)/mkdocs build --strict
 
 # Each install compiles, so several extras are best had at once: make install EXTRAS=test,lint
 install: | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable '.$(if $(EXTRAS),[$(EXTRAS)])'
+	@echo 'Installing into $(VENV) and compiling the kernels. This takes a few minutes the first time.'
+	$(BIN)/python -m pip install --disable-pip-version-check --editable '.$(if $(EXTRAS),[$(EXTRAS)])'
 	touch $(VENV)/.installed $(addprefix $(VENV)/.extra-,$(subst $(COMMA), ,$(EXTRAS)))
 
 clean:

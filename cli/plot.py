@@ -47,7 +47,7 @@ class Plot:
         if path.suffix.lower() not in _FORMATS:
             raise PlotError(f"--plot needs a file that ends in {', '.join(_FORMATS)}, got {path}")
         if importlib.util.find_spec("matplotlib") is None:
-            raise PlotError("--plot needs matplotlib; install it with: pip install 'tapewatch[plot]'")
+            raise PlotError('--plot needs matplotlib. In a clone of tapewatch, run: pip install ".[plot]"')
         self._path = path
         try:
             existed = os.path.lexists(path)

@@ -21,7 +21,12 @@ def predict(
         str, Argument(metavar="FILE", help="A table with the same columns, or an .npz of examples.")
     ],
 ) -> None:
-    """Write a trained model's predictions for a file's rows as CSV."""
+    """Write a trained model's predictions for a file's rows as CSV.
+
+    The columns may come in any order, and the prediction goes under the label's name. A missing number gets its
+    training mean and a warning. A missing column or an unseen category is an error. Text that a spreadsheet would
+    run as a formula gets an apostrophe before it. A model that was trained on arrays takes an .npz.
+    """
     from .. import runtime as tw
 
     show_warnings()

@@ -52,7 +52,19 @@ def compare(
     max_slowdown: Annotated[float, Option(metavar="SHARE", help="The growth to allow. 0.1 is 10%.")] = 0.1,
     as_json: _AsJson = False,
 ) -> None:
-    """Say what changed between two recorded runs, and exit with 1 if B is slower from step to step."""
+    """Say what changed between two recorded runs, and exit with 1 if B is slower from step to step.
+
+    Two figures decide, each with a 99% bootstrap interval. "step to step" is the median of five long blocks of
+    steps, so it holds waits that recur, such as one in each epoch. "undisturbed" is the lower quartile of up to
+    forty short blocks without evaluations and checkpoints, so a burst of other work on the machine hardly moves
+    it. B is slower if the first has clearly grown past the limit, or if the second has and the first's interval
+    reaches past half the limit. --json prints them all.
+
+    Give each run forty steps or more, on the same kind of machine. A wait that falls into fewer than half of the
+    long blocks shows only among the phases. A phase, layer or op is marked as within or beyond the noise if both
+    runs were read five times after their warm-up, which takes about ten seconds. In a run of a second or two,
+    those rows include the warm-up.
+    """
     from ..jobs.record.format import RecordError
     from ..jobs.report import comparison, summary
 

@@ -31,7 +31,21 @@ _DEFAULT_KEEP = 3
 
 
 def train(**given: Any) -> None:
-    """Train a model, and serve its metrics to Prometheus."""
+    """Train a model, and serve its metrics to Prometheus.
+
+    It exits with 0 if the run finished, and 2 for a bad option. It exits with 1 if it could not start, a step
+    failed, every step was skipped or a fault never fired. SIGHUP, Ctrl-C and SIGTERM end it after the current
+    step, with 129, 130 and 143, and a second Ctrl-C or SIGTERM ends it at once. A run that fails or is
+    interrupted still prints its summary and makes its last push.
+
+    A run can be over before Prometheus first scrapes it, so use --linger or push. It pushes by OTLP also if
+    OTEL_EXPORTER_OTLP_ENDPOINT is set. Progress that cannot be written is dropped. --save stores nothing if the
+    run failed.
+
+    --json gives steps, failed_steps, seconds, interrupted, error, metrics_url, ops, and resumed_at, the steps of
+    earlier runs. From the test set it gives loss and test_accuracy or, for a regression, test_rmse and test_mae
+    in the label's unit. A number that is not finite is null.
+    """
     from .. import exporters
     from .. import runtime as tw
 

@@ -1,4 +1,15 @@
-"""Sends a CollectionRegistry's metrics to Prometheus or to an OTLP receiver."""
+"""Sends a CollectionRegistry's metrics to Prometheus or to an OTLP receiver.
+
+A forked child must start its own exporters and producers.
+
+A sampler that has taken a negative value has no sum, which Pushgateway and the text file show as NaN. OpenMetrics
+and `PrometheusCollector` then leave out `_count` too, and OpenMetrics leaves out both if a bucket limit is
+negative. The bucket `le="+Inf"` always has the count.
+
+OpenMetrics adds `_created` to counters and samplers. An export calls callback gauges in background threads, and
+waits for them for 1 second if a scraper states no timeout. One that was late is not called again until it
+returns.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING

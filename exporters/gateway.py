@@ -32,6 +32,9 @@ def push_gateway(
 
     The group is `job` and `grouping_key`. By default the key is `instance`, set to `service.instance.id`, so
     that runs and ranks do not overwrite each other.
+
+    Groups never expire, so give a recurring job a fixed key. A key overwrites a metric's label of the same name.
+    `headers`, and a password in the URL, work as for OTLP.
     """
     from . import client  # Those who only serve metrics need not wait for urllib3.
 

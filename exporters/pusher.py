@@ -106,6 +106,13 @@ class Pusher(Handle):
 
     Every export runs in the pusher's own thread, which callers only wait for. So `flush` and `close` keep their
     deadline whatever the export is stuck in, such as a name lookup or a disk.
+
+    An `interval` of `math.inf` exports only then and at `flush()`. `timeout` (10 seconds) is one deadline for an
+    export in flight, the new export and its retries. `flush()` and `close()` return within a quarter of a second
+    of it. Several pushers share one deadline at exit and in `exporters.close_together(pushers)`.
+
+    Retries back off exponentially, with jitter, until the deadline or for about 25 seconds. A requested pause, of
+    up to five minutes, also holds for later exports.
     """
 
     def __init__(self, schedule: Schedule) -> None:

@@ -50,6 +50,14 @@ def serve_prometheus(
     `certfile` turns TLS on. With a `token`, by default $TAPEWATCH_METRICS_TOKEN, a scrape must send it as a
     bearer token. A client has `timeout` seconds to ask, and as long again to read the reply. `replace` first
     closes the server that this process already has on the port, as a notebook cell that runs again needs.
+
+    `/metrics` has the registry's metrics, `target_info` and, on Linux, `process_*`. It speaks text 0.0.4 and
+    OpenMetrics 1.0, with gzip, and caches nothing. `?name[]=shop_orders_total` keeps only the samples named.
+    `/healthz` needs no token.
+
+    `host` is an IPv4 or IPv6 address, and an empty token is an error. A connection beyond `max_connections` drops
+    the one that is nearest its deadline. A request may have 64 KiB. When more than two replies wait to be read
+    and pass 64 MiB, the oldest are dropped. Failures are logged at most once an hour.
     """
     if isinstance(port, bool) or not isinstance(port, int) or not 0 <= port <= 65535:
         raise ExporterError(f"port must be a whole number from 0 to 65535, got {port!r}")

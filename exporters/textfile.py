@@ -24,7 +24,10 @@ def write_textfile(
     registry: Source | None = None,
     resource: Attributes | None = None,
 ) -> Pusher:
-    """Writes the file now, every `interval` seconds (10), and on closing. A reader never sees half of one."""
+    """Writes the file now, every `interval` seconds (10), and on closing. A reader never sees half of one.
+
+    Its series do not name the run, so a textfile collector can serve only one such file.
+    """
     page = Page(series.source(registry), resolve(resource), Dialect.RELAYED)
     schedule = Schedule.checked(interval, timeout)
     try:

@@ -24,7 +24,7 @@ def generate(
     try:
         write(folder, files(limits))
     except ModuleNotFoundError as error:
-        _fail(f"{error.name} is missing; install it with: pip install 'tapewatch[grafana]'")
+        _fail(f'{error.name} is missing. In a clone of tapewatch, run: pip install ".[grafana]"')
     except OSError as error:
         _fail(f"cannot write {error.filename!r}: {error.strerror}")
 

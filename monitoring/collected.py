@@ -33,7 +33,11 @@ class _ValueAs(Generic[T]):
 
 @dataclass(slots=True)
 class Point:
-    """One cell's value. A gauge starts and ends at the collection; the others start when they were last zero."""
+    """One cell's value. A gauge starts and ends at the collection; the others start when they were last zero.
+
+    That is the registration, or else the latest fork or `remove_cell` before the series began. `int64_value`,
+    `histogram_value` and the like give `value` too, and raise on another type.
+    """
 
     labels: Mapping[str, str]
     value: Value

@@ -35,6 +35,26 @@ def watch_gpus(registry: CollectionRegistry | None = None, *, interval: float = 
     """Reads the GPUs that CUDA_VISIBLE_DEVICES selects, once in `interval` seconds, until it is closed.
 
     Without the `gpu` extra or without a driver, it records nothing and says nothing.
+
+    `tapewatch run` reads the GPUs unasked, and under it this call does nothing, so that no energy is counted
+    twice. For the same reason, call it in only one of a host's ranks. It makes no CUDA context. The label `gpu`
+    is the index that `nvidia-smi` shows, and the metrics describe the whole GPU, whichever processes use it.
+
+    The GPUs are those that `CUDA_VISIBLE_DEVICES` selects when watching begins, or all if it is not set.
+    `tapewatch run` goes by its own environment, and does not see what the job sets later. Its entries select as
+    follows:
+
+    - A number: That GPU. If the host's GPUs differ, CUDA's numbers are known only with
+      `CUDA_DEVICE_ORDER=PCI_BUS_ID`. Without it, all are reported, with a warning.
+    - `GPU-…`: The GPU with that UUID, or with that unique beginning of one.
+    - `MIG-…`: That instance's memory, and the rest from the GPU that holds it. NVML gives no utilization under
+      MIG.
+    - Anything else: Nothing, and as in CUDA it ends the list.
+
+    A query that a GPU does not support, or withholds from this user, has no series and is no error. A query that
+    fails loses its series until it works again, is counted in `read_errors`, and is logged the first time.
+
+    After 30 seconds without an answer, the gauges are taken away and a `timeout` is counted.
     """
     if not 0 < interval < math.inf:
         raise ValueError(f"interval must be a finite number of seconds above 0; got {interval}")

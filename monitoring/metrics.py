@@ -49,6 +49,9 @@ class Metric(Shared, Generic[CellT]):
 
     It stays registered until `unregister()`, whether or not this object is kept. Declaring it again with the
     same definition gives the same cells, and so does unpickling it.
+
+    Another definition needs `replace=True`, and starts from zero unless only the description differs. In another
+    process, unpickled cells start empty. Gauges beyond `max_cells` overwrite each other in the overflow cell.
     """
 
     get_cell: Callable[..., CellT]
@@ -204,7 +207,12 @@ class Sampler(Metric[SamplerCell]):
 
 
 class PercentileSampler(Metric[PercentileSamplerCell]):
-    """Exact percentiles of the latest `max_samples` samples."""
+    """Exact percentiles of the latest `max_samples` samples.
+
+    Of `n` sorted samples, percentile `p` is the one at index `min(p * n // 100, n - 1)`. `total_samples` and
+    `accumulator` cover the cell's life; the other fields cover the window. Percentiles cannot be combined across
+    processes, as buckets can.
+    """
 
     _cell_type = PercentileSamplerCell
 

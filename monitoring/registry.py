@@ -27,7 +27,13 @@ class _Registration(NamedTuple):
 
 
 class CollectionRegistry(Shared):
-    """A set of metrics. Most programs use only `CollectionRegistry.default()`."""
+    """A set of metrics. Most programs use only `CollectionRegistry.default()`.
+
+    The two maps that `collect_metrics` gives are sorted by name, and a metric without cells has an empty point
+    set. `collect_metrics(names=[...])` reads only some metrics, and
+    `CollectMetricsOptions(collect_metric_descriptors=False)` leaves the descriptors out. Each cell is read
+    atomically; different cells may be read at different moments.
+    """
 
     def __init__(self) -> None:
         self._metrics: dict[str, _Registration] = {}

@@ -2,6 +2,8 @@
 
 Arguments keep their C order, without the two that are C's way to return things: an error is raised instead of
 set on a `TF_Status`, and a string or histogram is returned instead of written to a `TF_Buffer`.
+
+Counters, int gauges, bool gauges and samplers take 0 to 2 labels, and string gauges 0 to 4.
 """
 
 from collections.abc import Callable

@@ -41,6 +41,23 @@ class TrainingMonitor:
 
     A gauge has no series until its first value, so that a loss of 0 is never reported for "none yet".
     A copy records into the same series, from the same step and with the same plan.
+
+    Where a `with` block does not fit, as in a framework's callbacks, use `start`, `record_step`,
+    `record_data_wait`, `record_failed_step` and `finish`. `record_step` and `record_data_wait` also move their
+    time to the phases `step` and `data`, unless you time those yourself with `phase` or `enter_phase`.
+    `current_phase` is the open one, and `paused_time` is the seconds in evaluations and checkpoints, during which
+    `last_progress_timestamp` keeps moving. Under `tapewatch run`, `startup` counts from the start of the process.
+
+    A counter cannot fall. If `move_time` moves time that a scrape has shown, its first phase stands still until
+    it has caught up, and the sum stays right.
+
+    `time_left` goes by the pace of the last 5 to 10 minutes, with evaluations and checkpoints. It appears after
+    the second step, since the first holds the warm-up. `set_step(0)` begins a new run with nothing lost, unless
+    torchrun says that this is a restart. After `record_skipped_step`, record the step as usual too. The FLOP
+    utilization needs both `set_step_flops` and `set_peak_flops`.
+
+    In a forked child the clock stands still until that process takes a step, so a loader's workers add no time.
+    Wherever Ctrl-C lands, a step is counted with its examples, tokens and duration, or not at all.
     """
 
     def __init__(self, model: str = "default", registry: CollectionRegistry | None = None) -> None:

@@ -1,6 +1,27 @@
 """An eager tensor runtime in which every op is always measured. Names follow TensorFlow 2.
 
 import tapewatch.runtime as tw
+
+The inputs of an op share one dtype. Most elementwise ops and reductions are also under `tw.math`. Some functions
+are built from other ops, and the metrics count those: `reduce_logsumexp`, `clip_by_norm`, `clip_by_global_norm`,
+`eye`, `norm` with an `ord` other than 2, `tensordot`, `linspace`, `meshgrid`, the masks, the segment reductions,
+`slice`, `reverse`, `roll` and `repeat`. While tracing, most of these must know their input's rank, but none needs
+its sizes.
+
+Sorting runs as the op `ArgSort` and a gather. It is always stable, and NaN counts as the largest value. Segment
+ids need not be sorted, and a row with a negative id is left out. Reductions keep their dtype, so integers can
+wrap. `round` rounds half to even. `random.uniform` never gives `maxval`. `argmax`, `argmin` and
+`random.categorical` refuse int32 for an axis whose positions it cannot hold.
+
+`x[index]` follows NumPy. Ints, slices, `...` and `newaxis` run as `StridedSlice`, and arrays of integers or bools
+as `AdvancedIndex`. `v[index].assign(value)` and `v.scatter_nd_update(indices, updates)` read and write the whole
+variable. Each use of a variable in an op is a counted `ReadVariableOp`. `assign_add` and `assign_sub` lose no
+update between threads.
+
+`TensorShape` has `is_compatible_with`, `assert_is_compatible_with`, `merge_with`, `with_rank`, `assert_has_rank`
+and `concatenate`, and a dtype has `base_dtype`. `tw.nest` has `flatten`, `pack_sequence_as`, `map_structure` and
+`assert_same_structure`. A `TensorArray` has `element_shape`. Its `mark_used`, and a module's `name_scope` and
+`with_name_scope`, are accepted and do nothing.
 """
 
 import copyreg as _copyreg

@@ -1,4 +1,11 @@
-"""Control over the conversion of Python's branches and loops, as under `tf.autograph`."""
+"""Control over the conversion of Python's branches and loops, as under `tf.autograph`.
+
+The built-ins `range`, `len`, `enumerate`, `zip`, `reversed`, `min`, `max`, `int`, `float` and `bool` take traced
+tensors, and errors show your own lines. A `for` over a tensor of known length is unrolled until a tensor decides
+a `break`. `tw.function(autograph=False)` and `experimental.do_not_convert` turn conversion off. The same nodes
+come from `tw.cond`, `tw.case`, `tw.switch_case` and `tw.while_loop`. `tw.map_fn`, `tw.vectorized_map`, `tw.scan`,
+`tw.foldl` and `tw.foldr` loop over the rows of tensors, one at a time.
+"""
 
 import functools
 from collections.abc import Callable

@@ -1,4 +1,11 @@
-"""The settings that scripts make at their start, as under `tf.config`."""
+"""The settings that scripts make at their start, as under `tf.config`.
+
+- `list_physical_devices`, `list_logical_devices` and `get_visible_devices` in `tw.config`: The context's devices.
+- `tw.config.run_functions_eagerly`, `functions_run_eagerly`: Whether `tw.function` is switched off.
+- `tw.config.threading`: The number of threads that one op may use.
+- `set_visible_devices`, `set_soft_device_placement`, `experimental.set_memory_growth`,
+  `experimental.enable_op_determinism`; `tw.autograph.set_verbosity`: Accepted, with no effect.
+"""
 
 from collections.abc import Sequence
 from types import SimpleNamespace

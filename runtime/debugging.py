@@ -1,4 +1,9 @@
-"""Finds where NaN and infinity begin."""
+"""Finds where NaN and infinity begin.
+
+`assert_equal`, `assert_near`, `assert_all_finite` and their like check every element at every call.
+`assert_rank`, `assert_rank_at_least`, `assert_rank_in`, `assert_scalar`, `assert_shapes`, `assert_type` and
+`assert_integer` check shapes and dtypes, while tracing where they are known.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -98,6 +103,10 @@ class NumericsWatch(FiniteCheck):
 
     Put it around the forward pass as well as the backward, to learn a backward op's line. `step` goes up by one
     at each optimizer update. It reads every result, so an async executor does not run ahead.
+
+    With `raise_error` it raises at the origin. It sees into traced functions, where a fused op is named as one,
+    and into each component of a parallel device. The origin has the `op`, its shapes, the `phase`, the `layer`,
+    the step and your line.
     """
 
     _already_entered = "this watch is already on"

@@ -1,4 +1,9 @@
-"""DLPack, as under `tf.experimental.dlpack`. Values are copied both ways, since a tensor never changes."""
+"""DLPack, as under `tf.experimental.dlpack`. Values are copied both ways, since a tensor never changes.
+
+Tensors and variables speak DLPack, so `torch.from_dlpack(x)`, `jax.numpy.from_dlpack(x)` and
+`numpy.from_dlpack(x)` take them. The values must be in the host's memory. Cast bfloat16 to float32 before it goes
+either way.
+"""
 
 from typing import Any
 

@@ -1,4 +1,18 @@
-"""One exception class for each canonical status code, under TensorFlow's names."""
+"""One exception class for each canonical status code, under TensorFlow's names.
+
+A failed op leaves the context usable. The errors have `message` and `error_code`, and these causes:
+
+- A bad shape, dtype, axis, index or attribute: `InvalidArgumentError`.
+- An allocation that cannot be met: `ResourceExhaustedError`.
+- An unknown op, kernel, gradient or device: `NotFoundError`, also a `LookupError`.
+- `UnavailableError` from a kernel: `InternalError`, unless the op is declared with `communicates=True`.
+- Another `OpError` from a kernel: That error.
+- Any other exception from a kernel: `InternalError`.
+
+A negative `gather` index, an integer division by zero, a negative power of an integer and a `matmul` of a vector
+are invalid arguments too. When memory runs out, the error lists the five largest holders. An attempt that is
+rejected before its kernel records a duration of 0.
+"""
 
 from enum import IntEnum
 from typing import Any, ClassVar

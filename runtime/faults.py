@@ -46,6 +46,35 @@ def inject(
     hit with `probability`, up to `times` in all. It gives the Fault, whose `fired` counts the hits. Leaving the
     block with none raises FaultNeverFiredError, unless `must_fire` is False. `layer`, a path such as
     `blocks/3` or a glob, keeps a fault at the site `op` or `gradient` to that layer and those within it.
+
+    `error` is any status code. As from a real kernel, UNAVAILABLE becomes INTERNAL unless the op communicates.
+    `nan` turns floating-point results into NaN, and `delay` sleeps for that many seconds, alone or before another
+    effect. The same `seed` hits the same events. These are the sites:
+
+    - `op`: An op type. A fused op also matches by its parts. Before the kernel. It is counted in `op/errors`.
+    - `gradient`: The forward op. At its derivative rule, in either mode. It is counted in `gradient/errors`.
+    - `pass`: A pass. When it runs, at a function's first call. No `nan`. It is counted in `pass/errors`.
+    - `function`: A traced function, with or without its module. At a call. `nan` hits the float arguments or, if
+      there are none, the results. It is counted in `function/errors`.
+    - `allocator`: An op type. At its kernel's first request for 1 KiB or more, which is refused. It takes only
+      `error=RESOURCE_EXHAUSTED`. It is counted in `kernel/allocation_errors`, `op/errors`.
+    - `pool`: An op type. When its kernel shares work among threads. A `delay` stops a thread in mid-task, and
+      `error=RESOURCE_EXHAUSTED` refuses the threads. The op succeeds. It is counted in `kernel/stalls`,
+      `kernel/thread_errors`.
+    - `executor`: An op type. When an async executor reaches it. It is counted in `executor/errors`.
+    - `device`: A device, such as `CPU:1`. At each op on it and each copy to it. No `nan` on a custom device. It
+      is counted in `op/errors`, `device/copy_errors`.
+    - `data`: A data set's stage. At each element that the stage gives, if the iterator was made after the fault.
+      It is counted in `data/errors`.
+    - `file`: An operation or a path. `match` is a glob on the operation, the path or its last name, such as
+      `sync`, `gs://*` or `*.safetensors`. No `nan`. It is counted in `file/errors`.
+    - `sample`: `gradients`, `dead_units` or `activations`. A sampled look at the layers, which is left out. No
+      `nan`. It is counted in `layer/sample_errors`.
+
+    Which events a fault hits is decided when they are submitted, in program order. It reaches functions that are
+    already traced, without a retrace; while a `gradient` fault is set, those with a tape in them run unoptimized.
+    With no fault set, the machinery costs an op nothing. An unknown site, op, pass, device or code is refused at
+    once.
     """
     fault = Fault(site, match, _code(error), bool(nan), delay, after, times, probability, seed, layer)
     return installed(_checked(fault), must_fire)

@@ -1,4 +1,16 @@
-"""First values for variables. An initializer is a function of a shape and a dtype."""
+"""First values for variables. An initializer is a function of a shape and a dtype.
+
+Keras's classes can be given as an instance, as a class, or by a name such as `"HeNormal"` or `"random_normal"`.
+With a `seed`, one gives the same values at every call. The type `Initializer` stands for any such function.
+
+- `Zeros`, `Ones`, `Constant(value)`: Fixed. Also `tw.zeros_initializer`, `tw.ones_initializer` and
+  `tw.constant_initializer`.
+- `RandomUniform(minval, maxval)`, `RandomNormal(mean, stddev)`, `TruncatedNormal(mean, stddev)`: Independent of
+  the shape. Also `tw.random_uniform_initializer` and `tw.random_normal_initializer`.
+- `GlorotUniform`, `GlorotNormal`, `HeUniform`, `HeNormal`, `LecunUniform`, `LecunNormal`,
+  `VarianceScaling(scale, mode, distribution)`: Scaled by the numbers of inputs and outputs.
+- `Orthogonal(gain)`: Orthogonal rows or columns.
+"""
 
 import functools
 import math

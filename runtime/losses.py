@@ -1,6 +1,21 @@
 """Losses, with Keras's names, arguments and formulas.
 
 A function gives one loss for each example, by reducing the last axis. A class also weights and reduces those.
+
+A class is called as `loss(y_true, y_pred, sample_weight=None)` and gives the mean, unless its `reduction` is
+`"sum"`, `"mean_with_sample_weight"` or `None`; `Reduction` has TensorFlow's names for those. `tw.losses.get`
+finds either by name. For one of your own, subclass `Loss` and define `call`. Without `from_logits`, probabilities
+are clipped to 1e-7 from 0 and 1, so a prediction beyond that has no gradient.
+
+- `MeanSquaredError`, `MeanAbsoluteError`: `mean_squared_error` (`mse`, `MSE`), `mean_absolute_error` (`mae`,
+  `MAE`).
+- `MeanAbsolutePercentageError`, `MeanSquaredLogarithmicError`: `mean_absolute_percentage_error`,
+  `mean_squared_logarithmic_error`.
+- `Huber(delta)`, `LogCosh`, `Poisson`, `Hinge`: `huber`, `log_cosh`, `poisson`, `hinge`.
+- `BinaryCrossentropy`, `CategoricalCrossentropy`, each of `(from_logits, label_smoothing)`:
+  `binary_crossentropy`, `categorical_crossentropy`.
+- `SparseCategoricalCrossentropy(from_logits, ignore_class)`: `sparse_categorical_crossentropy`.
+- `KLDivergence`, `CosineSimilarity(axis)`: `kl_divergence`, `cosine_similarity`.
 """
 
 import math

@@ -1,4 +1,17 @@
-"""Running metrics of a model's quality, with Keras's names and arguments. Their state is in variables."""
+"""Running metrics of a model's quality, with Keras's names and arguments. Their state is in variables.
+
+So they work inside `tw.function` and are saved in a checkpoint. They have `update_state`, `result` and
+`reset_state`, and keep their state in float64. These are apart from the metrics that tapewatch exports; pass a
+result to `TrainingMonitor.record_scalar` to export it.
+
+- `Mean`, `Sum`: Any values.
+- `Accuracy`, `BinaryAccuracy`, `CategoricalAccuracy`, `SparseCategoricalAccuracy`,
+  `SparseTopKCategoricalAccuracy(k)`: Classes.
+- `Precision(thresholds)`, `Recall(thresholds)`, `AUC(num_thresholds)`, under the ROC curve: Probabilities of one
+  class.
+- `MeanSquaredError`, `RootMeanSquaredError`, `MeanAbsoluteError` and the three cross-entropies: The losses of
+  those names.
+"""
 
 import inspect
 from collections.abc import Callable, Sequence

@@ -1,4 +1,20 @@
-"""Optimizers, with Keras's arguments, defaults and formulas."""
+"""Optimizers, with Keras's arguments, defaults and formulas.
+
+`apply_gradients` is one op. It changes every variable, every slot and `iterations`, or it fails and changes
+nothing. A tensor that was read from a variable before the step keeps its value. A variable whose gradient is None
+is left alone. `apply(gradients, variables)` is the same step.
+
+`learning_rate` is a number, which can be changed by assigning to `optimizer.learning_rate`; a variable, which is
+shared; or any function from the step, counted from 0, to a float. A rate that is negative or not finite fails the
+step.
+
+These are the slots for each variable:
+
+- `SGD`: `momentum`, if it is used.
+- `Adam`: `momentum`, `velocity`.
+- `AdamW`: `momentum`, `velocity`.
+- `RMSprop`: `velocity`; `momentum` and `average_gradient`, if they are used.
+"""
 
 import functools
 import logging

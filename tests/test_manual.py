@@ -1,4 +1,4 @@
-"""The manual's Python runs, its links lead somewhere, and the examples learn."""
+"""The manual's Python runs, as does that of the released manual. Its links lead somewhere, and the examples learn."""
 
 import re
 import subprocess
@@ -8,8 +8,11 @@ from pathlib import Path
 
 import pytest
 
+from support import reference
+
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("docs/guides/*.md"))]
+RELEASED = sorted(ROOT.glob("tests/fixtures/manual/*.txt"))
 BLOCK = re.compile(r"(?<!<!-- not run -->\n)^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
@@ -19,20 +22,28 @@ def python(*arguments, cwd):
     return done.stdout
 
 
+def run_examples(code, folder):
+    for framework in {"torch", "jax", "keras"} & set(re.findall(r"^import (\w+)", code, re.MULTILINE)):
+        if not find_spec(framework):
+            pytest.skip(f"{framework} is not installed")
+    (folder / "test_page.py").write_text(code)
+    has_tests = re.search(r"^def test_", code, re.MULTILINE)
+    python(*(["-m", "pytest", "-q"] if has_tests else []), "test_page.py", cwd=folder)
+
+
 @pytest.mark.parametrize(
     "page", [p for p in PAGES if BLOCK.search(p.read_text())], ids=lambda page: page.name
 )
 def test_a_pages_examples_run_in_order(page, tmp_path):
-    code = "\n\n".join(BLOCK.findall(page.read_text()))
-    for framework in {"torch", "jax", "keras"} & set(re.findall(r"^import (\w+)", code, re.MULTILINE)):
-        if not find_spec(framework):
-            pytest.skip(f"{framework} is not installed")
-    (tmp_path / "test_page.py").write_text(code)
-    has_tests = re.search(r"^def test_", code, re.MULTILINE)
-    python(*(["-m", "pytest", "-q"] if has_tests else []), "test_page.py", cwd=tmp_path)
+    run_examples("\n\n".join(BLOCK.findall(page.read_text())), tmp_path)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", RELEASED, ids=lambda page: page.stem)
+def test_the_examples_of_the_released_manual_still_run(page, tmp_path):
+    run_examples(page.read_text(), tmp_path)
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CONTRIBUTING.md"], ids=lambda page: page.name)
 def test_a_pages_links_lead_to_files(page):
     prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.DOTALL)
     for target in re.findall(r"\]\((?!\w+:|#)([^)#]+)", prose):
@@ -41,7 +52,15 @@ def test_a_pages_links_lead_to_files(page):
 
 def test_the_readme_lists_every_page():
     readme = PAGES[0].read_text()
-    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+    paths = [page.relative_to(ROOT) for page in PAGES[1:] if page.name != "index.md"]
+    assert [path for path in paths if f"({path})" not in readme] == []
+
+
+def test_the_reference_pages_are_current():
+    expected = reference.pages()
+    found = {path: path.read_text() for path in reference.FOLDER.rglob("*.md")}
+    stale = [path.name for path in {*expected, *found} if expected.get(path) != found.get(path)]
+    assert stale == [], "run `make docs`"
 
 
 @pytest.mark.parametrize(

@@ -24,6 +24,12 @@ def top(
     """Watch a run live: state, ranks, loss, throughput, ops, memory and errors.
 
     If the endpoint needs a token, put it in TAPEWATCH_METRICS_TOKEN. Ctrl-C quits.
+
+    It shows up to three models, with a character for each scrape and ! for a value that is not finite. Up to
+    eight ranks follow, with those in trouble first. A rank shows as stalled after the run's --stall seconds
+    without a step, or 15 without a heartbeat. The ops are the costliest of the last five intervals, and quantiles
+    are estimated from the buckets. While the target is away, it keeps the last view and retries. With --once it
+    then exits with 1.
     """
     from rich.live import Live
 

@@ -18,6 +18,8 @@ class OtlpProducer(Unpicklable, MetricProducer):
     """Pass it to one metric reader, in `metric_producers`.
 
     A reader does not say whether its export arrived, so with `temporality="delta"` a failed one is lost.
+
+    It obeys `OTEL_SDK_DISABLED`, but not the SDK's views.
     """
 
     def __init__(self, registry: Source | None = None, *, temporality: str | None = None) -> None:

@@ -50,6 +50,33 @@ def push_otlp(
 
     What is None comes from the standard OTEL_* variables, or else is: a receiver on localhost, `http/protobuf`
     (not `grpc`), 10 and 10 seconds, `cumulative` (not `delta`), and `none` (not `gzip`).
+
+    An argument overrides its variable. A variable with an unknown choice or a bad number is ignored, with a
+    warning. Below, `…` stands for `OTEL_EXPORTER_OTLP_METRICS`, or else `OTEL_EXPORTER_OTLP`.
+
+    - `endpoint` (`…_ENDPOINT`): `http://localhost:4318`, or 4317 for gRPC. HTTP adds `/v1/metrics` if it is
+      missing, except to `OTEL_EXPORTER_OTLP_METRICS_ENDPOINT`.
+    - `protocol` (`…_PROTOCOL`): `http/protobuf`; `grpc`, which needs the `grpc` extra.
+    - `interval` (`OTEL_METRIC_EXPORT_INTERVAL`): 10 seconds. The variable is in milliseconds.
+    - `timeout` (`…_TIMEOUT`, `OTEL_METRIC_EXPORT_TIMEOUT`): 10 seconds. The variables are in milliseconds, but a
+      `…_TIMEOUT` under 100 is in seconds, as in the Python SDK. With 0, exports have no limit and `close()` waits
+      30 seconds.
+    - `temporality` (`…_TEMPORALITY_PREFERENCE`): `cumulative`; `delta`, or `lowmemory`, which is the same here.
+    - `headers` (`…_HEADERS`): A mapping; the variable is `key=value,key=value`. Both are sent.
+    - `compression` (`…_COMPRESSION`): `none`; `gzip`.
+    - `max_request_bytes`: 4,000,000. A larger export is split.
+    - `…_CERTIFICATE`, `…_CLIENT_CERTIFICATE`, `…_CLIENT_KEY`: PEM files for an `https` endpoint.
+    - `…_INSECURE`: `true` turns TLS off for a gRPC endpoint written without a scheme.
+    - `OTEL_SDK_DISABLED=true`, `OTEL_METRICS_EXPORTER=none`: Nothing is sent, and `flush()` is False.
+
+    A login in the URL is sent as basic authentication, and never logged. The proxy variables apply, except to
+    loopback.
+
+    Only **cumulative** temporality promises exact totals, since each export makes up for all that failed. With
+    **delta**, the first export holds everything counted so far, a series that did not move is left out, and a
+    later point has a `min` or `max` only if it set a new record. A delta that was not delivered is added to the
+    next export. One that was sent but not answered, or got a proxy's 504, is not sent again, as it could count
+    twice. Points that a partial success rejects are never sent again.
     """
     schedule = settings.schedule(interval, timeout)
     if settings.push_disabled():

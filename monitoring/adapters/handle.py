@@ -14,7 +14,11 @@ T = TypeVar("T")
 
 
 class Handle(Unpicklable):
-    """A watched run. It ends at `close()`, at the end of its `with` block, or at the interpreter's exit."""
+    """A watched run. It ends at `close()`, at the end of its `with` block, or at the interpreter's exit.
+
+    A fault in the adapter is logged to `tapewatch.adapters` the first time for each part. A watch that is open at
+    exit is closed before the exporters' last push.
+    """
 
     def __init__(self, adapter: str, name: str, registry: CollectionRegistry | None) -> None:
         self.monitor = self._make_monitor(name, registry)
@@ -51,6 +55,12 @@ class Handle(Unpicklable):
         """Wraps the training data, for examples, data wait and epochs.
 
         `size(batch)` gives the number of examples. By default it is the length of the batch's first array.
+
+        The result has the loader's length and attributes, and can be iterated as often. In PyTorch a DataLoader
+        stays one, so Lightning and Accelerate still shard it. Wrap only the training data. It counts in the
+        process that consumes the batches, so workers, forked or not, need nothing. A pass that reaches the end is
+        an epoch. A batch at which the loop breaks off counts only if a step follows before the next pass.
+        Lightning stops short of a loader's end, so only its callback counts epochs.
         """
         return Batches(self, loader, size or first_length)
 

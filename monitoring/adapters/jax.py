@@ -44,6 +44,21 @@ def watch(
 
     `loss`, `gradient_norm` and `learning_rate` each pick a scalar out of the step's result. By default the loss
     is the result itself, or among its items the value under "loss" or else the only floating-point scalar.
+
+    If there is no loss, that is logged once. Pick values that the next step does not take by donation. Without a
+    loss the thread waits for the smallest array, and if that was donated, the step is recorded early.
+
+    Each call is one step, and returns as early as it would unwrapped. A thread waits for the results, and records
+    a step when it has finished. Its time runs from the call, or from the end of the step before if that is later.
+    `flush()` waits for the steps in flight, as `close()` does.
+
+    While a watch is open, `/tapewatch/jax/compilations` and `/tapewatch/jax/compile_duration` cover the whole
+    process, by `function`, such as `jit(train_step)`. A program from JAX's cache on disk counts in `cache_hits`
+    instead. Any further program for the same source code, as for a new shape or a new `jax.jit` of a closure,
+    counts in `recompilations`; JAX's own functions do not.
+
+    The phase is `step` while any step is unfinished, `compile` while JAX traces or compiles, and `data` only for
+    the wait that no step hides. Mark the rest with `step.monitor.phase()`.
     """
     if not callable(step):
         raise TypeError(f"watch takes the step function, got {type(step).__name__}")

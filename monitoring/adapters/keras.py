@@ -34,6 +34,22 @@ class Callback(Unpicklable, keras.callbacks.Callback):  # type: ignore[misc]
     A model with a `train_step` of its own does not tell a batch's size. Its examples are counted if `batch_size`
     is given, and `examples`, their number in an epoch, accounts for a short last batch. The learning rate is
     read at the start of each epoch, and then once in `sample_every` steps.
+
+    The callback works on the TensorFlow, JAX and PyTorch backends, and keeps Keras's asynchronous dispatch on the
+    last two. A step is a batch, also with `steps_per_execution` or `gradient_accumulation_steps`. If the data's
+    length is unknown, the last execution of the first epoch counts as a full one. Keep `steps_per_epoch` a
+    multiple of `steps_per_execution`: Keras may otherwise run steps beyond it, which are not counted.
+
+    The loss and the examples are each step's own, from the growth of Keras's loss metric, which sums in float32:
+    after N steps of an epoch the loss is good to about N parts in ten million of the epoch's mean. To see them,
+    and to time checkpoints, the callback wraps the model's `train_function`, `reset_metrics`, `save` and
+    `save_weights` during `fit`.
+
+    Validation results become scalars such as `validation_loss`, and those of `evaluate` such as `test_loss`.
+    Progress follows `epochs` and `initial_epoch`. The phases are `step`, `evaluation` and `checkpoint`, and on
+    JAX also `data` and `compile`. The wait for data is part of the step on TensorFlow, and of `other` on PyTorch.
+    A step that raises ends the run. Keras reports no other exception, so after one the run may look stalled until
+    the process exits, except under `tapewatch run`.
     """
 
     async_safe = True

@@ -21,6 +21,11 @@ class Callback(LightningHooks, *(package.Callback for package in loaded_packages
         Trainer(callbacks=[Callback()]).fit(module, loader)
 
     It serves `pytorch_lightning` too, if that was imported before this module.
+
+    It records all that the PyTorch adapter's `watch` does. Steps are the trainer's `global_step`, also after
+    resuming, which counts a step for each optimizer. An epoch that was cut short is not counted. Evaluation
+    results become scalars under the trainer's names, and `val_acc`, `val_accuracy`, `test_acc` and
+    `test_accuracy` also set the accuracy.
     """
 
     def __init__(

@@ -18,6 +18,6 @@ def importing(framework: str) -> Iterator[None]:
         if error.name != framework:
             raise
         raise ModuleNotFoundError(
-            f"This adapter needs {framework}. Install it, or the extra: pip install 'tapewatch[frameworks]'",
+            f'This adapter needs {framework}. Install it, or in a clone of tapewatch run: pip install ".[frameworks]"',
             name=framework,
         ) from None

@@ -49,6 +49,65 @@ def watch(
     With `ops_every`, the ops of one step in that many are counted and timed.
     With `layers_every`, so are the modules of one step in that many, with their FLOPs and saved activations.
     Watching an optimizer again closes its earlier watch, so that no step counts twice.
+
+    The optimizer may be a wrapper, such as Accelerate's. The hooks are on PyTorch's own functions, and none is on
+    your objects, which can be copied and saved as ever. A copy of the watch is the watch itself, and it cannot be
+    pickled. The figures are these:
+
+    - **A step** is a call of `optimizer.step()`. With gradient accumulation it has the examples and the time of
+      all its batches. One that `GradScaler` skips counts in `steps` and in `skipped_steps`, and its gradients are
+      ignored.
+    - **The loss** is the mean of those recorded in the step, so record each batch's before you divide it.
+    - **Step time** runs from the end of the step before, less the waits for data, evaluations, checkpoints,
+      compilations and the time between passes over the data.
+    - **The gradient norm** is that before `clip_grad_norm_`, at every step, and without `GradScaler`'s factor. A
+      loop that does not clip by norm has it taken in sampled steps: the first, and then one in `sample_every`
+      (10). Of sharded parameters it covers this rank's part.
+    - **Tokens** are the elements of a batch's `input_ids`, or of its first tensor if that is a matrix of
+      integers. Padding counts. `batches(loader, tokens=lambda batch: …)` counts them otherwise.
+    - **FLOPs** are those of the matrix products, convolutions and attention in the autograd graph, in every tenth
+      sampled step. A frozen start of the model, and a custom autograd function, are not seen. With
+      `torch.compile`, reentrant checkpointing or a fused RNN there is no count, so give one with
+      `run.monitor.set_step_flops`.
+    - **Checkpoints** are saves to a file by `torch.save`, `safetensors.torch.save_file` and
+      `torch.distributed.checkpoint.save`. They count under `/tapewatch/checkpoint/`.
+    - **Waits for peers** are those in DDP's all-reduce, from a rank's last gradient on, and in its broadcast of
+      buffers. With gloo they include other collectives. The time of the last transfer is part of them.
+    - **Gradients that are not finite** count by parameter group, under its `"name"` or else its index.
+    - **Compilations** of `torch.compile` count from the first watch until the process ends. `watch_compilations`
+      gives those alone.
+
+    `torch.compile` compiles the same graphs as without a watch. Call `record_loss` outside compiled code, where
+    it would break the graph. Clipping within compiled code is not seen.
+
+    On CUDA the adapter does not wait for the device until it closes. Steps, phases and waits for data are timed
+    by CUDA events, and values are copied without blocking, so each is recorded when the device has come that far.
+    Nothing is measured during the capture of a CUDA graph, and a replay is not seen. Other accelerators are timed
+    by the host, and waited for in sampled steps. Sampled steps also read the allocator into
+    `/tapewatch/torch/memory_allocated`, `memory_peak`, `memory_reserved`, `allocation_retries` and
+    `out_of_memory_errors`.
+
+    The norms, update ratios and dead units of layers are taken in the first step, and then once in `sample_every`
+    sampled steps, from the gradients before clipping. `layer` is the module's name with slashes, such as
+    `transformer/h/3/mlp`. The wrappers of DDP, FSDP and `torch.compile` add nothing to it. `root` is the watch's
+    `name` or else the model's class in lower case, and a second model of one class is `sequential_2`.
+    `tapewatch run` finds the model from the optimizer's parameters, unless `gc.freeze()` has hidden it. A ReLU's
+    dead units count for the nearest layer with weights before it, and are not seen in compiled or checkpointed
+    code.
+
+    `layers_every` begins at the second step, and passes over a step in which something compiles. It sets the
+    gauges `layer/sampled_time`, `sampled_flops` and `saved_activations`, which leave out a module's children. The
+    time includes Python's, and on CUDA it is the device's. Compiled code is timed as a whole, under the module
+    that was compiled or that calls it, and has no FLOPs.
+
+    `ops_every` needs `batches`, and makes the sampled steps slower. Divide by `sampled_steps` for calls or time
+    in a step. The figures are not scaled up, and are not under `/tapewatch/op/`, which counts every op. An op
+    that another calls counts too, and its time counts only once. Times are the host's, so on an accelerator they
+    are those of the launches. A kernel that the compiler generated is no op.
+
+    A thread can have one profiler. While yours is recording, the sample is skipped and counted as a fault.
+    Starting yours between a sampled step's first batch and its `optimizer.step()` raises PyTorch's "Profiler is
+    already enabled", so leave `ops_every` off when you profile.
     """
     if not isinstance(model, torch.nn.Module) or not isinstance(optimizer, torch.optim.Optimizer):
         raise TypeError(

@@ -29,6 +29,15 @@ class Callback(TrainerCallback, transformers.TrainerCallback):  # type: ignore[m
     """Records the trainer's steps, with `name` as the label `model`. Each rank counts its own share.
 
     Trainer(model, args, train_dataset=dataset, callbacks=[Callback()])
+
+    It records all that the PyTorch adapter's `watch` does.
+
+    - **Steps** are the trainer's `global_step`, also after resuming.
+    - **Each rank** has its own examples, tokens and loss. Summed over the ranks, tokens equal Hugging Face's
+      `num_input_tokens_seen`, and leave out padding if that does.
+    - **An epoch** that was cut short is not counted.
+    - **Evaluation results** become scalars under the trainer's names, such as `eval_loss`. `eval_accuracy`,
+      `val_acc`, `val_accuracy`, `test_acc` and `test_accuracy` also set the accuracy.
     """
 
     _adapter = "transformers"

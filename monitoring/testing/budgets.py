@@ -20,6 +20,51 @@ class Metrics(Assertions):
     `source` is a CollectionRegistry (the default one if left out), a prometheus-client registry, an
     OpenTelemetry InMemoryMetricReader, or a URL to scrape. In a `with` statement the object sees that block
     only, and can still be asked afterwards.
+
+    A tapewatch name such as `/tapewatch/train/steps` also finds its exported form. In sources other than a
+    registry of ours, built-in metrics count as declared once any one of them appears. They show a metric as it is
+    exported: a bool gauge is 0 or 1, a string gauge has its text in a label, a percentile sampler needs
+    `quantile=`, and a series whose callback failed is missing, and reads 0. A scrape sends no token, and
+    `assert_only_changed` overlooks what it moves itself: `tapewatch_export_*`, and the process's CPU time, memory
+    and open files. A URL is scraped at each reading, with no proxy, and a metric with no series yet cannot be
+    asked for by label. `_total` is optional. Summaries and exponential histograms have no quantiles. An
+    OpenTelemetry instrument is unknown until its first measurement, and reading consumes the reader's deltas.
+
+    Ops, devices and passes are known once the runtime is imported; a process that only scrapes it catches wrong
+    capitals in those that have a series. A `torch_op` must be one that PyTorch has. A `model`, `function`, `gpu`
+    or scalar's `name` must have been used by then; give `function=` the `tw.function` itself, or its qualified
+    name. A reading also fails if its series may be in the overflow cell, if its callback raised, or if the metric
+    object belongs to another registry. What a cell counted goes with it, so read it before `remove_cell`. A
+    string or bool gauge needs every label.
+
+    Labels follow the positional arguments. A label named like a keyword, such as `count`, goes in the mapping.
+
+    - `assert_delta(name, expected)`, `assert_value(name, expected)`: The reading equals `expected`. Fractions may
+      differ by one part in 10⁹; `pytest.approx` works too.
+    - `assert_samples(name, count=, sum=)`: The sampler took that many samples, with that sum.
+    - `assert_quantile(name, q, at_least=, at_most=)`: The buckets prove that quantile `q`, from 0 to 1, is within
+      the bounds.
+    - `assert_only_changed(*names)`: No other metric moved. A name may hold `*`. With no names, nothing moved. It
+      overlooks GPUs, and a run's phases, goodput, progress and utilization, which move with time.
+    - `assert_at_most(name, budget)`: The delta is within the budget.
+    - `assert_ops_at_most(budget)`: No more ops of the runtime ran than that; `op=` selects one type.
+    - `assert_no_retrace()`: `/tapewatch/function/traces` grew for no `reason` but `first_call`, and neither
+      `torch.compile` nor JAX recompiled a function; `function=` selects one function. Each new `tw.function(f)`
+      has a first call, so to catch one made in a loop, use `assert_at_most`.
+    - `wait_for(condition, timeout=5)`: Within `timeout` seconds, `condition()` returns something true, or returns
+      nothing after calling the assertions above. After a plain `assert`, return `True`.
+
+    A quantile is never interpolated. If its bucket straddles a bound, the assertion fails and says that the
+    buckets are too coarse, so choose bounds that are bucket limits. A percentile sampler answers for the
+    percentiles that it keeps, and only if its window holds just the test's samples.
+
+    `assert_ops_at_most`, `assert_flops_at_most` and `assert_bytes_at_most` take `op=`, or a `layer=` with `root=`
+    and `phase=`. A layer's budget covers the layers within it, and a misspelled layer fails.
+    `assert_peak_memory_at_most` bounds the bytes that tensors made during the test held at once or, with
+    `layer=`, what that layer saved for the backward pass. `assert_baseline(tolerance=0.05)` allows 5%.
+
+    `/tapewatch/tensor/live` also falls when the collector frees an earlier test's garbage. For exact bytes, run
+    the test under `tw.Context(registry)` with a private registry, and watch that.
     """
 
     _baseline_file: Path | None = None

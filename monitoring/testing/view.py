@@ -56,6 +56,14 @@ class MetricsView:
         """Adds what is recorded in the processes that start from now on, and in theirs.
 
         It lasts until the end of the test or, outside the fixture, of this object's `with` block.
+
+        Each reading first asks the children that still run for their latest values. Counters and samplers add up,
+        and a gauge has the value that was set last. A forked child reports the registry that is watched. A new
+        interpreter reports its default registry, and must inherit `PYTHONPATH`.
+
+        A reading gives a `RuntimeWarning` if it may have missed a child: one that `fork`, `multiprocessing` or
+        `subprocess` with a Python command started without being included, or one that was included and never
+        reported. `-W error::RuntimeWarning` makes that a failure.
         """
         if not isinstance(self._source, RegistrySource):
             raise TypeError("only a view of a CollectionRegistry can include child processes")

@@ -28,6 +28,13 @@ class GradientRegistry:
     """Reverse-mode rules by op type. Pass one to `GradientTape(registry=…)` to use it in place of the default.
 
     With a `fallback`, such as `GradientRegistry.default()`, ops that have no rule here use the rule there.
+
+    A rule takes the forward op and a gradient for each output, and returns a gradient or `None` for each input.
+    The op has `type`, `inputs`, `outputs`, `get_attr(name)`, `shape(i)`, `dtype(i)` and `needs[i]`, which says
+    whether input `i`'s gradient will be used.
+
+    A second rule for an op raises `AlreadyExistsError`. A missing one raises `NotFoundError` when a gradient or
+    tangent that depends on it is asked for.
     """
 
     def __init__(self, fallback: "GradientRegistry | None" = None) -> None:
@@ -85,6 +92,41 @@ def register_op(definition: OpDef, *, replace: bool = False) -> Op:
 
     The kernel's results are copied, and checked against `infer`. `replace` drops an earlier op of yours of the same
     name, with its kernels and its rule, so that a notebook's cell can run again.
+
+    Write the derivative rule in tapewatch ops, and both modes and higher orders follow:
+
+        power = tw.register_op(
+            tw.OpDef(
+                name="WholePower",
+                inputs={"x": "T"},
+                dtypes={tw.float32, tw.float64},
+                attrs={"n": tw.REQUIRED},
+                infer=lambda x, n: x,
+                kernel=lambda x, n: x**n,
+                vjp=lambda op, g: g * op.attrs["n"] * power(op.inputs[0], n=op.attrs["n"] - 1),
+                saves=("x",),
+            )
+        )
+
+    The definition has these fields:
+
+    - `inputs`: Each input's set of dtypes, or `"T"` for the one of `dtypes` that they share. A last name like
+      `*values` takes the rest.
+    - `attrs`: Keywords with their defaults, or `tw.REQUIRED`. Values are kept, not copied, so pass immutable
+      ones.
+    - `infer`: From `TensorSpec`s and attributes to the output's spec. Raise `InvalidArgumentError` to refuse.
+      Sizes may be `None`.
+    - `kernel`: From read-only arrays and attributes to an array, which is copied and checked against `infer`.
+    - `vjp`, `jvp`: The reverse rule, as `GradientRegistry` describes it, and optionally the forward one.
+    - `saves`: What the rules read, of the inputs and the output `y`. By default a tape keeps everything.
+    - `multiple`: The op gives a tuple of outputs.
+    - `broadcasts`: The inputs broadcast, so their gradients are summed to shape for you.
+    - `differentiable`: `False` makes the outputs constants.
+    - `stateful`: The op has an effect, or depends on more than its inputs.
+    - `cost`: From `TensorSpec`s and attributes to the FLOPs of one execution.
+
+    A kernel or rule may also come later, from `tw.register_kernel(name, kernel)` or `@tw.RegisterGradient(name)`.
+    A second op, kernel or rule of one name raises `AlreadyExistsError`.
     """
     _check_declaration(definition)
     if replace and definition.name in _ops:

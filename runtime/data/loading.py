@@ -44,6 +44,49 @@ def load_data(
     The path may be a URI, and IDX files and tables may be gzipped. `ignore` names a table's columns to leave out.
     A table's row that has no label is refused or, with `drop_missing_labels`, left out. `task` and `scale` are those of
     `Dataset.from_arrays`, except that a table's columns are always scaled.
+
+    In a table, a cell in double quotes may hold the separator or a line break. A byte-order mark, a title above
+    the header, blank rows, one-cell `#` comments and repeats of the header are passed over. Columns are named in
+    any letter case. Labels are text or whole numbers, and are numbered in sorted order. A label that only one row
+    has, among common ones, gets a warning. A value is missing if it is empty, `NA`, `N/A`, `NaN`, `null`, `None`,
+    `?` or `-`. Row numbers are whole numbers that all differ, under no name or one like `id`, `index` or
+    `PassengerId`. Categories that begin with a digit get a warning, as do whole-number labels that look
+    continuous.
+
+    Texts that differ only in letter case, accents, a last full stop or the marks between words, as `Biscoe` and
+    `BISCOE` do, are different categories, with a warning. So are two marks for a missing value. A date saved as a
+    serial number is a number. Warnings go to the logger `tapewatch`, and the command prints them.
+
+    A number may have a decimal point or a decimal comma, grouped digits, an exponent, and one of `$ € £ ¥ %`,
+    which is dropped. Where a whole column could be read both ways, as `1.234` can, the other columns decide. If
+    they cannot, a point is decimal in a comma-separated file, and anything else is refused.
+
+    These are refused, with the line, the column and the cause:
+
+    - A word, an error such as `#DIV/0!` or an infinity, in a column that is mostly numbers.
+    - Two decimal marks, or two units, in one column.
+    - A table with no header. A first row that holds the label's name is taken for data if that name is also one
+      of the labels, and the row has a number or half of its other cells recur in their columns.
+    - A row with too few or too many cells, an unclosed quote, or a last row of totals.
+    - A class's label that is missing or fractional, or a word that differs from another label only in letter
+      case.
+
+    An `.npz` holds features and labels, for training and optionally for the test. Other arrays in it are ignored,
+    and pickled objects are never loaded. The names may be in any letter case:
+
+    - Features: `x`, `images`, `imgs`, `features`, `data`, `inputs`.
+    - Labels: `y`, `labels`, `target`, `targets`.
+    - Which set: `train` or `test`, before or after: `x_train`, `test_images`, `trainX`.
+
+    `np.savez(path, x, y)` works too. Labels are class numbers from 0, text, or one-hot rows. A label that is
+    negative, fractional or far above the rest is OUT_OF_RANGE, and so is a test label beyond the training labels.
+    Features must be finite. All headers are compared before any array is read, and one that claims over 16 times
+    its file's size is first checked without keeping the bytes.
+
+    IDX is the format of MNIST and Fashion-MNIST. The folder holds `train-images-idx3-ubyte` and
+    `train-labels-idx1-ubyte`, and optionally the same with `t10k` or `test`. Each may be gzipped, have a prefix
+    such as `emnist-digits-`, or have a dot before `idx`. A truncated or damaged file is DATA_LOSS. Plain IDX has
+    no checksum, so a changed pixel shows only in a gzipped file.
     """
     check_task(task)
     if label is not None and not isinstance(label, str):

@@ -100,7 +100,7 @@ def _require(module: str) -> Any:
     try:
         return importlib.import_module(module)
     except ImportError as error:
-        remedy = f"{module.partition('.')[0]} is missing. Install it with: pip install 'tapewatch[mpi]'"
+        remedy = f'{module.partition(".")[0]} is missing. In a clone of tapewatch, run: pip install ".[mpi]"'
         cause: Exception = error
     except RuntimeError as error:  # mpi4py found no library to load.
         remedy = "mpi4py cannot load an MPI library. Install your cluster's, or: pip install mpich"

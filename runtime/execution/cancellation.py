@@ -20,6 +20,10 @@ class CancellationManager(Unpicklable, scopes.Block):
     """Once cancelled, ops submitted in its `with` block that have not started fail with CANCELLED.
 
     Cancellation is for good, and spreads from a parent to its children. A running kernel is left to finish.
+
+    On an async executor the first cancelled op stops the executor like any failure.
+    `register_callback(token, function)`, with a token from `get_cancellation_token()`, returns `False` once
+    cancelled. `deregister_callback(token)` returns `True` only if the function will never run.
     """
 
     def __init__(self, parent: "CancellationManager | None" = None) -> None:

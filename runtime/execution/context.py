@@ -28,6 +28,9 @@ class Context(Unpicklable, scopes.Block):
 
     `with Context(registry=…):` runs a block in it, measured into that registry. `cpus` is the number of logical
     CPU devices. A new thread starts in the default context.
+
+    Tensors and variables can be used in any context, and a buffer stays counted where it was made. Blocks may end
+    in any order, as when a suspended generator has one open. `tw.devices` describes `device_policy`.
     """
 
     def __init__(

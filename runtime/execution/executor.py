@@ -97,6 +97,14 @@ class Executor(scopes.Block):
     wait while that many are. A failure discards the queue, and is raised on reading an output, by `wait` and by
     every later op until `clear_error`. Failed tensors stay failed. `on_error` is told of a failure at once, on
     the executor's thread.
+
+    - Bad shapes and dtypes raise at submission, and leave the executor running.
+    - A kernel's failure discards the queue.
+    - A failed tensor stays failed, and using one stops the executor again.
+    - Order holds within one executor. Call `wait` before using a variable with queued updates under another
+      executor, or inside a nested `tw.Context`, which starts out synchronous.
+    - In a forked child, ops that were queued fail with `AbortedError`.
+    - A discarded or cancelled op is not counted in `op/executions`.
     """
 
     def __init__(

@@ -117,7 +117,17 @@ def _fingerprint(graph: Graph) -> Any:
 
 
 class GraphBuilder(Uncopyable):
-    """Adds nodes to `graph`: one at a time with `op`, or by calling ordinary ops inside `as_default()`."""
+    """Adds nodes to `graph`: one at a time with `op`, or by calling ordinary ops inside `as_default()`.
+
+        builder = tw.graph.GraphBuilder()
+        a, b = builder.placeholder(tw.float32, [None, 2], "a"), builder.placeholder(tw.float32, [2, 4], "b")
+        product = builder.op("MatMul", "product").add_input(a, b).set_device("CPU:0").finish()
+        result = builder.op("Relu").add_input(product).colocate_with(product).finish()
+
+    Names are made unique. A function holds what its outputs need and every stateful node; `with_gradient` gives
+    it a gradient function. Adding the same function to the library again is harmless, and a different one of that
+    name is ALREADY_EXISTS. `builder.graph.to_dot()` draws the graph.
+    """
 
     _instead_of_copying = "use its graph's copy()"
 

@@ -18,7 +18,27 @@ from .tracer import Trace
 
 
 class ConcreteFunction(Callee):
-    """One trace of a function. It takes the same arguments, of which the Python values may be left out."""
+    """One trace of a function. It takes the same arguments, of which the Python values may be left out.
+
+    `graph.as_graph_def()` and `function_def` write it as TensorFlow's `GraphDef` and `FunctionDef`, without
+    TensorFlow. The messages are not of TensorFlow's classes, so pass their bytes:
+    `tf.compat.v1.GraphDef.FromString` reads them for `tf.import_graph_def`. The inputs are named after the
+    arguments, and the outputs are `Identity`, `Identity_1` and so on.
+
+    - A variable that is read: A constant with its present value. Together, constants must stay below 2 GiB.
+    - An op that TensorFlow lacks, such as `LayerNorm`, `Attention` or `LSTMSequence`: TensorFlow's ops that give
+      the same values.
+    - `cond` and `while_loop`: `If` and `While`, whose functions are in the `GraphDef`'s `library`.
+    - Assertions and `check_numerics`: Nodes that the outputs wait for.
+    - Random ops: TensorFlow's, which draw other numbers.
+    - Assignments, optimizer steps, collectives, `print`, `py_function`, iterators, ops of your own, and
+      `TensorArray` with the `map_fn` and `scan` that use it: UNIMPLEMENTED, with the op's name and your line.
+    - The gradient of a branch, a loop, a dilated or grouped convolution, or a sequence of unknown length;
+      `reduce_prod`'s second derivative: UNIMPLEMENTED likewise.
+
+    TensorFlow's kernels then decide the corner cases. They lack some dtypes, refuse some empty tensors, and treat
+    NaN and ties in their own ways.
+    """
 
     def __init__(self, name: str, traced: Trace, arguments: inspect.BoundArguments, program: Program) -> None:
         self.name = name

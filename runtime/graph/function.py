@@ -310,6 +310,25 @@ def function(
     every tensor that fits. `disable_passes` names passes to leave out, or is True for all.
     `autograph=False` leaves Python's `if`, `while` and `for` as they are.
     `jit_compile` and `reduce_retracing` are TensorFlow's, and have no effect.
+
+    An argument that is no tensor is part of the trace: by value, or by identity for variables and for objects
+    that define no equality. A trace keeps such an argument alive, and does not see later changes to its
+    attributes. The function gets a copy of each container, so what it appends does not reach the caller. Axes,
+    permutations, a layer's `training=` and the shapes of a Jacobian must be known when tracing. Sizes, multiples,
+    paddings, indices and slice bounds may be tensors.
+
+    A first call that makes variables is run twice, to prove that the second makes none. A first value is computed
+    while tracing, from that call's arguments and from what other variables held before it. Its random numbers are
+    drawn before those of the call's own ops, so build a model first if eager and traced runs must start alike.
+
+    - A method has traces for each instance, which go with it unless a custom gradient in them refers to `self`.
+    - A call from inside another trace is inlined, and so is not counted as a call.
+    - An error at run time carries a note with the node and the line that made it.
+
+    A trace is counted by its `reason`. `first_call` means that there was none, or none for the `training` mode of
+    the layer that calls it. `shape` and `dtype` mean that a tensor differs, `python_value` another argument, and
+    `structure` a container's length, keys, order of keys or type. `evicted` means that the trace had been
+    dropped.
     """
     make = functools.partial(
         Function,

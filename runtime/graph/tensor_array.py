@@ -22,6 +22,9 @@ class TensorArray:
     """A list of tensors that a traced loop can fill. Use what `write` returns: in a trace it is another array.
 
     An element may be read and written any number of times. One that was never written is zeros.
+
+    It has `write`, `read`, `stack`, `unstack`, `gather`, `scatter`, `concat`, `split` and `size`. Its gradients
+    take time in proportion to its length. It can be part of a saved function, though not an argument or a result.
     """
 
     def __init__(

@@ -196,6 +196,10 @@ def atomic_writer(path: PathLike) -> Iterator[Writer]:
     """The file appears, whole and durable, when the block ends. If the block raises, `path` stays as it was.
 
     Its operations are open_atomic, append, sync and commit. What a killed process leaves, `sweep_leftovers` removes.
+
+    Locally, it writes a hidden file that ends in `.tapewatch-partial`, syncs it, renames it and syncs the
+    directory. In a bucket it makes one upload. A live writer holds a lock, and is spared by a sweep; where there
+    are no locks, a file is spared for an hour after its last write.
     """
     writer = _AtomicWriter(path, "open_atomic", "write")
     try:

@@ -103,7 +103,20 @@ class StagedFile(WritableFile):
 
 
 class FileSystem:
-    """Requires `interface_version`, `stat`, `children` and `open_random_access`, which make a read-only one."""
+    """Requires `interface_version`, `stat`, `children` and `open_random_access`, which make a read-only one.
+
+    Methods get names such as `a/b`, without the scheme and with `.`, `..` and `//` collapsed. They may raise
+    `tw.errors` or `OSError`. Metrics and faults are added for you. If you leave members out, this happens:
+
+    - `interface_version`, `stat`, `children`, `open_random_access`: Registration fails.
+    - `open_writable`, `open_appendable`, `create_dir`, `delete_file`, `delete_dir`: UNIMPLEMENTED.
+    - `create_dirs`, `delete_recursively`, `rename`, `copy`, `glob`, `open_memory_region`, `open_atomic`,
+      `translate_name`: Built from the others. `open_atomic` is as atomic as `rename`.
+
+    `interface_version` is a pair such as `(1, 0)`. Another first number is refused, and a higher second one gives
+    a warning. A package offers a filesystem by an entry point in the group `tapewatch.filesystems`, named after
+    the scheme, which is loaded at its first use.
+    """
 
     interface_version: ClassVar[tuple[int, int]]
 

@@ -1,4 +1,7 @@
-"""TensorFlow's `tf.io.gfile`."""
+"""TensorFlow's `tf.io.gfile`.
+
+Unlike TensorFlow's, a `GFile` opens at once, and errors keep the codes of `tw.io`.
+"""
 
 import codecs
 import os

@@ -26,7 +26,32 @@ from .status import os_error
 
 
 class ObjectStore(FileSystem):
-    """`client` is an fsspec filesystem that caches no listings. Buckets are never created or deleted."""
+    """`client` is an fsspec filesystem that caches no listings. Buckets are never created or deleted.
+
+    gcsfs and s3fs find credentials in their usual ways. `STORAGE_EMULATOR_HOST` and `AWS_ENDPOINT_URL` name
+    another server; the first also makes access anonymous. For other settings, register a filesystem of your own.
+    Its keywords go to the client.
+
+        store = tw.io.S3FileSystem(tw.io.BlockCache("s3"), endpoint_url="http://127.0.0.1:9000")
+        tw.io.register_filesystem("s3", store, replace=True)
+
+    - An object needs no parent directory, and a directory that `create_dir` did not make vanishes with its last
+      object.
+    - A writer gathers its bytes in the local temporary folder. `sync` and `close` upload all of them, and `flush`
+      does nothing. Appending downloads the object first.
+    - `rename` is a copy and then a delete.
+    - If an object is replaced while it is open, the next fetch is ABORTED. Two versions are never read as one.
+    - A GCS object stored with `Content-Encoding: gzip`, as `gsutil cp -Z` stores it, is unpacked into memory when
+      it is opened. `stat` and `file_size` give its stored size, and an open file's `size()` the unpacked one. S3
+      gives the stored bytes.
+    - A download of another length than was asked for, as from a proxy that ignores ranges, is UNAVAILABLE.
+    - `delete_recursively` also deletes keys that no path can name, such as `run//a`.
+    - Retries and timeouts are the client's. A client does not survive a fork.
+
+    Reads go through a block cache in RAM, one for each scheme. Readers of one block share one fetch. Opening a
+    file checks its signature, so another process's write is seen. `flush_caches()` empties every cache. A read
+    that is larger than the cache bypasses it.
+    """
 
     interface_version = (1, 0)
 

@@ -1,4 +1,25 @@
-"""Neural-network ops, under TensorFlow's names, and small layers of our own."""
+"""Neural-network ops, under TensorFlow's names, and small layers of our own.
+
+The ops take float32 and float64, and can be differentiated to any order in both modes. Images have the shape
+(batch, height, width, channels), and filters (height, width, in, out). `strides`, `ksize` and `dilations` are one
+number, two, or four that begin and end with 1. `padding` is `"SAME"` or `"VALID"`; `conv2d` also takes
+`[[0, 0], [top, bottom], [left, right], [0, 0]]`. Pooling ignores the padding. NCHW images, windows or strides
+across the batch or the channels, explicit padding in pooling and sharded embedding tables raise
+`UnimplementedError`.
+
+A layer makes its variables at its first call, from that input's last size and dtype. Call it with `training=True`
+for dropout and batch statistics. A layer that is called inside another without `training` inherits it, also
+through a `tw.function`. `layer.trainable = False` freezes a layer and all that is in it. A frozen `BatchNorm`
+uses its moving statistics.
+
+An `activation` or an initializer is a function, or a name such as `"relu"`. Variables are found in attributes,
+through other layers, lists, tuples, dicts, dataclasses, `tw.function(layer)` and `functools.partial(layer)`, but
+not in a closure. `submodules` lists the modules that are found in the same way.
+
+A layer that is used in two places has one path. The public methods of a `Module` count under its path, and a
+loaded function under the layer that calls it. FLOPs follow from shapes: a product counts 2mnk, and a function
+such as `exp` counts one for each element.
+"""
 
 from ..ops.lookup.counting import in_top_k
 from ..ops.lookup.sorting import top_k

@@ -69,7 +69,11 @@ class RMSNorm(Layer):
 
 
 class BatchNorm(_Normalization):
-    """Normalizes each channel of the last axis: by the batch's statistics in training, else by their moving means."""
+    """Normalizes each channel of the last axis: by the batch's statistics in training, else by their moving means.
+
+    It assigns its moving statistics during a call with `training=True`. They have therefore moved even if the
+    rest of that step fails.
+    """
 
     def __init__(
         self,

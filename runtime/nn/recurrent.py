@@ -289,7 +289,25 @@ class _Recurrent(Layer):
 
 
 class LSTM(_Recurrent):
-    """Gives the last output or, with `return_sequences`, all. `return_state` adds the output and the memory."""
+    """Gives the last output or, with `return_sequences`, all. `return_state` adds the output and the memory.
+
+    It takes sequences of shape (batch, steps, features) and an `initial_state`, and has Keras's weights in
+    Keras's order. `GRU` works alike.
+
+    - `return_sequences`, `return_state`: Gives every step's output rather than the last, and adds the last
+      states.
+    - `go_backwards`: Reads the steps from the last to the first.
+    - `stateful`: Starts each call from the last one's states, until `reset_state()`.
+    - `dropout`, `recurrent_dropout`: In training, drops the same inputs or states at every step of a sequence.
+    - `activation`, `recurrent_activation`, `use_bias`, the three initializers, an LSTM's `unit_forget_bias`, a
+      GRU's `reset_after`: As in Keras. `LSTMCell` and `GRUCell`, called as `cell(x, states)` for one step, take
+      these too.
+    - `mask`, in a call: Where it is false, a step keeps the states and repeats the last output.
+
+    A float32 sequence runs as one product and one `LSTMSequence` or `GRUSequence` op. Its second derivatives and
+    forward mode need a number of steps that is known when tracing. With float64, a mask, recurrent dropout, other
+    activations or `reset_after=False`, each step runs as several ordinary ops, which is slower.
+    """
 
     _CELL = LSTMCell
 

@@ -51,6 +51,18 @@ class Checkpoint(Holder):
 
     Each is a variable, a module, an optimizer, a Context (for its random state), another Checkpoint, or a list,
     tuple or dict of them. The variables of `root` are stored without a prefix.
+
+    A number or a tensor is refused; put it in a variable. An optimizer's slots are saved for the variables that
+    the checkpoint holds, so one without any of its variables is refused.
+
+    A file appears whole and durable or not at all, and old ones are deleted only afterwards, so the disk needs
+    room for one more than are kept. Saving copies no tensor. Restoring reads and verifies everything before it
+    sets any variable.
+
+    `save` returns the file's path, and whatever takes a path also takes TensorFlow's prefix. Unlike TensorFlow, a
+    restore refuses a layer that has no variables yet, so call the model once first. It also refuses an object
+    that differs from the file's, though whole objects of the file may be left out. Optimizer slots are made as
+    needed.
     """
 
     def __init__(self, root: object = None, **objects: object) -> None:

@@ -115,7 +115,31 @@ def _as_text(name: str | bytes) -> str:
 
 
 def load_checkpoint(ckpt_dir_or_file: io.PathLike) -> CheckpointReader:
-    """Takes a file, a prefix, or a directory for its latest checkpoint."""
+    """Takes a file, a prefix, or a directory for its latest checkpoint.
+
+    It reads our checkpoints and saved functions, and TensorFlow's checkpoints and the variables of its
+    SavedModels. For TensorFlow's, `get_tensor` gives these:
+
+    - Several shards, or a sliced tensor: The whole tensor.
+    - Strings: `bytes`, or an array of them.
+    - bfloat16: The same values as float32.
+    - Quantized integers: The stored integers.
+    - float8, float4, int4 and int2 types: float32, int8 or uint8. These need the package `ml_dtypes`.
+    - Variants, such as a dataset iterator's state: UNIMPLEMENTED.
+
+    Checksums are always verified: the list of tensors on opening, and each tensor when it is read. Damage gives
+    DATA_LOSS, and a shard that was cut short OUT_OF_RANGE. In the metrics, opening a reader counts as a load, and
+    a `get_tensor` that fails as a load's error.
+
+    TensorFlow's V1 checkpoints, from before bundles, are read too. Name the file, its directory or, for several
+    shards, any one of them or the pattern `model.ckpt-?????-of-00002`. A V1 file that was cut short gives
+    DATA_LOSS, and one with compressed blocks UNIMPLEMENTED.
+
+    It also opens any safetensors file, an index of shards such as `model.safetensors.index.json`, and a directory
+    that holds one file or one set of shards. bfloat16 and the float8 types come as float32, with the same values.
+    Types of fewer than 8 bits are listed, and reading one gives UNIMPLEMENTED. These files have no checksums, so
+    a file that was cut short is refused, but a changed value cannot be noticed.
+    """
     return CheckpointReader(ckpt_dir_or_file)
 
 

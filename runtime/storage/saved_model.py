@@ -28,6 +28,16 @@ def save(obj: object, export_dir: io.PathLike, signatures: Any = None) -> None:
 
     `signatures` adds traces by name: a dict of them, or one for `serving_default`. Each is a concrete function,
     a `tw.function` with one trace, or a list of TensorSpecs with which to call `obj`.
+
+    What the function holds is saved as follows:
+
+    - `cond`, `while_loop`, assignments, optimizer steps, the built-in schedules: Stored.
+    - Named tuples and dataclasses: Come back as classes with the same name and fields, and no methods.
+    - An op of your own: Stored by name. Register it before loading.
+    - A custom gradient: The function runs. Asking for that gradient raises NOT_FOUND.
+    - A schedule of your own, a collective op, or an argument that is not data: UNIMPLEMENTED.
+    - `cond` or `while_loop` under a tape that is inside the function: UNIMPLEMENTED. A tape around the loaded
+      function works.
     """
     with SAVED_MODELS.measure("save") as transfer:
         if not executing_eagerly():
@@ -45,7 +55,16 @@ def save(obj: object, export_dir: io.PathLike, signatures: Any = None) -> None:
 
 
 def load(export_dir: io.PathLike) -> LoadedModule:
-    """The variables are new ones. Random ops draw from the context that it is loaded in."""
+    """The variables are new ones. Random ops draw from the context that it is loaded in.
+
+    The loaded object has the variables, modules and functions as attributes. A call runs the trace that its
+    arguments fit, and is measured, optimized and differentiable like any other. A loaded signature returns a
+    dict.
+
+    Loading checks each node as tracing does: the op's name, its attributes' types, and the dtypes and shapes,
+    which are inferred again. A function from a stranger runs only registered ops, but it can still take any time
+    or memory.
+    """
     with SAVED_MODELS.measure("load") as transfer, init_scope():
         path = _find(named(export_dir, "the saved function"))
         with TensorFile(path, SAVED_MODEL) as file, parsing(path):

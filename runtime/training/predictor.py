@@ -95,7 +95,11 @@ def save_predictor(directory: io.PathLike, model: Module, data: Dataset) -> None
 
 
 class Predictor:
-    """What `save_predictor`, or `tapewatch train --save`, stored in a directory."""
+    """What `save_predictor`, or `tapewatch train --save`, stored in a directory.
+
+    It has `predict` for an array and `predict_file` for a file, with the `label` and `class_names`. On disk it is
+    a saved function with one more variable, `description`, which holds JSON of version 1.
+    """
 
     def __init__(self, directory: io.PathLike) -> None:
         stored: Any = saved_model.load(directory)

@@ -56,6 +56,21 @@ class Checkpoints:
 
     With `read_only` it resumes without claiming or changing the directory, so a run that is still going can be
     replayed from its newest checkpoint.
+
+    A checkpoint holds the model's variables, the optimizer's state, the random state and the position in the
+    data. `trainer.stop()` makes `fit` save and return, while a `KeyboardInterrupt` leaves only the earlier saves.
+
+    - The run is finished: No more steps. A higher `--epochs` continues it.
+    - Another model: Refused, naming the tensors that differ.
+    - Other data, batch size, seed, learning rate or optimizer settings: Refused, naming what differs.
+    - The directory cannot be written, or a checkpoint was renamed to a later step: Refused before the first step.
+    - Another run is using the directory: Refused if it is local. Elsewhere, saves fail with ABORTED once the
+      other run has written.
+    - A save fails: Counted and logged, and training goes on. If the last save fails, the exit status is not 0.
+    - The newest checkpoint is damaged: Logged, counted, renamed to `….damaged`, and passed over for the one
+      before.
+    - Every checkpoint is damaged: Refused, and nothing is renamed.
+    - A later tapewatch wrote a newer format: Refused with UNIMPLEMENTED, and never deleted.
     """
 
     def __init__(

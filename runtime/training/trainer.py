@@ -59,6 +59,14 @@ class Trainer(Stepper):
 
     Under `mpiexec` the ranks train one model, unless `distributed` is False. Each makes the same calls with the
     same data, and takes its shard of every batch. A step that fails on one rank fails on all.
+
+    `stop()` ends it from a signal handler or another thread. Layers that you add, replace, freeze or thaw count
+    from the next step, unless they are inside a `tw.function` of your own. `evaluate` records a scalar such as
+    `test_loss`. An eager step is divided into `forward`, `backward` and `optimizer`. One that is traced, or
+    queued on an async executor, is `step` as a whole. Its FLOPs are counted on one step in a hundred.
+
+    Checkpoints need batches that have a `len()`, and resume exactly only if every epoch gives them in the same
+    order.
     """
 
     _chosen_loss: Loss | None = None

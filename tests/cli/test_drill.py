@@ -46,7 +46,7 @@ def test_every_alert_has_a_drill():
 
 
 def test_the_manual_lists_every_drill():
-    manual = (Path(__file__).parents[2] / "docs/drills.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/reference/drills.md").read_text()
     assert [name for name in DRILLS if f"| `{name}` |" not in manual] == []
 
 

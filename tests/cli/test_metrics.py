@@ -1,5 +1,4 @@
 import json
-from pathlib import Path
 
 from support.command import run
 from support.prometheus import fetch, promtool_check_metrics
@@ -37,6 +36,6 @@ def test_a_word_narrows_the_list():
     assert run("metrics", "no such thing").returncode == 2
 
 
-def test_the_manuals_table_is_current():
-    page = (Path(__file__).parents[2] / "docs/metrics.md").read_text()
-    assert page.endswith(run("metrics", "--format", "markdown").stdout), "run `make docs`"
+def test_the_markdown_table_has_a_row_for_each_metric():
+    rows = run("metrics", "--format", "markdown").stdout.splitlines()[2:]
+    assert [row.split("`")[1] for row in rows] == list(catalogue.descriptors())

@@ -33,7 +33,7 @@ def test_a_run_is_drawn_with_its_failed_steps(tmp_path):
     [
         ("absent/run.png", "", "cannot write the plot"),
         ("run.doc", "", "ends in .png"),
-        ("run.png", "import sys; sys.modules['matplotlib'] = None", "tapewatch[plot]"),
+        ("run.png", "import sys; sys.modules['matplotlib'] = None", '".[plot]"'),
     ],
 )
 def test_what_would_fail_at_the_end_fails_before_training(tmp_path, name, prelude, message):

@@ -142,7 +142,7 @@ def test_without_mpi4py_a_launched_run_refuses_to_train(tmp_path):
     (tmp_path / "mpi4py.py").write_text("raise ImportError")
     job = mpi.finished(tmp_path, *TRAIN, env={"PYTHONPATH": str(tmp_path)})
     assert (job.process.returncode, job.stdout) == (1, "")
-    assert "pip install 'tapewatch[mpi]'" in job.stderr
+    assert 'pip install ".[mpi]"' in job.stderr
 
 
 def test_a_fault_for_a_rank_that_does_not_exist_is_refused():

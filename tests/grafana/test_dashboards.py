@@ -116,5 +116,5 @@ def test_a_bad_threshold_is_refused(setting, message):
 def test_without_the_sdk_the_generator_names_the_extra(tmp_path):
     done = generate(tmp_path, prelude="import sys; sys.modules['grafana_foundation_sdk'] = None")
     assert done.returncode == 1
-    assert "tapewatch[grafana]" in done.stderr
+    assert '".[grafana]"' in done.stderr
     assert "Traceback" not in done.stderr

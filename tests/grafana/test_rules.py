@@ -55,7 +55,7 @@ def test_each_threshold_reaches_the_rules_and_the_manual(name, value):
         else value + 1
     )
     assert rule_file(Thresholds().changed([f"{name}={other}"])) != rule_file(Thresholds())
-    assert f"| `{name}` | {value} |" in (ROOT / "docs/dashboards.md").read_text()
+    assert f"| `{name}` | {value} |" in (ROOT / "docs/reference/alerts.md").read_text()
 
 
 def test_the_compose_file_mounts_what_exists_and_listens_on_loopback():

@@ -1,12 +1,14 @@
 """The names, signatures, flags and metrics that users may rely on. Run it to record new ones.
 
-A new name is promised only if its module lists it in `__all__`, or it is a member of such a class, and the manual
-mentions it. That an attribute has no underscore is not enough.
+A new name is promised only if its module lists it in `__all__`, and it has a docstring or the manual mentions it.
+A member of such a class must be mentioned, as code, in a page or in the docstring of a public name. That it has no
+underscore is not enough.
 """
 
 import ast
 import contextlib
 import enum
+import functools
 import importlib
 import inspect
 import re
@@ -17,6 +19,7 @@ from pathlib import Path
 
 import typer
 
+from support.docstrings import docstring
 from tapewatch.cli import app
 from tapewatch.monitoring import catalogue, naming
 from tapewatch.monitoring.adapters import handle
@@ -49,12 +52,37 @@ def _is_ours(value):
     return getattr(value, "__module__", "").startswith("tapewatch")
 
 
+def _names(path, module):
+    """A module without `__all__` can gain no public name."""
+    recorded_here = [name for name in dir(module) if f"{path}.{name}" in _RECORDED]
+    return sorted({*getattr(module, "__all__", ()), *recorded_here})
+
+
+@functools.cache
+def objects():
+    """The public modules and what they offer, by path."""
+    found = {name: importlib.import_module(f"tapewatch.{name}") for name in MODULES}
+    paths = list(found)
+    for path in paths:  # It grows by the modules that are found.
+        for name in _names(path, found[path]):
+            found[f"{path}.{name}"] = value = getattr(found[path], name)
+            if isinstance(value, types.ModuleType):
+                paths.append(f"{path}.{name}")
+    return found
+
+
+@functools.cache
+def classes():
+    return {value for value in objects().values() if isinstance(value, type)}
+
+
+def adapter_source(name):
+    return ast.parse(Path(handle.__file__).with_name(f"{name}.py").read_text())
+
+
 def _walk(path, value, classes):
     if isinstance(value, types.ModuleType):
-        # A module without `__all__` can gain no public name.
-        recorded_here = [name for name in dir(value) if f"{path}.{name}" in _RECORDED]
-        names = {*getattr(value, "__all__", ()), *recorded_here}
-        for name in sorted(names):
+        for name in _names(path, value):
             yield from _walk(f"{path}.{name}", getattr(value, name), classes)
     elif isinstance(value, type) and _is_ours(value):
         plain = issubclass(value, enum.Enum | BaseException)
@@ -92,8 +120,7 @@ def _members(kind):
 
 
 def _adapter(name):
-    source = Path(handle.__file__).with_name(f"{name}.py")
-    for node in ast.parse(source.read_text()).body:
+    for node in adapter_source(name).body:
         members = [node, *node.body] if isinstance(node, ast.ClassDef) else [node]
         for member in members if not getattr(node, "name", "_").startswith("_") else ():
             if isinstance(member, ast.FunctionDef) and (member.name == "__init__" or member.name[0] != "_"):
@@ -169,17 +196,26 @@ def broken(before, after):
     return [name for name, old in before.items() if name not in after or not _keeps(name, after[name], old)]
 
 
+def _mentioned():
+    """The words that stand as code in the written pages, and in the docstrings of what modules offer."""
+    pages = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("docs/guides/*.md")]
+    texts = [*(page.read_text() for page in pages), *map(docstring, objects().values())]
+    for name in ADAPTERS:
+        texts += [ast.get_docstring(n) or "" for n in adapter_source(name).body if hasattr(n, "name")]
+    code = (span for text in texts for span in re.findall(r"```.*?```|`[^`]+`", text, flags=re.DOTALL))
+    return {word for span in code for word in re.findall(r"\w+", span)}
+
+
 def unmentioned(names):
     """Those Python names that neither the manual nor the record has. Flags and metrics document themselves."""
-    pages = [
-        ROOT / "README.md",
-        *(page for page in ROOT.glob("docs/**/*.md") if page.parent.name != "reference"),
-    ]
-    words, record = set(re.findall(r"\w+", " ".join(page.read_text() for page in pages))), recorded()
+    words, record = _mentioned(), recorded()
     return [
         name
         for name in names
-        if name[0] not in "$/" and name not in record and name.split(".")[-1] not in words
+        if name[0] not in "$/"
+        and name not in record
+        and name.split(".")[-1] not in words
+        and not docstring(objects().get(name))
     ]
 
 

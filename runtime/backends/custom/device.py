@@ -29,6 +29,31 @@ class CustomDevice(scopes.Block):
     """Subclass it, write `copy_to`, `copy_from` and `execute`, and `register` it. `with device:` is its scope.
 
     A tensor on the device is any data of yours, passed through `wrap`. Inside your methods, ops run on the CPU.
+
+    `examples/logging_device.py` is a whole one. Tapes and traced functions work with it as they are, since they
+    see each op before the device does.
+
+    - `copy_to(tensor)`: Gives `self.wrap(data, spec)` for an ordinary tensor.
+    - `copy_from(data)`: Gives an ordinary tensor.
+    - `execute(call)`: Gives the op's outputs. `call` has `type`, `inputs` and `attrs`;
+      `call.map(self.unwrap).run()` runs it on the CPU.
+    - `pack_components`, `unpack_components`, `component_count` (optional): Serve `pack` and `unpack`, which are
+      otherwise UNIMPLEMENTED.
+    - `make_variable`, `shall_pin`, `summarize`, `close` (optional): A variable's data, placement, the repr, and
+      clean-up.
+
+    Constants made in the device's scope, and every tensor that a traced function hands it, pass through
+    `copy_to`. Other inputs reach `execute` as they are. An op is counted on the custom device, and the ops that
+    the device runs for it are counted where they run, so a sum over devices has both.
+
+    A checkpoint, and a `Trainer` that takes back a failed step, reach the device's variables through its read and
+    assignment ops. A parallel variable is saved as one value, so its components must be equal.
+
+    A kernel from `tw.register_kernel(name, kernel, device_type)` runs in place of `execute` on devices of that
+    type. It takes and gives arrays, so its operands are copied off the device and back.
+
+    Registration needs a type other than `CPU`, and a full name that is not in use unless `replace=True`. If it
+    fails, `close` is still called.
     """
 
     attributes_may_differ = False

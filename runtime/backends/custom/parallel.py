@@ -31,6 +31,19 @@ class ParallelDevice(CustomDevice):
     """In its `with` block, a tensor has a component on each of `components`, and each op runs on all of them.
 
     It registers itself with the current context; `tw.devices.unregister` removes it.
+
+    `pack` makes such a tensor, `unpack` gives its components, and `all_reduce` combines them.
+
+    - Make variables and optimizers, and ask for gradients, inside the scope. A layer's components start with the
+      same weights; random ops give each component its own numbers.
+    - Sizes that differ between components are None in `shape`. With differing ranks, `shape` is UNIMPLEMENTED.
+    - An ordinary tensor from outside the scope is INVALID_ARGUMENT until packed, an op outside the scope is
+      INTERNAL, and `numpy()` is UNIMPLEMENTED.
+    - `tw.cond` and `tw.while_loop` need a condition on which all components agree, and are otherwise
+      UNIMPLEMENTED.
+    - When a component fails, the others are cancelled and the first error that is not CANCELLED is raised. The
+      device stays usable, but a component that had finished an assignment keeps it.
+    - Each op is handed to threads and back, so the device pays only for ops that are large.
     """
 
     attributes_may_differ = True

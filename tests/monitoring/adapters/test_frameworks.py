@@ -72,7 +72,7 @@ def test_a_missing_framework_names_the_extra(run_python, framework):
             print(error)
     """)
     assert f"needs {framework}" in printed
-    assert "tapewatch[frameworks]" in printed
+    assert '".[frameworks]"' in printed
 
 
 def test_an_unclosed_run_drains_and_ends_before_the_final_push(run_python, tmp_path):

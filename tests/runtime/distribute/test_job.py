@@ -138,8 +138,8 @@ def test_without_a_launcher_a_process_is_alone_and_never_imports_mpi(run_python)
 @pytest.mark.parametrize(
     ("hidden", "says"),
     [
-        ("mpi4py", "mpi4py is missing. Install it with: pip install 'tapewatch[mpi]'"),
-        ("threadpoolctl", "threadpoolctl is missing. Install it with: pip install 'tapewatch[mpi]'"),
+        ("mpi4py", 'mpi4py is missing. In a clone of tapewatch, run: pip install ".[mpi]"'),
+        ("threadpoolctl", 'threadpoolctl is missing. In a clone of tapewatch, run: pip install ".[mpi]"'),
         ("nothing", "the launcher started 2 ranks, but MPI connects 1"),
     ],
 )
