@@ -51,7 +51,7 @@ def test_a_backward_op_is_blamed_on_the_line_of_its_forward_op(wrap, tape_inside
     ):
         (wrap(gradient) if tape_inside else gradient)(tw.zeros([3]))
     assert line_of(raised.value.origin) == "return tw.sqrt(tw.reduce_sum(x * x))"
-    metrics.assert_delta(ORIGINS, 1, op="SqrtGrad", phase="backward")
+    metrics.assert_delta(ORIGINS, 1, op="RealDiv", phase="backward")
 
 
 def test_it_sees_into_a_differentiated_loop():

@@ -15,6 +15,7 @@ from ...core.opdef import Array
 from ...core.registry import define
 from ...dtypes import COMPLEX, INEXACT, NUMBERS, SIGNED_INTEGERS
 from ..families import alike, elementwise, linear, unchanged
+from .selection import SELECT
 
 add: Op = elementwise("AddV2", np.add, dtypes=NUMBERS, partials=[lambda t: t, lambda t: t])
 subtract: Op = elementwise("Sub", np.subtract, dtypes=NUMBERS, partials=[lambda t: t, lambda t: -t])
@@ -60,7 +61,16 @@ def power_rule(name: str, exponent: float) -> Op:
 
 
 SQRT_GRAD = power_rule("SqrtGrad", -1)
-sqrt = elementwise("Sqrt", np.sqrt, dtypes=INEXACT, saves=("y",), partials=[lambda t, y: SQRT_GRAD(y, t)])
+
+
+def _sqrt_partial(t: Tensor, y: Tensor) -> Tensor:
+    """What SqrtGrad gives, but by a division, since users' tests know RealDiv as the origin of a NaN here."""
+    if y.dtype in COMPLEX:
+        return SQRT_GRAD(y, t)
+    return t / SELECT((t != 0) | (y > 0), 2 * y, 1)
+
+
+sqrt = elementwise("Sqrt", np.sqrt, dtypes=INEXACT, saves=("y",), partials=[_sqrt_partial])
 
 ADD_N: Op = define(
     "AddN",
