@@ -32,7 +32,7 @@ dashboards: $(VENV)/.extra-grafana $(VENV)/.installed
 
 docs: $(VENV)/.installed
 	PYTHONPATH=tests $(BIN)/python -m support.public_api
-	PYTHONPATH=tests $(BIN)/python -m support.reference
+	PYTHONPATH=tests $(BIN)/python -m support.reference docs/reference
 
 site: $(VENV)/.extra-docs
 	$(BIN)/mkdocs build --strict

@@ -51,25 +51,23 @@ def inject(
     `nan` turns floating-point results into NaN, and `delay` sleeps for that many seconds, alone or before another
     effect. The same `seed` hits the same events. These are the sites:
 
-    - `op`: An op type. A fused op also matches by its parts. Before the kernel. It is counted in `op/errors`.
-    - `gradient`: The forward op. At its derivative rule, in either mode. It is counted in `gradient/errors`.
-    - `pass`: A pass. When it runs, at a function's first call. No `nan`. It is counted in `pass/errors`.
-    - `function`: A traced function, with or without its module. At a call. `nan` hits the float arguments or, if
-      there are none, the results. It is counted in `function/errors`.
-    - `allocator`: An op type. At its kernel's first request for 1 KiB or more, which is refused. It takes only
-      `error=RESOURCE_EXHAUSTED`. It is counted in `kernel/allocation_errors`, `op/errors`.
-    - `pool`: An op type. When its kernel shares work among threads. A `delay` stops a thread in mid-task, and
-      `error=RESOURCE_EXHAUSTED` refuses the threads. The op succeeds. It is counted in `kernel/stalls`,
-      `kernel/thread_errors`.
-    - `executor`: An op type. When an async executor reaches it. It is counted in `executor/errors`.
-    - `device`: A device, such as `CPU:1`. At each op on it and each copy to it. No `nan` on a custom device. It
-      is counted in `op/errors`, `device/copy_errors`.
-    - `data`: A data set's stage. At each element that the stage gives, if the iterator was made after the fault.
-      It is counted in `data/errors`.
-    - `file`: An operation or a path. `match` is a glob on the operation, the path or its last name, such as
-      `sync`, `gs://*` or `*.safetensors`. No `nan`. It is counted in `file/errors`.
-    - `sample`: `gradients`, `dead_units` or `activations`. A sampled look at the layers, which is left out. No
-      `nan`. It is counted in `layer/sample_errors`.
+    - `op` matches an op type, or a part of a fused op, and acts before the kernel.
+    - `gradient` matches the forward op, and acts at its derivative rule, in either mode.
+    - `pass` matches a pass, which runs at a function's first call. It takes no `nan`.
+    - `function` matches a traced function, with or without its module, and acts at a call. `nan` hits the float
+      arguments or, if there are none, the results.
+    - `allocator` matches an op type, and refuses its kernel's first request for 1 KiB or more. It takes only
+      `error=RESOURCE_EXHAUSTED`.
+    - `pool` matches an op type whose kernel shares work among threads. A `delay` stops a thread in mid-task, and
+      `error=RESOURCE_EXHAUSTED` refuses the threads. The op succeeds.
+    - `executor` matches an op type, and acts when an async executor reaches the op.
+    - `device` matches a device such as `CPU:1`, and acts at each op on it and each copy to it. A custom device
+      takes no `nan`.
+    - `data` matches a data set's stage, and acts at each element of an iterator that is made after the fault.
+    - `file` matches an operation, a path or its last name, such as `sync`, `gs://*` or `*.safetensors`. It takes
+      no `nan`.
+    - `sample` matches `gradients`, `dead_units` or `activations`, and fails that sample of the layers. It takes
+      no `nan`.
 
     Which events a fault hits is decided when they are submitted, in program order. It reaches functions that are
     already traced, without a retrace; while a `gradient` fault is set, those with a tape in them run unoptimized.

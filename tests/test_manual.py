@@ -8,8 +8,6 @@ from pathlib import Path
 
 import pytest
 
-from support import reference
-
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("docs/guides/*.md"))]
 RELEASED = sorted(ROOT.glob("tests/fixtures/manual/*.txt"))
@@ -56,10 +54,13 @@ def test_the_readme_lists_every_page():
     assert [path for path in paths if f"({path})" not in readme] == []
 
 
-def test_the_reference_pages_are_current():
-    expected = reference.pages()
-    found = {path: path.read_text() for path in reference.FOLDER.rglob("*.md")}
-    stale = [path.name for path in {*expected, *found} if expected.get(path) != found.get(path)]
+def test_the_reference_pages_are_current(tmp_path):
+    python("-m", "support.reference", tmp_path, cwd=ROOT / "tests")
+    expected, found = (
+        {str(path.relative_to(folder)): path.read_text() for path in folder.rglob("*.md")}
+        for folder in (tmp_path, ROOT / "docs" / "reference")
+    )
+    stale = [name for name in {*expected, *found} if expected.get(name) != found.get(name)]
     assert stale == [], "run `make docs`"
 
 

@@ -43,7 +43,7 @@ def signature(value):
             return f"({', '.join(value._fields)})"
         owner = next(base for base in value.__mro__ if "__init__" in vars(base))
         if not isinstance(owner.__init__, types.FunctionType):
-            return _from_stub(owner.__module__, owner.__name__, "__init__") if is_ours(owner) else ""
+            return _from_stub(owner.__module__, owner.__name__, "__init__") if is_ours(owner.__init__) else ""
         value = owner.__init__
     if not (callable(value) and inspect.isroutine(value) and is_ours(value)):
         return ""
