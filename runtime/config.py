@@ -5,6 +5,8 @@
 - `tw.config.threading`: The number of threads that one op may use.
 - `set_visible_devices`, `set_soft_device_placement`, `experimental.set_memory_growth`,
   `experimental.enable_op_determinism`; `tw.autograph.set_verbosity`: Accepted, with no effect.
+
+`tw.__version__` is tapewatch's version.
 """
 
 from collections.abc import Sequence

@@ -1,4 +1,8 @@
-"""Mathematical ops, as under `tf.math`."""
+"""Mathematical ops, as under `tf.math`.
+
+The segment reductions are `segment_sum`, `segment_mean`, `segment_max` and `segment_min`, and their twins such as
+`unsorted_segment_sum`. Like `count_nonzero` and `log_sigmoid`, they have TensorFlow's meaning.
+"""
 
 from .ops.elementwise.arithmetic import (
     add,

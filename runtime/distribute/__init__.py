@@ -19,6 +19,9 @@ A launcher is noticed by `PMI_SIZE`, `OMPI_COMM_WORLD_SIZE` or `PMIX_RANK`. The 
 limited to each rank's share of the host's cores, unless `OPENBLAS_NUM_THREADS`, `OMP_NUM_THREADS`,
 `MKL_NUM_THREADS` or `BLIS_NUM_THREADS` is set. Under a trainer, each rank counts the examples and the accuracy of
 its own shard, while the loss and the gradient norm are the whole batch's.
+
+In the metrics, the ops are `CollectiveWeightedMean`, `CollectiveReduceV2`, `CollectiveBcast` and
+`CollectiveBarrier`.
 """
 
 from .agreement import together

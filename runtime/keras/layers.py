@@ -1,4 +1,7 @@
-"""As under `tf.keras.layers`."""
+"""As under `tf.keras.layers`.
+
+A layer that shows `*args` takes the arguments of its counterpart in `tw.nn`.
+"""
 
 from collections.abc import Sequence
 from typing import Any

@@ -19,6 +19,17 @@ not in a closure. `submodules` lists the modules that are found in the same way.
 A layer that is used in two places has one path. The public methods of a `Module` count under its path, and a
 loaded function under the layer that calls it. FLOPs follow from shapes: a product counts 2mnk, and a function
 such as `exp` counts one for each element.
+
+The layers name their variables as follows, and `trainable_variables` lists those that train:
+
+- `Dense` and the convolutions have `kernel` and `bias`, and `Embedding` has `embeddings`.
+- `LSTM` and `GRU` have `cell/kernel`, `cell/recurrent_kernel` and `cell/bias`.
+- `LayerNorm` and `BatchNorm` have `gamma` and `beta`, and `RMSNorm` has `scale`. `BatchNorm` also has
+  `moving_mean` and `moving_variance`, which do not train.
+
+A fused op's gradient is counted under its name with `Grad` added, except that of `Dropout`, which is `Dropout`.
+`silu` is fused only without `beta`, and `dropout` only with a number as its rate and no `noise_shape`. `softmax`,
+`log_softmax`, `relu6`, `selu` and `softsign` are as in TensorFlow.
 """
 
 from ..ops.lookup.counting import in_top_k

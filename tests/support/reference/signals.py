@@ -3,6 +3,7 @@
 import ast
 import inspect
 import itertools
+from pathlib import Path
 
 from tapewatch.cli.drill.scenarios import DRILLS
 from tapewatch.grafana import alerts as rules
@@ -26,13 +27,19 @@ def metrics():
     groups = {}
     for name, metric in catalogue.descriptors().items():
         names = f"`{name}`<br>`{naming.prometheus_name(metric)}`"
-        labels = ", ".join(f"`{label}`" for label in metric.label_names)
+        labels = ", ".join(_label(name, label) for label in metric.label_names)
         groups.setdefault(name.split("/")[2], []).append(
             (names, metric.kind_name, labels, metric.description)
         )
     for group, rows in sorted(groups.items()):
         yield f"## {group}"
         yield table(["Name, and name in Prometheus", "Kind", "Labels", "Meaning"], rows)
+
+
+def _label(metric, label):
+    """With its values, if they are few and known."""
+    values = catalogue.possible_values(metric, label)
+    return f"`{label}` ({', '.join(sorted(values))})" if values and len(values) <= 12 else f"`{label}`"
 
 
 def alerts():
@@ -64,7 +71,7 @@ def drills():
             f"`{name}`",
             drill.fault,
             "None may fire" if drill.silent else drill.alert or "",
-            ", ".join(f"`{need}`" for need in [*drill.needs, *drill.launcher[:1]]),
+            ", ".join(f"`{Path(need).name}`" for need in [*drill.needs, *drill.launcher[:1]]),
         )
         for name, drill in DRILLS.items()
     ]
