@@ -38,7 +38,8 @@ def metrics():
 
 def _label(metric, label):
     """With its values, if they are few and known."""
-    values = catalogue.possible_values(metric, label)
+    users_add_values = label in ("device", "op", "pass_name")
+    values = None if users_add_values else catalogue.possible_values(metric, label)
     return f"`{label}` ({', '.join(sorted(values))})" if values and len(values) <= 12 else f"`{label}`"
 
 
