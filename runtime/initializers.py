@@ -69,21 +69,25 @@ def _normal(shape: Sequence[int], dtype: dt.DTypeLike, variance: float) -> Tenso
 
 @_also_a_class("GlorotUniform")
 def glorot_uniform(shape: Sequence[int], dtype: dt.DTypeLike = dt.float32) -> Tensor:
+    """Uniform, with variance 2 / (fan in + fan out)."""
     return _uniform(shape, dtype, 2 / sum(_fans(shape)))
 
 
 @_also_a_class("GlorotNormal")
 def glorot_normal(shape: Sequence[int], dtype: dt.DTypeLike = dt.float32) -> Tensor:
+    """Truncated normal, with variance 2 / (fan in + fan out)."""
     return _normal(shape, dtype, 2 / sum(_fans(shape)))
 
 
 @_also_a_class("HeUniform")
 def he_uniform(shape: Sequence[int], dtype: dt.DTypeLike = dt.float32) -> Tensor:
+    """Uniform, with variance 2 / fan in."""
     return _uniform(shape, dtype, 2 / _fans(shape)[0])
 
 
 @_also_a_class("HeNormal")
 def he_normal(shape: Sequence[int], dtype: dt.DTypeLike = dt.float32) -> Tensor:
+    """Truncated normal, with variance 2 / fan in."""
     return _normal(shape, dtype, 2 / _fans(shape)[0])
 
 

@@ -19,6 +19,8 @@ _VECTOR_SIZE = 1 << 24  # Three of these are larger than a CPU's caches.
 
 
 class Peak(NamedTuple):
+    """The most that the CPU was measured to do."""
+
     flops: float
     """Floating-point operations a second, in a large float32 product."""
     bandwidth: float
@@ -26,6 +28,8 @@ class Peak(NamedTuple):
 
 
 class OpCost(NamedTuple):
+    """What one type of op has cost in all, and how near it came to the peak that bounds it."""
+
     op: str
     seconds: float
     flops: float

@@ -20,7 +20,7 @@ from pathlib import Path
 import typer
 
 from support.docstrings import docstring
-from tapewatch.cli import app
+from tapewatch.cli import app, run
 from tapewatch.monitoring import catalogue, naming
 from tapewatch.monitoring.adapters import handle
 from tapewatch.runtime.missing import Absent
@@ -147,6 +147,7 @@ def current():
         found.update(_adapter(name))
     for name, command in typer.main.get_command(app).commands.items():
         found.update({f"$ {name} {flag}": "" for parameter in command.params for flag in parameter.opts})
+    found.update({f"$ run {flag}": "" for action in run._parser()._actions for flag in action.option_strings})
     for name, metric in catalogue.descriptors().items():
         limits = metric.bucket_limits
         buckets = f" up to {' '.join(f'{limit:g}' for limit in limits[:-1])}" if limits else ""

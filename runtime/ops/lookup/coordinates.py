@@ -153,6 +153,7 @@ def tensor_scatter_nd_update(
 def tensor_scatter_nd_add(
     tensor: TensorLike, indices: TensorLike, updates: TensorLike, name: str | None = None
 ) -> Tensor:
+    """The tensor with `updates` added at `indices`."""
     x, values = convert_together(tensor, updates)
     return add(x, SCATTER_ND(indices, values, shape=static_shape(x)), name=name)
 
@@ -160,6 +161,7 @@ def tensor_scatter_nd_add(
 def tensor_scatter_nd_sub(
     tensor: TensorLike, indices: TensorLike, updates: TensorLike, name: str | None = None
 ) -> Tensor:
+    """The tensor with `updates` subtracted at `indices`."""
     x, values = convert_together(tensor, updates)
     return subtract(x, SCATTER_ND(indices, values, shape=static_shape(x)), name=name)
 
@@ -167,10 +169,12 @@ def tensor_scatter_nd_sub(
 def tensor_scatter_nd_max(
     tensor: TensorLike, indices: TensorLike, updates: TensorLike, name: str | None = None
 ) -> Tensor:
+    """The tensor with the larger of its value and each update at `indices`."""
     return SCATTER_MAX(tensor, indices, updates, name=name)
 
 
 def tensor_scatter_nd_min(
     tensor: TensorLike, indices: TensorLike, updates: TensorLike, name: str | None = None
 ) -> Tensor:
+    """The tensor with the smaller of its value and each update at `indices`."""
     return SCATTER_MIN(tensor, indices, updates, name=name)

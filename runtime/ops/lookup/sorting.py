@@ -99,6 +99,7 @@ def _along(function: str, values: TensorLike, axis: Any, direction: str, name: s
 
 
 def sort(values: TensorLike, axis: int = -1, direction: str = "ASCENDING", name: str | None = None) -> Tensor:
+    """The values in order along an axis. `direction` is `ASCENDING` or `DESCENDING`."""
     return _along("sort", values, axis, direction, name)
 
 
@@ -136,5 +137,6 @@ def unique(x: TensorLike, out_idx: dt.DTypeLike = dt.int32, name: str | None = N
 def unique_with_counts(
     x: TensorLike, out_idx: dt.DTypeLike = dt.int32, name: str | None = None
 ) -> UniqueWithCounts:
+    """Like `unique`, with how often each value occurs."""
     y, idx = unique(x, out_idx, name)
     return UniqueWithCounts(y, idx, SCATTER_ND(expand_dims(idx, -1), ones_like(idx), shape=static_shape(y)))
