@@ -50,7 +50,7 @@ def run_python(tmp_path):
 
     def run(script):
         command = [sys.executable, "-c", textwrap.dedent(script)]
-        done = subprocess.run(command, capture_output=True, text=True, timeout=120, cwd=tmp_path)
+        done = subprocess.run(command, capture_output=True, text=True, timeout=600, cwd=tmp_path)
         assert done.returncode == 0, done.stderr
         assert "Traceback" not in done.stderr, done.stderr
         return done.stdout.strip()

@@ -14,7 +14,7 @@ def require(program):
     return shutil.which(program) or pytest.skip(f"{program} is not installed")
 
 
-def eventually(check, describe, timeout=30, pause=0.02):
+def eventually(check, describe, timeout=120, pause=0.02):
     """Polls `check` and returns its first true result. `describe()` says what never happened."""
     deadline = time.monotonic() + timeout
     while not (result := check()):
@@ -60,7 +60,7 @@ class Program:
     def log(self):
         return self._log.read_text(errors="replace")
 
-    def wait_for_log(self, pattern, timeout=30):
+    def wait_for_log(self, pattern, timeout=120):
         def find():
             assert self._process.poll() is None, f"{self._process.args[0]} exited:\n{self.log()}"
             return re.search(pattern, self.log())

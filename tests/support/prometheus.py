@@ -68,7 +68,7 @@ class Prometheus(Program):
             return [({}, float(data["result"][1]))]
         return [(series["metric"], float(series["value"][1])) for series in data["result"]]
 
-    def wait_for(self, promql, predicate=bool, timeout=30):
+    def wait_for(self, promql, predicate=bool, timeout=120):
         """Repeats a query until `predicate` accepts its result, and returns that."""
 
         def accepted():

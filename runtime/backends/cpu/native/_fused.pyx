@@ -37,3 +37,10 @@ cdef inexact rsqrt_grad(inexact y, inexact g) noexcept nogil:
 @cython.ufunc
 cdef inexact reciprocal_grad(inexact y, inexact g) noexcept nogil:
     return g if g == 0 else -g * y * y
+
+
+# Cython gives a ufunc one data pointer for all its loops, but NumPy reads one for each.
+cdef void* NO_DATA[4]
+for name in ("tanh_grad", "sigmoid_grad", "sqrt_grad", "rsqrt_grad", "reciprocal_grad"):
+    (<cnp.ufunc?>globals()[name]).data = NO_DATA
+del name
