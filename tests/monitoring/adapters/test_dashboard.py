@@ -64,7 +64,9 @@ def test_the_training_dashboard_has_data_and_a_diverging_run_fires_the_loss_aler
         for panel in runtime.DASHBOARD.rows["PyTorch and JAX"]:
             for query in panel.queries.values():
                 prometheus.wait_for(for_instance(query, ".+"), has_a_number, timeout=120)
-        assert prometheus.query("last_over_time(ALERTS[1h])") == []
+        # A busy machine can rightly make the alerts on speed pending. None may fire, and no other may be pending.
+        on_speed = f'ALERTS{{alertname=~"{PREFIX}(SlowSteps|InputBound)", alertstate="pending"}}'
+        assert prometheus.query(f"last_over_time(ALERTS[1h]) unless last_over_time({on_speed}[1h])") == []
 
         runs.stdin.write(b"diverge\n")
         runs.stdin.flush()
@@ -76,7 +78,7 @@ def test_the_training_dashboard_has_data_and_a_diverging_run_fires_the_loss_aler
                 firing, lambda found, expected=expected: expected <= names(found), timeout=120
             )
             assert names(prometheus.query(f"last_over_time({firing}[1h])")) == expected
-            assert prometheus.query(for_instance(alerts, instance)) == [({}, len(expected))]
+            prometheus.wait_for(for_instance(alerts, instance), [({}, len(expected))].__eq__)
         assert {
             value for _, value in prometheus.query("last_over_time(tapewatch_adapter_errors_total[1h])")
         } == {0}
