@@ -102,7 +102,10 @@ class Training:
 
 
 def _with_estimates(details: Sequence[Detail]) -> Iterator[Detail]:
-    """PyTorch's layers are measured in some steps only. Each such step stands for those since the one before."""
+    """Layers in PyTorch, and in functions that XLA compiled, are measured in some steps only.
+
+    Each such step stands for those since the one before, and adds to what was counted outside those functions.
+    """
     known: dict[tuple[str, str], tuple[float, dict[str, float]]] = {}
     for detail in details:
         layers = []
@@ -117,7 +120,8 @@ def _with_estimates(details: Sequence[Detail]) -> Iterator[Detail]:
                     )
             if estimates:
                 known[root, path] = detail.steps, estimates
-            layers.append((root, path, totals or dict(estimates), gauges))
+            both = {key: totals.get(key, 0) + estimates.get(key, 0) for key in (*totals, *estimates)}
+            layers.append((root, path, both, gauges))
         yield detail._replace(layers=layers)
 
 

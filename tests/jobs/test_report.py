@@ -89,6 +89,18 @@ def test_layers_that_are_timed_in_some_steps_only_stand_for_all_steps(tmp_path):
     ]
 
 
+def test_a_layer_s_time_in_compiled_steps_adds_to_its_time_in_eager_ops(tmp_path):
+    run = SimulatedRun(tmp_path)
+    for layer, eager, compiled in ("body", 3.0, 10.0), ("head", 1.0, 20.0):
+        run.cell(catalogue.LAYER_TIME, "net", layer, "forward").increase_by(eager)
+        run.cell(catalogue.LAYER_SAMPLED_TIME, "net", layer, "forward").set(compiled)
+    for _ in range(10):
+        run.step(step=100.0)
+    run.end()
+    layers = json.loads(report(tmp_path, "--json").stdout)["layers"]
+    assert [(row["layer"], row["forward"]) for row in layers] == [("head", 201), ("body", 103)]
+
+
 def test_without_matplotlib_the_report_lacks_only_its_charts(tmp_path, monkeypatch):
     record(tmp_path)
     monkeypatch.setitem(sys.modules, "matplotlib", None)
