@@ -84,6 +84,8 @@ def train(**given: Any) -> None:
         state.end(outcome)
         if rank.is_first:
             summary.show(console(stderr=options.as_json))
+            if run.trainer._is_compiled:
+                rank.say("The table leaves out the compiled steps, whose ops are not timed one by one.")
         recording.end(outcome, run.error)
         if summary.error:
             rank.say(f"Error: {summary.error}")

@@ -290,12 +290,11 @@ class Trainer(Stepper):
             scope.cancellation,
             context()._faults.active,
         )
-        return (
-            self._device is not None
-            and context()._find_device(self._device).compiles
-            and (on_step is None or self._on_step_may_lag)
-            and not any(watchers)
-        )
+        return self._is_compiled and (on_step is None or self._on_step_may_lag) and not any(watchers)
+
+    @property
+    def _is_compiled(self) -> bool:
+        return self._device is not None and context()._find_device(self._device).compiles
 
     def _end_epoch(self, history: dict[str, list[float]], tally: Tally, validation: Any) -> None:
         figures = tally.results()

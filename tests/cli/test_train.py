@@ -27,6 +27,14 @@ def test_the_default_run_reaches_96_percent_and_shows_where_the_time_went():
     assert ["MatMul", f"{504 * 8 + 2 * 3:,}"] in [line.split()[:2] for line in lines]
     assert lines[-2].startswith("Trained for 504 steps")
     assert float(lines[-1].split()[2].rstrip("%,")) >= 96
+    assert "leaves out" not in done.stderr
+
+
+def test_a_compiled_run_learns_and_says_that_the_table_leaves_out_its_steps():
+    done = run("train", "--port", 0, "--json", "--device", "XLA_CPU:0", "--epochs", 2)
+    assert done.returncode == 0, done.stderr
+    assert json.loads(done.stdout)["test_accuracy"] > 0.8
+    assert "The table leaves out the compiled steps" in done.stderr
 
 
 def test_the_same_seed_gives_the_same_result_traced_or_not():
