@@ -6,6 +6,11 @@ cimport numpy as cnp
 
 cnp.import_array()
 
+# Newer releases of NumPy declare a ufunc's fields to Cython as read-only.
+cdef extern from "numpy/ufuncobject.h":
+    ctypedef struct PyUFuncObject:
+        void** data
+
 ctypedef fused inexact:
     float
     double
@@ -42,5 +47,6 @@ cdef inexact reciprocal_grad(inexact y, inexact g) noexcept nogil:
 # Cython gives a ufunc one data pointer for all its loops, but NumPy reads one for each.
 cdef void* NO_DATA[4]
 for name in ("tanh_grad", "sigmoid_grad", "sqrt_grad", "rsqrt_grad", "reciprocal_grad"):
-    (<cnp.ufunc?>globals()[name]).data = NO_DATA
-del name
+    ufunc = globals()[name]
+    (<PyUFuncObject*><void*>ufunc).data = NO_DATA
+del name, ufunc
