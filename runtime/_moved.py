@@ -17,7 +17,7 @@ _MOVED = {
         "ops.elementwise": "arithmetic selection trigonometry",
         "ops.nn": "activations convolution dropout embedding losses normalization pooling",
     },
-    "training": {"data": "dataset loading"},
+    "training": {"data.labelled": "dataset loading"},
 }
 _RENAMED = {
     "eager": "core",

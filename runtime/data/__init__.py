@@ -1,4 +1,4 @@
-"""Input pipelines, as under `tf.data`. The other modules here read the trainer's data from files.
+"""Input pipelines, as under `tf.data`.
 
     dataset = tw.data.Dataset.from_tensor_slices((x, y)).shuffle(1000).batch(32).map(scale).prefetch(2)
 

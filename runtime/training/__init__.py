@@ -1,7 +1,7 @@
 """A ready-made training loop, with its data and models."""
 
-from ..data.dataset import Dataset, Examples
-from ..data.loading import load_data, load_digits
+from ..data.labelled.dataset import Dataset, Examples
+from ..data.labelled.loading import load_data, load_digits
 from .models import cnn, mlp
 from .objective import Evaluation
 from .predictor import Predictor, save_predictor

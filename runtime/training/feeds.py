@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from ..core.conversion import convert_to_tensor
-from ..data.dataset import Examples
+from ..data.labelled.dataset import Examples
 from ..errors import InvalidArgumentError
 from .replicas import Batch, Replicas
 

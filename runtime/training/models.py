@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from .. import nn
 from ..core._tensor import Tensor
-from ..data.dataset import Dataset
+from ..data.labelled.dataset import Dataset
 from ..errors import InvalidArgumentError
 from ..graph.tracer import trace
 from ..ops.shaping import reshape

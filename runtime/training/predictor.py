@@ -16,9 +16,9 @@ from .. import io
 from ..core._tensor import Tensor
 from ..core.conversion import from_array
 from ..core.opdef import Array
-from ..data.columns import Feature, encode_rows
-from ..data.dataset import Dataset, scaled
-from ..data.loading import load_rows
+from ..data.labelled.columns import Feature, encode_rows
+from ..data.labelled.dataset import Dataset, scaled
+from ..data.labelled.loading import load_rows
 from ..dtypes import as_dtype
 from ..errors import DataLossError, InvalidArgumentError, OpError, UnimplementedError
 from ..graph import function

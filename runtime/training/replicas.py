@@ -11,7 +11,7 @@ import numpy as np
 from .. import distribute
 from ..core._tensor import Tensor
 from ..core.conversion import from_array
-from ..data.dataset import Examples
+from ..data.labelled.dataset import Examples
 from ..distribute.agreement import any_rank, from_each_rank
 from ..distribute.ranks import own_rows
 from ..distribute.world import world

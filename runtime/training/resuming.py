@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from .. import errors, io
-from ..data.dataset import Dataset, Examples
+from ..data.labelled.dataset import Dataset, Examples
 from ..execution.context import context
 from ..io.paths import named, split_prefix
 from ..nn import Module

@@ -13,7 +13,7 @@ from ...monitoring import TrainingMonitor
 from .. import dtypes as dt
 from ..core._dispatch import current_scope
 from ..core.conversion import TensorLike, convert_to_tensor
-from ..data.dataset import Dataset, Examples
+from ..data.labelled.dataset import Dataset, Examples
 from ..errors import InvalidArgumentError, OpError
 from ..execution.context import context
 from ..execution.copies import copy_to

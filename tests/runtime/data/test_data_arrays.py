@@ -13,7 +13,7 @@ import pytest
 
 import tapewatch.runtime as tw
 from support.object_stores import fresh_folder, write
-from tapewatch.runtime.data import table
+from tapewatch.runtime.data.labelled import table
 from tapewatch.runtime.errors import (
     DataLossError,
     InvalidArgumentError,

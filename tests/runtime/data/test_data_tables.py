@@ -13,7 +13,7 @@ import pytest
 
 from support.object_stores import write
 from tapewatch.runtime import errors
-from tapewatch.runtime.data import table
+from tapewatch.runtime.data.labelled import table
 from tapewatch.runtime.training import load_data
 
 CLEAN = """\

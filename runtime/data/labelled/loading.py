@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from .. import errors, io
-from ..core.opdef import Array
-from ..io.paths import named
+from ... import errors, io
+from ...core.opdef import Array
+from ...io.paths import named
 from .dataset import Dataset, check_task, warn_if_continuous
 from .idx import read_idx_folder
 from .npz import read_npz

@@ -13,9 +13,9 @@ from io import StringIO
 
 import numpy as np
 
-from ..core.opdef import Array
-from ..core.registry import did_you_mean
-from ..errors import DataLossError, InvalidArgumentError, NotFoundError
+from ...core.opdef import Array
+from ...core.registry import did_you_mean
+from ...errors import DataLossError, InvalidArgumentError, NotFoundError
 
 USUAL_LABELS = ("label", "class", "target", "y")
 _SEPARATORS = "\t;|, "

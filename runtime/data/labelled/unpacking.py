@@ -10,9 +10,9 @@ from typing import IO
 
 import numpy as np
 
-from .. import io
-from ..core.opdef import Array
-from ..errors import DataLossError, ResourceExhaustedError
+from ... import io
+from ...core.opdef import Array
+from ...errors import DataLossError, ResourceExhaustedError
 from .columns import MAX_BYTES
 from .dataset import Layout
 

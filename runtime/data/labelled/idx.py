@@ -6,9 +6,9 @@ from io import BufferedIOBase
 
 import numpy as np
 
-from .. import io
-from ..core.opdef import Array
-from ..errors import DataLossError, InvalidArgumentError, NotFoundError
+from ... import io
+from ...core.opdef import Array
+from ...errors import DataLossError, InvalidArgumentError, NotFoundError
 from .dataset import Layout, check_layouts
 from .unpacking import check_claim, read_claimed, read_exactly, unpacked
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..core.opdef import Array
+from ...core.opdef import Array
 from .table_rows import Column
 
 MISSING = frozenset(

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..core.opdef import Array
-from ..core.registry import did_you_mean
-from ..errors import ResourceExhaustedError
+from ...core.opdef import Array
+from ...core.registry import did_you_mean
+from ...errors import ResourceExhaustedError
 from .table_numbers import MISSING, read_numbers
 from .table_rows import Column, Rows
 

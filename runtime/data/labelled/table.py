@@ -9,8 +9,8 @@ from io import BufferedIOBase
 
 import numpy as np
 
-from ..core.opdef import Array
-from ..errors import InvalidArgumentError, ResourceExhaustedError
+from ...core.opdef import Array
+from ...errors import InvalidArgumentError, ResourceExhaustedError
 from .columns import Feature, side_by_side
 from .dataset import REGRESSION_HINT, Dataset, split, warn_if_continuous
 from .table_numbers import MISSING, Readings, read_numbers

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .. import io
-from ..core.opdef import Array
-from ..errors import DataLossError, InvalidArgumentError, OpError
+from ... import io
+from ...core.opdef import Array
+from ...errors import DataLossError, InvalidArgumentError, OpError
 from .dataset import Layout, check_layouts
 from .unpacking import Stream, check_claim, read_claimed, read_exactly
 

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from ..core._tensor import Tensor
-from ..core.conversion import from_array
-from ..core.opdef import Array
-from ..dtypes import DType, as_dtype, float32
-from ..errors import InvalidArgumentError, OutOfRangeError
+from ...core._tensor import Tensor
+from ...core.conversion import from_array
+from ...core.opdef import Array
+from ...dtypes import DType, as_dtype, float32
+from ...errors import InvalidArgumentError, OutOfRangeError
 from .columns import Feature
 
 MAX_CLASSES = 100_000
