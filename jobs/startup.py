@@ -8,17 +8,18 @@ from contextlib import suppress
 from importlib import import_module
 from typing import Any
 
-from ..monitoring import ranks, training
+from ..monitoring import ranks
 from ..monitoring.processes import reporting
 from ..monitoring.processes.imports import after_import
+from ..monitoring.runs import restarts
 
 _ADAPTERS = {
-    "torch": "torch_auto",
-    "transformers.trainer": "transformers_auto",
-    "lightning.pytorch": "lightning_auto",
-    "pytorch_lightning": "lightning_auto",
-    "keras": "keras_auto",
-    "jax": "jax_auto",
+    "torch": "torch",
+    "transformers.trainer": "transformers",
+    "lightning.pytorch": "lightning",
+    "pytorch_lightning": "lightning",
+    "keras": "keras",
+    "jax": "jax",
 }
 """The module whose import shows that a framework is in use, and the adapter that then watches it."""
 
@@ -31,10 +32,12 @@ def start(folder: str) -> None:
     if not reporting.start(folder, _rank):
         return
     for module, adapter in _ADAPTERS.items():
-        after_import(module, functools.partial(_install, f"tapewatch.monitoring.adapters.{adapter}"))
+        after_import(
+            module, functools.partial(_install, f"tapewatch.monitoring.adapters.automatic.{adapter}")
+        )
     after_import("tapewatch.runtime", functools.partial(_install, "tapewatch.jobs.own_loops"))
     after_import(_TORCH_GROUPS, _learn_rank_from_torch)
-    training.supervised(folder)
+    restarts.supervised(folder)
 
 
 def _install(adapter: str, framework: Any) -> None:

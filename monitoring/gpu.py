@@ -21,7 +21,7 @@ from .nvml.selection import Gpu, visible_gpus
 from .registry import CollectionRegistry
 from .runs import restarts
 
-__all__ = ["GpuWatch", "watch_gpus"]
+__all__ = ["watch_gpus"]
 
 _HUNG_AFTER = 30.0
 """Seconds. Without persistence mode, a sound driver takes a few of them to start each GPU."""
@@ -33,6 +33,9 @@ _log = logging.getLogger("tapewatch.monitoring")
 
 def watch_gpus(registry: CollectionRegistry | None = None, *, interval: float = 2.0) -> "GpuWatch":
     """Reads the GPUs that CUDA_VISIBLE_DEVICES selects, once in `interval` seconds, until it is closed.
+
+    The result has `close()`, and can be used in a `with` statement. Closing it removes the gauges and keeps the
+    counters.
 
     Without the `gpu` extra or without a driver, it records nothing and says nothing.
 

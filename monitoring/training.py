@@ -11,12 +11,11 @@ from typing import Any, Self, SupportsFloat, SupportsIndex, TypeVar
 
 from . import catalogue
 from .metrics import DoubleGauge
-from .pace import Mark
 from .phase_names import PAUSES, PHASES, WORK
 from .registry import CollectionRegistry
 from .runs import restarts
+from .runs.marks import Mark
 from .runs.progress import Progress
-from .runs.restarts import supervised as supervised
 from .runs.timeline import Timeline
 
 T = TypeVar("T")
@@ -44,12 +43,11 @@ class TrainingMonitor:
 
     Where a `with` block does not fit, as in a framework's callbacks, use `start`, `record_step`,
     `record_data_wait`, `record_failed_step` and `finish`. `record_step` and `record_data_wait` also move their
-    time to the phases `step` and `data`, unless you time those yourself with `phase` or `enter_phase`.
-    `current_phase` is the open one, and `paused_time` is the seconds in evaluations and checkpoints, during which
-    `last_progress_timestamp` keeps moving. Under `tapewatch run`, `startup` counts from the start of the process.
+    time to the phases `step` and `data`, unless you time those yourself with `phase`. A counter cannot fall, so
+    if a scrape has already shown that time under `other`, that phase stands still until it has caught up.
 
-    A counter cannot fall. If `move_time` moves time that a scrape has shown, its first phase stands still until
-    it has caught up, and the sum stays right.
+    `last_progress_timestamp` keeps moving during the phases `evaluation` and `checkpoint`, so neither is a stall.
+    Under `tapewatch run`, `startup` counts from the start of the process.
 
     `time_left` goes by the pace of the last 5 to 10 minutes, with evaluations and checkpoints. It appears after
     the second step, since the first holds the warm-up. `set_step(0)` begins a new run with nothing lost, unless
@@ -125,7 +123,7 @@ class TrainingMonitor:
         """Yields from `source`, and records the wait for each item."""
         clock, iterator = self._clock, None
         while True:
-            previous, asked = clock.open[0], time.perf_counter()
+            previous, asked = clock.phase, time.perf_counter()
             try:
                 if previous not in PAUSES:  # An evaluation's wait for data is part of the evaluation.
                     clock.enter("data")
@@ -162,8 +160,8 @@ class TrainingMonitor:
             self._clock.move(float(duration), timeline.idle_phase, "step")
         if timeline.idle_phase != "other" or timeline.progress is not progress:
             self._leave_startup()
-        if not (steps := self._steps.value()) % timeline.pace.stride:
-            timeline.pace.add(Mark(steps, mark[1], mark[2], self._loss.value()))
+        if not (steps := self._steps.value()) % timeline.step_marks.stride:
+            timeline.step_marks.add(Mark(steps, mark[1], mark[2], self._loss.value()))
         if progress.baselines is None:
             progress.baselines = (mark, mark)
         if progress.offset + mark[0] <= progress.furthest:
@@ -177,7 +175,7 @@ class TrainingMonitor:
     def _leave_startup(self) -> None:
         self.start()
         self._timeline.idle_phase = "other"
-        if self._clock.open[0] == "startup":
+        if self._clock.phase == "startup":
             self._clock.enter("other")
 
     def record_failed_step(self) -> None:
@@ -189,7 +187,7 @@ class TrainingMonitor:
 
     def record_data_wait(self, seconds: float) -> None:
         self._data_wait.add(seconds)
-        if "data" not in self._timed_phases and 0 < seconds < math.inf and self._clock.open[0] not in PAUSES:
+        if "data" not in self._timed_phases and 0 < seconds < math.inf and self._clock.phase not in PAUSES:
             self._clock.move(float(seconds), self._timeline.idle_phase, "data")
 
     def record_epoch(self) -> None:
@@ -222,34 +220,16 @@ class TrainingMonitor:
         self._note_phase(name)
         return _Phase(self._timeline, name)
 
-    def enter_phase(self, name: str | None) -> str | None:
+    def _enter_phase(self, name: str | None) -> str | None:
         """Books the time from now on to a phase. Returns the one that was open, or None outside a run."""
         if name not in self._timed_phases:
             self._note_phase(name)
         return self._clock.enter(name)
 
-    def move_time(self, seconds: float, source: str, target: str) -> None:
-        """Books time afterwards to another phase than was open, as when a device's clock has been read."""
-        if source not in self._timed_phases or target not in self._timed_phases:
-            _check_phase(source)
-            self._note_phase(target)
-        if not math.isfinite(seconds):
-            raise ValueError(f"the time to move must be a finite number of seconds; got {seconds}")
-        self._clock.move(float(seconds), source, target)
-
     def _note_phase(self, name: str | None) -> None:
         _check_phase(name)
         self._timed_phases.add(name)
         self._books_steps &= name not in WORK
-
-    @property
-    def current_phase(self) -> str | None:
-        return self._clock.open[0]
-
-    @property
-    def paused_time(self) -> float:
-        """The seconds spent in evaluations and checkpoints so far."""
-        return self._clock.paused_time()
 
     def set_step(self, step: SupportsIndex) -> None:
         """Says how many steps are done, as after loading a checkpoint. Each further step adds one.
@@ -323,7 +303,7 @@ class _Step:
         clock = self._monitor._clock
         previous = clock.enter("step")
         self._previous = None if previous == "step" else previous  # Ctrl-C may have left that one open.
-        self._start, self._paused = clock.open[1], clock.paused_time()
+        self._start, self._paused = clock.since, clock.paused_time()
 
     def __exit__(self, error_type: type[BaseException] | None, *details: object) -> None:
         monitor = self._monitor

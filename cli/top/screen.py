@@ -11,7 +11,7 @@ from rich.text import Text
 
 from ...grafana.promql import Metric
 from ...monitoring import catalogue as c
-from ...monitoring.failures import FAILURES
+from ...monitoring.catalogue.failures import FAILURES
 from ...monitoring.layers import NONE
 from ..scrape import Page
 from ..terminal import printable

@@ -10,7 +10,7 @@ from typing import Any
 from ...monitoring import CollectedMetrics, Histogram
 from ...monitoring import catalogue as c
 from ...monitoring.builtin import Builtin
-from ...monitoring.failures import FAILURES
+from ...monitoring.catalogue.failures import FAILURES
 from .format import Detail, RankSample, Sample
 
 _Names = dict[Builtin[Any], str]

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from ...monitoring import catalogue
-from ...monitoring.pace import Mark
+from ...monitoring.runs.marks import Mark
 from ...monitoring.source import Source, own_registry
 from ..faults import Fault
 from ..outcome import Outcome

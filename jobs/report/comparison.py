@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from ...monitoring.pace import Mark
+from ...monitoring.runs.marks import Mark
 from ..record.format import RecordError
 from .noise import Change, change, growth
 from .tables import layer_name, layer_time

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
-from ...monitoring.pace import Mark
+from ...monitoring.runs.marks import Mark
 from ..record.format import Detail, RankSample, Record, Sample
 from ..record.readings import lead
 

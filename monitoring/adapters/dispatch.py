@@ -40,6 +40,6 @@ class DispatchPhases:
     def _update(self) -> None:
         timeline = self._timeline
         if timeline.idle_phase is not None:
-            phase, current = self._phase() or timeline.idle_phase, timeline.clock.open[0]
+            phase, current = self._phase() or timeline.idle_phase, timeline.clock.phase
             if current != phase and current not in PAUSES:
                 timeline.clock.enter(phase)

@@ -14,9 +14,9 @@ import keras
 
 from ..ending import OPEN_RUNS
 from ..training import TrainingMonitor
+from .checkpoints import record_save
 from .dispatch import DispatchPhases
 from .faults import Guard
-from .pytorch.checkpoints import record_save
 
 _SAVERS = ("save", "save_weights")
 

@@ -1,1 +1,1 @@
-"""The accounts behind a TrainingMonitor: phases, progress, restarts and peaks."""
+"""The accounts behind a TrainingMonitor: phases, progress, the ends of steps, restarts and peaks."""

@@ -5,7 +5,7 @@ from typing import NamedTuple
 _WINDOW = 300.0
 """The pace is that of the latest one to two of these spans, in seconds."""
 
-Mark = tuple[int, float, float]
+StepEnd = tuple[int, float, float]
 """At the end of a step: the steps completed so far, the moment, and the time spent in pauses so far."""
 
 
@@ -20,7 +20,7 @@ class Progress:
     """One monitor's steps and plan. A step only stores `latest`; the rest is worked out for a collection."""
 
     def __init__(self) -> None:
-        self.latest: Mark = (0, 0.0, 0.0)
+        self.latest: StepEnd = (0, 0.0, 0.0)
         self.offset = 0
         """The run's current step, less the steps that this monitor has seen."""
         self.furthest = 0
@@ -36,7 +36,7 @@ class Progress:
 
     def forget_pace(self) -> None:
         """The next step is the first to measure from. Its own time, with any warm-up in it, is left out."""
-        self.baselines: tuple[Mark, Mark] | None = None
+        self.baselines: tuple[StepEnd, StepEnd] | None = None
 
     def pace(self) -> Pace | None:
         if (baselines := self.baselines) is None:

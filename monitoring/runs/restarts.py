@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from .. import ranks
-from ..pace import Mark, in_unix_time
+from .marks import Mark, in_unix_time
 
 
 class Attempt(NamedTuple):

@@ -11,10 +11,10 @@ from typing import Any
 from .. import catalogue
 from ..builtin import Builtin
 from ..metrics import Metric
-from ..pace import Mark, Pace, in_unix_time
 from ..phase_names import PAUSES, PHASES, WORK
 from ..registry import CollectionRegistry
 from . import restarts
+from .marks import Mark, StepMarks, in_unix_time
 from .phases import PhaseClock
 from .progress import Progress
 
@@ -60,7 +60,7 @@ class Timeline:
 
     def _reset(self) -> None:
         self.clock.reset()
-        self.pace = Pace()
+        self.step_marks = StepMarks()
         self._saved_marks: list[Mark] = []
         self.idle_phase: str | None = None
         """What is open when nothing else is: `startup` until the first step, then `other`, and None once over."""
@@ -77,7 +77,7 @@ class Timeline:
         self.progress = progress
         if self.idle_phase is None:
             self.idle_phase = "startup"
-            self.clock.enter(self.clock.open[0] or "startup")
+            self.clock.enter(self.clock.phase or "startup")
             if self._is_supervised:  # A step or a phase from before the start is on the clock already.
                 unseen = restarts.take_time_before_start(self._earlier) - self.clock.closed_time()
                 self.clock.move(max(unseen, 0.0), None, "startup")
@@ -105,7 +105,7 @@ class Timeline:
                 self._write_times(self.clock.take_report())
                 self._write_phase(phase)
                 self._write_progress(progress, phase, since)
-                self._save_pace()
+                self._save_marks()
 
     def _write_times(self, report: dict[str, float]) -> None:
         for name in PHASES:
@@ -152,10 +152,14 @@ class Timeline:
             restarts.save(self._model, restarts.Attempt(furthest, run_time, kept_time, time.time()))
         self._is_settled = not is_running
 
-    def _save_pace(self) -> None:
-        if self._is_supervised and restarts.is_supervised() and self.pace.marks[-1:] != self._saved_marks:
-            self._saved_marks = self.pace.marks[-1:]
-            restarts.save_marks(self._model, self.pace.origin, self.pace.marks[:])
+    def _save_marks(self) -> None:
+        if (
+            self._is_supervised
+            and restarts.is_supervised()
+            and self.step_marks.marks[-1:] != self._saved_marks
+        ):
+            self._saved_marks = self.step_marks.marks[-1:]
+            restarts.save_marks(self._model, self.step_marks.origin, self.step_marks.marks[:])
 
 
 _timelines: weakref.WeakValueDictionary[tuple[int, str], Timeline] = weakref.WeakValueDictionary()
@@ -164,7 +168,7 @@ _timelines: weakref.WeakValueDictionary[tuple[int, str], Timeline] = weakref.Wea
 def marks_of(model: str, registry: CollectionRegistry) -> list[Mark]:
     """Those of a model that trains in this process, in Unix time."""
     timeline = _timelines.get((id(registry), model))
-    return [] if timeline is None else in_unix_time(timeline.pace.origin, timeline.pace.marks[:])
+    return [] if timeline is None else in_unix_time(timeline.step_marks.origin, timeline.step_marks.marks[:])
 
 
 def _unix_time(moment: float) -> float:

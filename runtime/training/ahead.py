@@ -74,9 +74,9 @@ class RunAhead:
             stepper._inventory.layer_state
         )  # A step that runs op by op is not undone by the device.
         self._started.append(_Started(batch, before, updates, flops, []))
-        phase = monitor.current_phase
+        phase = monitor._clock.phase
         try:
-            monitor.enter_phase("step")
+            monitor._enter_phase("step")
             with suppress(OpError):  # Its own failure or that of the step before, which `_retire` deals with.
                 self._started[-1].summary.append(stepper._start(batch))
         finally:
@@ -99,9 +99,9 @@ class RunAhead:
         stepper, monitor = self._stepper, self._stepper.monitor
         if not started.summary:
             return None
-        phase, (figures, outputs) = monitor.current_phase, started.summary[0]
+        phase, (figures, outputs) = monitor._clock.phase, started.summary[0]
         try:
-            monitor.enter_phase("step")
+            monitor._enter_phase("step")
             loss, norm, *accuracy = figures.numpy().tolist()
         except OpError:
             return None

@@ -128,7 +128,7 @@ class Stepper:
             before = StateSnapshot(self._variables() if replicas else self._inventory.layer_state)
             start = _Start(
                 self.steps, self.failed_steps, self._updates(), self.monitor._progress.latest[0],
-                self.monitor.current_phase, time.perf_counter(),
+                self.monitor._clock.phase, time.perf_counter(),
             )  # fmt: skip
             try:
                 try:
@@ -239,7 +239,7 @@ class Stepper:
         # When traced, this runs only to build the graph. Under an async executor, it only queues the ops.
         executor = current_scope().executor
         is_timed = not self._traced and (executor is None or not executor.is_async())
-        enter_phase = self.monitor.enter_phase
+        enter_phase = self.monitor._enter_phase
         enter_phase("compile" if self._traced else "forward" if is_timed else "step")
         with GradientTape() as tape:
             logits = self._inventory.logits(x, training=True)

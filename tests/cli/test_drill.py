@@ -17,7 +17,7 @@ from tapewatch.cli.scrape import Endpoint, ScrapeError
 from tapewatch.grafana.alerts import Recorder, alerts
 from tapewatch.grafana.thresholds import Thresholds
 from tapewatch.monitoring import catalogue
-from tapewatch.monitoring.failures import FAILURES
+from tapewatch.monitoring.catalogue.failures import FAILURES
 
 COMMAND = [sys.executable, "-m", "tapewatch.cli", "drill"]
 

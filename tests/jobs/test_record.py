@@ -21,7 +21,7 @@ from tapewatch.jobs.report.page import render
 from tapewatch.jobs.report.summary import as_json, summarize
 from tapewatch.jobs.report.training import Training
 from tapewatch.monitoring import CollectionRegistry, TrainingMonitor, catalogue
-from tapewatch.monitoring.pace import MAX_MARKS
+from tapewatch.monitoring.runs.marks import MAX_MARKS
 from tapewatch.monitoring.runs.timeline import marks_of
 from tapewatch.monitoring.thresholds import Thresholds
 

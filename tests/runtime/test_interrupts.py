@@ -95,7 +95,7 @@ def test_an_interrupted_step_is_whole_and_counted_or_leaves_no_mark(traced, watc
         assert int(trainer.optimizer.iterations) == trainer.steps == watched.total("/tapewatch/train/steps")
         assert watched.total("/tapewatch/train/examples") == len(X) * trainer.steps
         assert scope_fields() == before
-        assert trainer.monitor.current_phase == "other"
+        assert trainer.monitor._clock.phase == "other"
     assert set(outcomes) == {0, 1}
     assert trainer.failed_steps == watched.total("/tapewatch/train/failed_steps") == 0
 

@@ -7,7 +7,7 @@ from tapewatch.jobs.record.recorder import Recorder
 from tapewatch.jobs.report.summary import summarize
 from tapewatch.jobs.report.training import Training
 from tapewatch.monitoring import CollectionRegistry, catalogue
-from tapewatch.monitoring.pace import Mark, Pace, in_unix_time
+from tapewatch.monitoring.runs.marks import Mark, StepMarks, in_unix_time
 from tapewatch.monitoring.thresholds import Thresholds
 
 
@@ -16,7 +16,7 @@ class SimulatedRun:
 
     def __init__(self, folder=None, fault=None, name=None):
         self.registry, self.said, self.now, self.steps = CollectionRegistry(), [], 0.0, 0
-        self._pace, self._paused, self._due = Pace(), 0.0, 0.0
+        self._step_marks, self._paused, self._due = StepMarks(), 0.0, 0.0
         self.recorder = Recorder(
             self.registry, self._marks, folder, self.said.append, fault, lambda: self.now
         )
@@ -24,7 +24,7 @@ class SimulatedRun:
         self.recorder.describe(["python"], name)
 
     def _marks(self, rank, model):
-        return in_unix_time(self._origin, self._pace.marks)
+        return in_unix_time(self._origin, self._step_marks.marks)
 
     def cell(self, metric, *labels):
         return metric.on(self.registry).get_cell(*labels)
@@ -43,8 +43,8 @@ class SimulatedRun:
         self.cell(catalogue.TRAIN_DATA_WAIT, "m").add(phases.get("data", 0))
         if loss is not None:
             self.cell(catalogue.TRAIN_LOSS, "m").set(loss)
-        if not self.steps % self._pace.stride:
-            self._pace.add(Mark(self.steps, self.now, self._paused, loss))
+        if not self.steps % self._step_marks.stride:
+            self._step_marks.add(Mark(self.steps, self.now, self._paused, loss))
         if self.now >= self._due:
             self._due = self.now + self.recorder.take()
 

@@ -21,8 +21,8 @@ class StepClock:
     """
 
     def __init__(self, monitor: TrainingMonitor, queue: DeviceQueue) -> None:
-        for phase in ("data", "forward"):  # Tells the monitor not to work these out from durations.
-            monitor.move_time(0.0, "other", phase)
+        for phase in ("data", "forward"):  # So that the monitor does not book the durations a second time.
+            monitor._note_phase(phase)
         self._monitor, self._queue, self.host = monitor, queue, monitor._clock
         self.enter: Callable[..., str | None] = self.host.enter
         self.is_on_host = True

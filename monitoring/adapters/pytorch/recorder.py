@@ -15,11 +15,11 @@ from ...layers import EVERY_VARIABLE
 from ...phase_names import PAUSES
 from ...runs.peaks import known_peak
 from ...training import SCRIPT_MONITORS, AutomaticMonitor, TrainingMonitor
+from ..checkpoints import record_save
 from ..faults import Guard
 from ..handle import Handle
 from . import collectives as torch_collectives
 from . import hooks as torch_hooks
-from .checkpoints import record_save
 from .clock import StepClock
 from .compilations import watch_compilations
 from .device import DeviceQueue, dispatch_modes

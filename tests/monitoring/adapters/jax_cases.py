@@ -9,7 +9,8 @@ from jax.experimental.compilation_cache import compilation_cache
 
 from support.frameworks import TRAIN, counts, digits, faults, gauge, logged, run_example
 from tapewatch import exporters
-from tapewatch.monitoring.adapters import jax_auto, jax_compilations
+from tapewatch.monitoring.adapters import jax_compilations
+from tapewatch.monitoring.adapters.automatic import jax as jax_auto
 from tapewatch.monitoring.adapters.jax import watch, watch_compilations
 
 X, Y = digits()

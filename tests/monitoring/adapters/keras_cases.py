@@ -8,7 +8,7 @@ import pytest
 
 from support.frameworks import TRAIN, counts, digits, faults, gauge, logged, run_example
 from tapewatch import exporters
-from tapewatch.monitoring.adapters import keras_auto
+from tapewatch.monitoring.adapters.automatic import keras as keras_auto
 from tapewatch.monitoring.adapters.keras import Callback
 
 X, Y = digits()

@@ -13,7 +13,7 @@ from torch.utils.data import DataLoader, Dataset, IterableDataset, TensorDataset
 
 from support.frameworks import TRAIN, FakeClock, counts, digits, faults, gauge, phase_times
 from tapewatch.monitoring import TrainingMonitor
-from tapewatch.monitoring.adapters import torch_auto
+from tapewatch.monitoring.adapters.automatic import torch as torch_auto
 from tapewatch.monitoring.adapters.pytorch import hooks as torch_hooks
 from tapewatch.monitoring.adapters.torch import watch
 
@@ -179,11 +179,11 @@ def test_an_evaluation_is_known_while_it_lasts_and_so_is_no_stall(starter, evalu
     model, optimizer = build()
     step(model, optimizer)
     seen = []
-    evaluate(model, rows(size=20), lambda: seen.append(starter.watch.monitor.current_phase))
+    evaluate(model, rows(size=20), lambda: seen.append(starter.watch.monitor._clock.phase))
     assert seen[2 if evaluate is with_no_sign else 0 :] == ["evaluation"] * (
         3 if evaluate is with_no_sign else 5
     )
-    assert starter.watch.monitor.current_phase == "other"
+    assert starter.watch.monitor._clock.phase == "other"
 
 
 def test_a_loop_without_a_loader_has_steps_and_evaluations(metrics, clock):

@@ -264,10 +264,10 @@ def test_a_phase_is_not_entered_again_when_it_has_already_been_left(tmp_path):
     with watch(model, optimizer) as run, watch(*other):  # They have one name, and so one clock.
         optimizer.step()
         torch.save(X, tmp_path / "x.pt")
-        assert run.monitor.current_phase == "other"
+        assert run.monitor._clock.phase == "other"
         model.eval()
         as_phase("data")(next)(batches := iter(run.batches([X])))  # As Lightning's fetcher does.
-        assert run.monitor.current_phase == "forward"
+        assert run.monitor._clock.phase == "forward"
         batches.close()
 
 

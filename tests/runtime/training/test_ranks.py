@@ -168,7 +168,7 @@ def on_each_rank_waiting_for_saves(rank):
     trained, phases = trainer(0), []
     any_stops = trained._replicas.any_stops
     trained._replicas.any_stops = lambda stops: (
-        phases.append(trained.monitor.current_phase) or any_stops(stops)
+        phases.append(trained.monitor._clock.phase) or any_stops(stops)
     )
     fitted(trained, checkpoints=tw.training.Checkpoints("timed", every=3))
     return [done for done, phase in enumerate(phases) if phase == "checkpoint"]

@@ -3,11 +3,11 @@
 from functools import partial
 from typing import Any
 
-from ..training import AutomaticMonitor
-from .faults import Guard
-from .lightning_hooks import LightningHooks, loaded_packages
-from .pytorch.patches import Function, Patches
-from .torch_auto import trainer_at_work
+from ...training import AutomaticMonitor
+from ..faults import Guard
+from ..lightning_hooks import LightningHooks, loaded_packages
+from ..pytorch.patches import Function, Patches
+from .torch import trainer_at_work
 
 _patches = Patches()
 

@@ -5,16 +5,16 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from ..processes.imports import after_import
-from ..registry import CollectionRegistry
-from ..training import SCRIPT_MONITORS, AutomaticMonitor
-from .faults import Guard
-from .pytorch import collectives as torch_collectives
-from .pytorch import hooks as torch_hooks
-from .pytorch.compilations import watch_compilations
-from .pytorch.events import Listener
-from .pytorch.loop import LoopRecorder
-from .pytorch.trainers import TrainerCallback
+from ...processes.imports import after_import
+from ...registry import CollectionRegistry
+from ...training import SCRIPT_MONITORS, AutomaticMonitor
+from ..faults import Guard
+from ..pytorch import collectives as torch_collectives
+from ..pytorch import hooks as torch_hooks
+from ..pytorch.compilations import watch_compilations
+from ..pytorch.events import Listener
+from ..pytorch.loop import LoopRecorder
+from ..pytorch.trainers import TrainerCallback
 
 _SAMPLE_EVERY = 10
 

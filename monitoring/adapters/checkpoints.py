@@ -1,12 +1,12 @@
-"""Records the checkpoints that PyTorch and its trainers save, in the metrics of the runtime's own."""
+"""Records the checkpoints that other frameworks save, in the metrics of the runtime's own."""
 
 import errno
 import os
 import time
 from pathlib import Path
 
-from ... import catalogue
-from ...registry import CollectionRegistry
+from .. import catalogue
+from ..registry import CollectionRegistry
 
 _CODES = {
     errno.ENOENT: "NOT_FOUND",

@@ -8,9 +8,9 @@ from typing import Any
 
 import keras
 
-from ..training import SCRIPT_MONITORS
-from .faults import Guard
-from .keras import Callback
+from ...training import SCRIPT_MONITORS
+from ..faults import Guard
+from ..keras import Callback
 
 
 @functools.cache

@@ -17,7 +17,7 @@ class Mark(NamedTuple):
     loss: float | None
 
 
-class Pace:
+class StepMarks:
     """Keeps a mark for every `stride`-th step, and doubles the stride whenever it has too many."""
 
     def __init__(self) -> None:

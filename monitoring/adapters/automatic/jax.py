@@ -2,7 +2,7 @@
 
 import functools
 
-from .jax_compilations import CompilationWatch
+from ..jax_compilations import CompilationWatch
 
 
 @functools.cache

@@ -4,11 +4,11 @@ from typing import Any
 
 from transformers.trainer import Trainer
 
-from ..training import AutomaticMonitor
-from .faults import Guard
-from .pytorch.patches import Function, Patches
-from .torch_auto import trainer_at_work
-from .transformers import Callback, _wrap_trainer
+from ...training import AutomaticMonitor
+from ..faults import Guard
+from ..pytorch.patches import Function, Patches
+from ..transformers import Callback, _wrap_trainer
+from .torch import trainer_at_work
 
 _patches = Patches()
 

@@ -2,8 +2,8 @@
 
 import re
 
-from . import catalogue
-from .registry import CollectionRegistry
+from ..registry import CollectionRegistry
+from . import BUILTINS
 
 # By name, so that a new subsystem's `…/errors` is one without anybody having to remember this file.
 _WORDS = re.compile(
@@ -12,6 +12,6 @@ _WORDS = re.compile(
 
 FAILURES = [
     metric
-    for metric in catalogue.BUILTINS
+    for metric in BUILTINS
     if _WORDS.search(metric.name) and metric.on(CollectionRegistry()).descriptor.is_counter
 ]
