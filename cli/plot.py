@@ -108,7 +108,7 @@ class Plot:
             axes.set_yscale("log")
         result = f", to a test accuracy of {accuracy:.1%}" if math.isfinite(accuracy) else ""
         axes.set_title(f"Training loss{result}", loc="left")
-        axes.set(xlabel="step", ylabel="cross-entropy")
+        axes.set(xlabel="step", ylabel="loss")
         axes.grid(alpha=0.25)
         axes.legend(frameon=False, loc="lower left")
         axes.spines[["top", "right"]].set_visible(False)

@@ -26,7 +26,7 @@ class Recording:
             stack.callback(self._recorder.close)
             self._recorder.start(["tapewatch train"], name)
 
-    def end(self, outcome: Outcome, error: Exception | None) -> None:
+    def end(self, outcome: Outcome, error: BaseException | None) -> None:
         if self._recorder is not None:
             self._recorder.end(outcome, frames_of(error) if error else ())
             conclude(self._recorder, _say_each)

@@ -58,12 +58,14 @@ def compare(
     steps, so it holds waits that recur, such as one in each epoch. "undisturbed" is the lower quartile of up to
     forty short blocks without evaluations and checkpoints, so a burst of other work on the machine hardly moves
     it. B is slower if the first has clearly grown past the limit, or if the second has and the first's interval
-    reaches past half the limit. --json prints them all.
+    reaches past half the limit. It is the same if the first figure, the mean of all long blocks but the slowest,
+    and the whole of either interval lie within the limit. Otherwise it is faster, if that is clear, or unclear.
+    --json prints the figures.
 
     Give each run forty steps or more, on the same kind of machine. A wait that falls into fewer than half of the
-    long blocks shows only among the phases. A phase, layer or op is marked as within or beyond the noise if both
-    runs were read five times after their warm-up, which takes about ten seconds. In a run of a second or two,
-    those rows include the warm-up.
+    long blocks never makes B slower, but shows among the phases. A phase, layer or op is marked as within or beyond
+    the noise if both runs were read five times after their warm-up, which takes about ten seconds. In a run of a
+    second or two, those rows include the warm-up.
     """
     from ..jobs.record.format import RecordError
     from ..jobs.report import comparison, summary

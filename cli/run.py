@@ -1,7 +1,6 @@
 """`tapewatch run`. Every job waits for its imports, and Typer's would double that wait, so it uses argparse."""
 
 import argparse
-import logging
 import os
 import shutil
 import sys
@@ -11,11 +10,12 @@ from pathlib import Path
 
 from .. import exporters
 from ..jobs import faults
+from ..jobs.outcome import ended_by
 from ..jobs.supervisor import Supervisor
 from ..monitoring.layers import EVERY_VARIABLE
 from .ending import stay_for_scrapers
 from .exports import Exports, Protocol
-from .terminal import printable
+from .terminal import printable, show_warnings
 
 
 def run(arguments: Sequence[str]) -> int:
@@ -36,16 +36,18 @@ def run(arguments: Sequence[str]) -> int:
         return 127
     if options.layers_every:
         os.environ[EVERY_VARIABLE] = str(options.layers_every)
-    logger = logging.getLogger("tapewatch")
-    logger.handlers, logger.propagate = [_Warnings()], False
+    show_warnings(lambda record: _say(record.getMessage()))
     pushers: list[exporters.Pusher] = []
     with ExitStack() as stack:
+        supervisor = None
         try:
             supervisor = stack.enter_context(Supervisor(_say, options.stall, injected, options.record))
             server = stack.enter_context(exports.serve(supervisor.watch))
             stack.callback(exporters.close_together, pushers)
             pushers.extend(exports.pushers(supervisor.watch))
         except (exporters.ExporterError, OSError) as error:
+            if supervisor is not None:  # An exporter that did start has said that the job is running.
+                supervisor.state.end(ended_by(error))
             _say(str(error))
             return 1
         _say(f"metrics at {server.url}")
@@ -84,8 +86,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--record", type=Path, metavar="DIR", help="Keep a history of the run here, and write a report at the end.")
     add("--stall", type=seconds, metavar="SECONDS", help="Print every process's stack after this long without a "
         "step. 0 never does. By default 600, and only once training has begun.")
-    add("--inject", action="append", default=[], metavar="FAULT", help="A fault of the supervisor's own, such as "
-        "site=snapshot,after=2,times=1, site=gpu or site=record. Repeatable.")
+    add("--inject", action="append", default=[], help=argparse.SUPPRESS)  # For the drills. See jobs/faults.py.
     # fmt: on
     return parser
 
@@ -113,8 +114,3 @@ def _say(*lines: str) -> None:
     """In one write, so that the job's own output does not come between the lines."""
     if sys.stderr is not None:
         sys.stderr.write("".join(f"tapewatch: {printable(line)}\n" for line in lines))
-
-
-class _Warnings(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        _say(record.getMessage())

@@ -6,6 +6,7 @@ rich and Typer are imported late, because `tapewatch run` does without them.
 import io
 import logging
 import sys
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NoReturn
 
 if TYPE_CHECKING:
@@ -57,12 +58,20 @@ def fail(error: BaseException) -> NoReturn:
     raise typer.Exit(1)
 
 
-class _Warnings(logging.Handler):
+class _Handler(logging.Handler):
+    def __init__(self, show: Callable[[logging.LogRecord], None]) -> None:
+        super().__init__()
+        self._show = show
+
     def emit(self, record: logging.LogRecord) -> None:
-        say(f"{record.levelname.capitalize()}: {record.getMessage()}")
+        self._show(record)
 
 
-def show_warnings() -> None:
-    """Prints the package's log above any progress bar."""
+def _say_with_level(record: logging.LogRecord) -> None:
+    say(f"{record.levelname.capitalize()}: {record.getMessage()}")
+
+
+def show_warnings(show: Callable[[logging.LogRecord], None] = _say_with_level) -> None:
+    """Prints the package's log, by default above any progress bar."""
     logger = logging.getLogger("tapewatch")
-    logger.handlers, logger.propagate = [_Warnings()], False
+    logger.handlers, logger.propagate = [_Handler(show)], False

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import typer
 
-from ..jobs.outcome import Outcome, RunMetrics, State, stopped_by
+from ..jobs.outcome import Outcome, RunMetrics, State, ended_by, stopped_by
 from .ending import LAST_SCRAPE_LIMIT, stay_for_scrapers
 from .exports import Exports
 from .interrupts import Interrupts
@@ -55,24 +55,25 @@ def train(**given: Any) -> None:
     own_file = options.metrics_file and rank.file(options.metrics_file)
     exports = replace(Exports.of(options), port=rank.port(options.port), metrics_file=own_file)
     pushers: list[Pusher] = []
+    state = RunMetrics()
     with ExitStack() as stack:
         try:
             with tw.distribute.together():
                 run = _Run(options, rank, stack)
                 interrupts = stack.enter_context(Interrupts(run.trainer.stop))
-                state = RunMetrics()
                 server = stack.enter_context(exports.serve(rank=rank.label))
                 stack.callback(exporters.close_together, pushers)
                 pushers.extend(exports.pushers(rank=rank.label))
                 rank.announce(server.url, options.file_sd, options.run_name)
         except (tw.errors.OpError, exporters.ExporterError, ModelError, PlotError) as error:
+            state.end(ended_by(error))  # An exporter that did start has said that the run is running.
             rank.fail(error)
 
         recording = Recording(options.record, options.run_name, rank, stack)
         try:
             summary = run.train(interrupts, server.url)
-        except Exception as error:  # Such as a MemoryError. The exporters' last push still tells of it.
-            state.end(outcome := Outcome(State.FAILED, 1, type(error).__name__))
+        except (Exception, SystemExit) as error:  # A MemoryError, say, or `sys.exit` in the user's model.
+            state.end(outcome := ended_by(error))
             recording.end(outcome, error)
             server._wait_for_scrapers(LAST_SCRAPE_LIMIT, lambda: bool(interrupts.received))
             raise

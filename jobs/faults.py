@@ -1,4 +1,7 @@
-"""The supervisor's fault sites: a snapshot that arrives damaged, a GPU that is lost, and a full disk."""
+"""The supervisor's fault sites: a snapshot that arrives damaged, a GPU that is lost, and a full disk.
+
+The drills reach them through `tapewatch run --inject`, an option that its help leaves out.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass

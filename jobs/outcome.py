@@ -39,6 +39,14 @@ def stopped_by(number: int, exit_code: int) -> Outcome:
     return Outcome(State.INTERRUPTED if deliberate else State.KILLED, exit_code, signal_name(number))
 
 
+def ended_by(error: BaseException) -> Outcome:
+    """The outcome of a process that does not catch this error."""
+    if not isinstance(error, SystemExit):
+        return Outcome(State.FAILED, 1, type(error).__name__)
+    status = error.code % 256 if isinstance(error.code, int) else int(error.code is not None)
+    return Outcome(State.FAILED, status, EXIT_CODE) if status else Outcome(State.SUCCEEDED, 0)
+
+
 class RunMetrics:
     """Says that the job is running from when it is made."""
 

@@ -54,7 +54,7 @@ class Supervisor:
             self.watch = Watch(self._say, self._faults.get("snapshot"))
             stack.callback(self.watch.close)
             self.watch.wake_on(self.signals.descriptor)
-            self._metrics = RunMetrics(self.watch.registry)
+            self.state = RunMetrics(self.watch.registry)
             limit = DEFAULT_STALL if self._stall is None else self._stall or float("inf")
             self._stalls = Stalls(self.watch.registry, limit, from_the_start=self._stall is not None)
             marks = partial(restarts.load_marks, self.watch.folder)
@@ -164,6 +164,6 @@ class Supervisor:
             self.watch.mark_not_running()
             self.watch.sample(0)
             self._stalls.stalled.set(False)
-            self._metrics.end(outcome)
+            self.state.end(outcome)
         self.recorder.end(outcome, stacks.of_the_crash(self.watch.folder, self.watch.attempts.culprit))
         return outcome

@@ -72,9 +72,9 @@ class History:
         return recent or _ops(None, new), bool(recent)
 
 
-def by(page: Page, metric: Metric, label: str, suffix: str = "") -> dict[str, float]:
+def by(page: Page, metric: Metric, label: str, suffix: str = "", **labels: str) -> dict[str, float]:
     sums: dict[str, float] = defaultdict(float)
-    for sample in page.of(metric, suffix):
+    for sample in page.of(metric, suffix, **labels):
         sums[sample.labels.get(label, "")] += sample.value
     return dict(sums)
 

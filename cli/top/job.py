@@ -56,7 +56,10 @@ def troubles(page: Page, now: float) -> dict[str, str]:
 
 def ranks(old: Page, new: Page, now: float) -> list[Rank]:
     """Those in trouble first, and then in the order of their numbers."""
-    steps, losses = by(new, c.TRAIN_STEPS, "rank"), by(new, c.TRAIN_LOSS, "rank")
+    # Of several models, the one that has taken most steps stands for the ranks, as in the report.
+    models = by(new, c.TRAIN_STEPS, "model")
+    model = max(sorted(models), key=models.__getitem__, default="")
+    steps, losses = by(new, c.TRAIN_STEPS, "rank", model=model), by(new, c.TRAIN_LOSS, "rank", model=model)
     memory, trouble = by(new, c.PROCESS_RESIDENT_MEMORY, "rank"), troubles(new, now)
     before, elapsed = by(old, c.PROCESS_CPU_TIME, "rank"), new.taken - old.taken
     cores = {
@@ -64,7 +67,10 @@ def ranks(old: Page, new: Page, now: float) -> list[Rank]:
         for name, seconds in by(new, c.PROCESS_CPU_TIME, "rank").items()
         if name in before and elapsed > 0
     }
-    names = sorted({*steps, *memory} - {""}, key=lambda name: (name not in trouble, len(name), name))
+    names = sorted(
+        {*by(new, c.TRAIN_STEPS, "rank"), *memory} - {""},
+        key=lambda name: (name not in trouble, len(name), name),
+    )
     return [
         Rank(
             name, steps.get(name), losses.get(name), cores.get(name), memory.get(name), trouble.get(name, "")

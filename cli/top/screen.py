@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 
 from rich.console import Console, ConsoleOptions, RenderResult
@@ -10,6 +10,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from ...grafana.promql import Metric
+from ...jobs.report.tables import layer_name
 from ...monitoring import catalogue as c
 from ...monitoring.catalogue.failures import FAILURES
 from ...monitoring.layers import NONE
@@ -168,25 +169,32 @@ def _model(name: str, model: Model, page: Page, width: int, plain: bool) -> Iter
 
 def _layers(earlier: Page, page: Page) -> Iterator[Text]:
     """The layers that took the most time lately or, if the run is idle, since its start."""
-
-    def by_layer(of: Page, metric: Metric) -> Counter[str]:
-        sums: Counter[str] = Counter()
-        for sample in of.of(metric):
-            root, layer = sample.labels.get("root", ""), sample.labels.get("layer", "")
-            sums[root if layer == root else f"{root}/{layer}"] += sample.value  # type: ignore[assignment]
-        return sums
-
-    times = by_layer(page, c.LAYER_TIME) - by_layer(earlier, c.LAYER_TIME) or +by_layer(page, c.LAYER_TIME)
-    if times.keys() <= {NONE}:
+    now, before = _by_layer(page, c.LAYER_TIME, sum), _by_layer(earlier, c.LAYER_TIME, sum)
+    times = Counter(now) - Counter(before) or +Counter(now)
+    if times.keys() <= {(NONE, NONE)}:
         return
-    saved, norms = by_layer(page, c.LAYER_SAVED_ACTIVATIONS), by_layer(page, c.LAYER_GRADIENT_NORM)
+    # As in the report, a gauge is that of the rank on which it is highest.
+    saved = _by_layer(page, c.LAYER_SAVED_ACTIVATIONS, _highest)
+    norms = _by_layer(page, c.LAYER_GRADIENT_NORM, _highest)
     yield Text(f"{'time':>6}{'saved':>11}{'gradient':>10}  layer", "bold")
-    for layer, seconds in times.most_common(_LAYERS):
-        size, norm = (
-            _size(saved[layer]) if saved[layer] else "-",
-            f"{norms[layer]:.3g}" if layer in norms else "-",
-        )
-        yield _text(f"{seconds / times.total():>6.1%}{size:>11}{norm:>10}  {layer}")
+    for key, seconds in times.most_common(_LAYERS):
+        size = _size(saved[key]) if saved.get(key) else "-"
+        norm = f"{norms[key]:.3g}" if key in norms else "-"
+        name = layer_name({"root": key[0], "layer": key[1]})
+        yield _text(f"{seconds / times.total():>6.1%}{size:>11}{norm:>10}  {name}")
+
+
+def _by_layer(
+    page: Page, metric: Metric, combine: Callable[[list[float]], float]
+) -> dict[tuple[str, str], float]:
+    values = defaultdict(list)
+    for sample in page.of(metric):
+        values[sample.labels.get("root", ""), sample.labels.get("layer", "")].append(sample.value)
+    return {key: combine(each) for key, each in values.items()}
+
+
+def _highest(values: list[float]) -> float:
+    return math.nan if any(map(math.isnan, values)) else max(values)
 
 
 def _memory(page: Page) -> Text:

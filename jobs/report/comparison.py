@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
+from statistics import fmean
 from typing import Any, NamedTuple
 
 from ...monitoring.runs.marks import Mark
@@ -35,7 +36,7 @@ class Part(NamedTuple):
 
 class Comparison(NamedTuple):
     result: str
-    """`slower`, `faster`, `same` (within the limit), or `unclear` (past the limit, but so is the noise)."""
+    """`slower`, `faster`, `same` (within the limit), or `unclear` (the noise leaves room for a larger change)."""
     overall: Change
     """Of the time from step to step, with all that lies between."""
     undisturbed: Change
@@ -49,26 +50,37 @@ def compare(before: Training, after: Training, limit: float) -> Comparison:
     Other work only ever adds time, so the quickest short blocks show the steps as they would be without it.
     """
     a, b = _marks(before, "first"), _marks(after, "second")
-    overall = change(_blocks(a, _LONG_BLOCKS), _blocks(b, _LONG_BLOCKS))
+    long = _blocks(a, _LONG_BLOCKS), _blocks(b, _LONG_BLOCKS)
+    overall = change(*long)
+    # A median overlooks two slow blocks in five. Only the slowest may be an accident.
+    mean_growth = growth(*(fmean(sorted(blocks)[:-1]) for blocks in long))
     a, b = _without_pauses(a), _without_pauses(b)
     quick = change(_blocks(a, _SHORT_BLOCKS), _blocks(b, _SHORT_BLOCKS), quantile=0.25)
-    # Where a loader sets the pace, the quickest steps can slow down while the run does not. So the long blocks
-    # must at least leave room for the change that the short ones show.
-    if _grew(overall, limit) or (_grew(quick, limit) and overall.high > limit / 2):
-        result = "slower"
-    elif overall.growth > limit:
-        result = "unclear"
-    else:
-        result = "faster" if overall.is_clear and overall.growth < -limit else "same"
     parts = {
         kind: _parts(read(before), read(after), overall.before * _SMALLEST_PART)
         for kind, read in (("phases", _phases), ("layers", _layers), ("ops", _ops))
     }
-    return Comparison(result, overall, quick, parts)
+    return Comparison(_result(overall, quick, mean_growth, limit), overall, quick, parts)
+
+
+def _result(overall: Change, quick: Change, mean_growth: float, limit: float) -> str:
+    # Where a loader sets the pace, the quickest steps can change while the run does not. So the long blocks
+    # must at least leave room for the change that the short ones show.
+    if _grew(overall, limit) or (_grew(quick, limit) and overall.high > limit / 2):
+        return "slower"
+    if overall.growth < -limit and (overall.is_clear or _fell(quick, limit)):
+        return "faster"
+    # One long step widens the first interval, and a loader can hide a change in the second, so either will do.
+    is_precise = any(-limit <= timing.low and timing.high <= limit for timing in (overall, quick))
+    return "same" if is_precise and max(abs(overall.growth), abs(mean_growth)) <= limit else "unclear"
 
 
 def _grew(timing: Change, limit: float) -> bool:
     return timing.growth > limit and timing.is_clear
+
+
+def _fell(timing: Change, limit: float) -> bool:
+    return timing.growth < -limit and timing.is_clear
 
 
 def _marks(training: Training, which: str) -> list[Mark]:
@@ -148,9 +160,9 @@ def as_text(comparison: Comparison, limit: float) -> Iterator[str]:
     yield {
         "slower": f"slower: the time from step to step grew by more than {allowed}.",
         "faster": f"faster: the time from step to step fell by more than {allowed}.",
-        "same": f"same: the time from step to step did not grow by more than {allowed}.",
-        "unclear": f"unclear: the time from step to step grew by more than {allowed}, but it varies as much within "
-        "the runs. Longer runs, or a quieter machine, would tell.",
+        "same": f"same: the time from step to step did not change by more than {allowed}.",
+        "unclear": f"unclear: the time from step to step varies too much to tell whether it changed by more than "
+        f"{allowed}. Longer runs, or a quieter machine, would tell.",
     }[comparison.result]
     rows: list[tuple[str, ...]] = [("", "", "", "", ""), ("Time a step", "A", "B", "change", "")]
     for name, timing in ("step to step", comparison.overall), ("undisturbed", comparison.undisturbed):

@@ -304,3 +304,20 @@ def test_the_layers_that_took_most_time_between_scrapes_come_first():
     shown = drawn(history_of(layers(stem=100, head=1), layers(stem=101, head=4)), height=40)
     rows = [line.split() for line in shown.splitlines() if "net/" in line]
     assert rows == [["75.0%", "-", "0.125", "net/head"], ["25.0%", "-", "-", "net/stem"]]
+
+
+@pytest.mark.parametrize(("norms", "shown"), [((0.5, 0.25), "0.5"), ((0.5, "NaN"), "nan")])
+def test_a_layers_gradient_norms_do_not_add_over_ranks(norms, shown):
+    text = 'tapewatch_layer_time_seconds_total{root="net",layer="(root)",phase="forward"} 1\n'
+    for rank, norm in enumerate(norms):
+        text += f'tapewatch_layer_gradient_norm{{root="net",layer="(root)",rank="{rank}"}} {norm}\n'
+    assert ["100.0%", "-", shown, "net"] in map(str.split, drawn(history_of(text), height=40).splitlines())
+
+
+def test_two_models_steps_and_losses_do_not_add_in_a_ranks_row():
+    text = "".join(
+        f'tapewatch_train_{name}{{model="{model}",rank="0"}} {value}\n'
+        for name, values in (("steps_total", (10, 50)), ("loss", (3, 0.5)))
+        for model, value in zip(("generator", "critic"), values, strict=True)
+    )
+    assert ["0", "50", "0.5", "-", "-"] in map(str.split, drawn(history_of(text), height=40).splitlines())

@@ -17,6 +17,14 @@ from support.supervised import Page
 from tapewatch.monitoring.testing import Metrics
 
 STEPS = "/tapewatch/train/steps"
+MODEL_THAT_EXITS = """
+import itertools, sys
+import tapewatch.runtime as tw
+
+def build(data):
+    calls = itertools.count()
+    return tw.nn.Sequential([tw.training.mlp(data), lambda x: x if next(calls) < 9 else sys.exit({})])
+"""
 
 
 def test_the_default_run_reaches_96_percent_and_shows_where_the_time_went():
@@ -190,6 +198,23 @@ def refused(*arguments):
     assert (done.returncode, done.stdout) == (1, "")
     (line,) = done.stderr.splitlines()
     return line
+
+
+def test_a_run_that_cannot_start_does_not_stay_running_in_its_exports(tmp_path):
+    assert "No such file" in refused(
+        "--metrics-file", tmp_path / "m.prom", "--file-sd", tmp_path / "no/sd.json"
+    )
+    assert Page((tmp_path / "m.prom").read_text()).ending == ("failed", 1, "NotFoundError", None)
+
+
+@pytest.mark.parametrize(
+    ("code", "ending"), [(3, ("failed", 3, "exit_code")), (None, ("succeeded", 0, None))]
+)
+def test_a_model_that_exits_still_gives_the_run_its_ending(tmp_path, code, ending):
+    (tmp_path / "net.py").write_text(MODEL_THAT_EXITS.format(code))
+    done = run("train", "--port", 0, "--model", "net.py:build", "--metrics-file", "m.prom", cwd=tmp_path)
+    assert done.returncode == ending[1]
+    assert Page((tmp_path / "m.prom").read_text()).ending == (*ending, None)
 
 
 def test_a_busy_port_gets_one_message():

@@ -65,6 +65,26 @@ def test_what_counts_as_slower(phases, result):
     assert compare(steady(step=usual), steady(**phases), 0.1).result == result
 
 
+@pytest.mark.parametrize(
+    ("seconds", "result"),
+    [
+        (lambda step: 0.043 + 0.2 * (step >= 168), "faster"),
+        (lambda step: 0.043 if step < 150 else 0.2 if step % 2 else 0.4, "faster"),
+        (lambda step: 0.05 if step >= 136 else 0.1 if step < 120 else 0.2, "unclear"),
+        (lambda step: 0.05 + 0.1 * (step - 40) / 160, "unclear"),
+        (lambda step: 0.2 if step >= 140 else 0.1, "unclear"),
+    ],
+    ids=["one busy block", "two busy blocks", "halved for a while", "drifts", "doubled for a while"],
+)
+def test_a_run_whose_pace_varies_widely_is_never_called_the_same(seconds, result):
+    assert compare(steady(step=usual), steady(step=seconds), 0.1).result == result
+
+
+def test_like_runs_are_the_same_however_their_waits_fall_into_the_blocks():
+    runs = [steady(step=usual, evaluation=lambda step: 5.0 * (step % 45 == 0)) for _ in range(2)]
+    assert compare(*runs, 0.1).result == "same"
+
+
 def test_slower_steps_that_a_loader_hides_raise_no_alarm():
     def loader_bound(work):
         return steady(step=lambda step: work, data=lambda step: (8 - 16 * work) * (step % 16 == 0))

@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from support.command import run
 from support.frameworks import environment, require_modules
 from support.otlp import HttpReceiver
 from support.prometheus import promtool_check_metrics
@@ -202,6 +203,13 @@ def test_the_ending_and_the_ranks_are_pushed_over_otlp(tmp_path):
         assert receiver.total("tapewatch.process.cpu_time", role="main", rank="5") > 0
         assert receiver.resources()[-1]["tapewatch.run.name"] == "first"
         assert "rank" not in receiver.resources()[-1]
+
+
+def test_a_job_that_cannot_start_does_not_stay_running_in_its_exports():
+    with HttpReceiver() as receiver:
+        done = run("run", "--port", 0, "--otlp-endpoint", receiver.url, "--pushgateway", "ftp://x", "true")
+        assert done.returncode == 1
+        assert [receiver.total("tapewatch.run.state", state=each) for each in ("running", "failed")] == [0, 1]
 
 
 @pytest.mark.parametrize(

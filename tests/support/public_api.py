@@ -5,6 +5,7 @@ A member of such a class must be mentioned, as code, in a page or in the docstri
 underscore is not enough.
 """
 
+import argparse
 import ast
 import contextlib
 import enum
@@ -147,7 +148,8 @@ def current():
         found.update(_adapter(name))
     for name, command in typer.main.get_command(app).commands.items():
         found.update({f"$ {name} {flag}": "" for parameter in command.params for flag in parameter.opts})
-    found.update({f"$ run {flag}": "" for action in run._parser()._actions for flag in action.option_strings})
+    shown = [action for action in run._parser()._actions if action.help != argparse.SUPPRESS]
+    found.update({f"$ run {flag}": "" for action in shown for flag in action.option_strings})
     for name, metric in catalogue.descriptors().items():
         limits = metric.bucket_limits
         buckets = f" up to {' '.join(f'{limit:g}' for limit in limits[:-1])}" if limits else ""

@@ -1,5 +1,6 @@
 """The page of commands, from their help."""
 
+import argparse
 import enum
 import inspect
 import typing
@@ -28,7 +29,7 @@ def _argparse(parser):
             a.help % vars(a),
         )
         for a in parser._actions
-        if a.dest != "help"
+        if a.dest != "help" and a.help != argparse.SUPPRESS
     ]
     yield table(["Option", "Meaning"], rows)
 
