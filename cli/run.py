@@ -13,8 +13,8 @@ from ..jobs import faults
 from ..jobs.outcome import ended_by
 from ..jobs.supervisor import Supervisor
 from ..monitoring.layers import EVERY_VARIABLE
-from .ending import stay_for_scrapers
 from .exports import Exports, Protocol
+from .linger import stay_for_scrapers
 from .terminal import printable, show_warnings
 
 

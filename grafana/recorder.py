@@ -56,7 +56,7 @@ class Recorder:
         """The lowest that `value`, which has its process's id, has been. It starts afresh while `unless` holds."""
         before = f"last_over_time({series}[{self.limits.longest_outage}s])"
         self.record(series, f"({before} < {value} unless ignoring ({_ID}) ({unless})) or {value}")
-        # For a moment after a restart there are two processes, and the higher value accuses less.
+        # For a moment after a restart there are two processes. The higher value is less likely to fire an alert.
         return f"max without ({_ID}) ({self.latest(series)})"
 
     def recent(self, counter: Metric, matchers: str = "") -> str:

@@ -14,8 +14,9 @@ from .outcome import EXIT_CODE, OOM_KILL, Outcome, State, signal_name, stopped_b
 
 _READINGS_KEPT = 5
 _EARLY_STATUSES_KEPT, _EARLY_STATUS_LIFE = 256, 10.0
+"""After this many seconds, the pid in a status may belong to another process."""
 _ENDED_KEPT = 4096
-"""A parent tells a process's status within a second or so, and by then far fewer than this have ended."""
+"""An ended process is kept until its parent reports its exit status, a second or so later. This bounds them."""
 
 
 class Reading(NamedTuple):
@@ -29,16 +30,19 @@ class Reading(NamedTuple):
 
 @dataclass(eq=False)
 class Attempt:
+    """One Python process of the job."""
+
     process: Process
     exception: str = ""
     peer_lost: bool = False
     status: int | None = None
-    """Its exit code, or minus its signal, where its parent has told."""
+    """Its exit code, or minus its signal, once its parent has reported it."""
     vanished: bool = False
     """It ended without a last snapshot."""
     ended_at: float = math.inf
     replaced: bool = False
-    counted: bool = False
+    """A later process has become its rank's main process."""
+    counted_as_restart: bool = False
     readings: deque[Reading] = field(default_factory=lambda: deque(maxlen=_READINGS_KEPT))
     step_seconds: float = 0.0
 
@@ -60,7 +64,7 @@ class Attempts:
         self.culprit: int | None = None
         """The pid of the process that failed first, once the job has been judged."""
         self._early_statuses: deque[tuple[int, int, float]] = deque(maxlen=_EARLY_STATUSES_KEPT)
-        """A parent's news of a child can be read before anything that the child itself sent."""
+        """Exit statuses that a parent reported before the child's own first snapshot was read."""
 
     @property
     def restarts(self) -> int:
@@ -164,9 +168,9 @@ class Attempts:
             self._count_restart(earlier)
 
     def _count_restart(self, attempt: Attempt) -> None:
-        """The news of a failure may come before the new process does, or after it."""
-        if attempt.replaced and attempt.failed and not attempt.counted:
-            attempt.counted = True
+        """A restart is a failed process that was replaced. Either fact may be learned first."""
+        if attempt.replaced and attempt.failed and not attempt.counted_as_restart:
+            attempt.counted_as_restart = True
             self._restarts[attempt.process.rank] += 1
 
 

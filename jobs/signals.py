@@ -20,6 +20,7 @@ _SPREAD = 0.05
 """Schedulers and `timeout` signal a job's processes one after another, within about this many seconds."""
 
 _AT_ONCE = 10
+"""The most signals that one call handles, so that a flood of them cannot hold up the supervisor."""
 
 _WITNESS = """
 import posix, _signal as signal
@@ -75,7 +76,7 @@ class Signals:
         """Takes the signals that have come, and sees that the job, which must not have been reaped, has each."""
         received: list[int] = []
         witnessed = b""
-        # The witness may have seen one that came meanwhile, so that one is settled in the same call.
+        # The witness reports each signal only once, so one that comes during the wait is handled in this call.
         while len(received) < _AT_ONCE and (more := self.take()):
             received += more
             time.sleep(_SPREAD)

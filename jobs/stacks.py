@@ -45,7 +45,7 @@ def take(folder: str, processes: Sequence[Process]) -> list[Stacks]:
             _signal(process)
     deadline = time.monotonic() + _PATIENCE
     texts = {pid: _read(file) for pid, file in files.items()}
-    # Nothing tells when a signal's handler has finished, but that the file has stopped growing.
+    # The only sign that the signal's handler has finished is that its file has stopped growing.
     while silent and time.monotonic() < deadline:
         time.sleep(0.2)
         earlier, texts = texts, texts | {pid: _read(files[pid]) for pid in silent}
@@ -60,7 +60,7 @@ def of_the_crash(folder: str, pid: int | None) -> list[str]:
 
 
 def _signal(process: Process) -> None:
-    """Linux prefers the thread whose id is given. In the program's own, the signal would cut a sleep short."""
+    """Aims at our reporting thread, which Linux honours. In the program's thread it would cut a sleep short."""
     is_ours = os.path.exists(f"/proc/{process.pid}/task/{process.thread}")
     with suppress(OSError):
         os.kill(process.thread if is_ours else process.pid, protocol.STACK_SIGNAL)

@@ -8,12 +8,13 @@ from ..monitoring.processes.merge import Merge
 from ..monitoring.processes.receiver import Process
 
 _STARTING = "starting"
+"""Stands in for a rank before any has taken a step."""
 _LONGEST_PAUSE = 10
-"""In multiples of the limit."""
+"""How long an evaluation or a checkpoint may take before stacks are printed, in multiples of the limit."""
 
 
 class _Idleness:
-    """For how long each of several marks has stayed as it is."""
+    """For how long each rank's mark of progress, such as its count of steps, has stayed the same."""
 
     def __init__(self, limit: float) -> None:
         self._limit = limit

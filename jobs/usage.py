@@ -33,7 +33,7 @@ class Usage:
         self._missing: set[int] = set()
 
     def count_cpu(self, pid: int, group: Group, total: float) -> None:
-        """A process's own word covers its last moments, and the kernel's covers one that has gone silent."""
+        """Snapshots and the kernel both give `total`. The first cover a process's end, and the second a hang."""
         counted = self._cpu_counted.get(pid, 0.0)
         if total > counted:
             self._cpu_counted[pid] = total

@@ -16,9 +16,10 @@ from .faults import Fault
 from .usage import Group, Usage
 
 _SUPERVISORS_OWN = ("/tapewatch/run/", "/tapewatch/process/", "/tapewatch/export/", "/tapewatch/gpu/")
-"""A process of the job has these only if it exports, or watches, something itself. Ours would be confused."""
+"""The job's own series of these names are left out, since they would mix with the supervisor's."""
 
 _FRESH = 1.0
+"""A scrape reuses the kernel's figures if they are younger than this many seconds."""
 
 
 class Watch(Receiver):

@@ -15,7 +15,7 @@ FORMAT, VERSION = "tapewatch record", 1
 FILE_NAME = "record.jsonl"
 
 Gauge = Annotated[float, "may be negative, or NaN or infinite, which are stored as strings"]
-"""Any other number is finite and not negative. Times are seconds since the run began."""
+"""A number of any other type is finite and not negative. Times are seconds since the run began."""
 
 _LARGEST = 1e40
 

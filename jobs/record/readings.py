@@ -77,17 +77,21 @@ def sample(collected: CollectedMetrics, time: float) -> Sample:
         counts[labels["model"]] += int(steps)
     model = max(sorted(counts), key=counts.__getitem__, default=None)
     ranks: dict[str, RankSample] = defaultdict(lambda: RankSample(model, {}, {}, {}))
-    for metric, name in (_TOTALS | _GAUGES | {c.TRAIN_PHASE_TIME: ""}).items():
+
+    def of_the_model(metric: Builtin[Any]) -> Iterator[tuple[RankSample, Mapping[str, str], float]]:
+        """Zeros are left out to keep the record small, except that a loss of 0 is a result."""
         for labels, value in _points(collected, metric):
             if labels.get("model", model) == model and (value or metric is c.TRAIN_LOSS):
-                rank = ranks[labels.get("rank", "")]
-                part = rank.gauges if metric in _GAUGES else rank.totals if name else rank.phases
-                key = name or labels["phase"]
-                part[key] = (
-                    round(part.get(key, 0) + value, 6)
-                    if part is not rank.gauges
-                    else part.get(key, 0) + value
-                )
+                yield ranks[labels.get("rank", "")], labels, value
+
+    for metric, name in _TOTALS.items():
+        for rank, _, value in of_the_model(metric):
+            rank.totals[name] = round(rank.totals.get(name, 0) + value, 6)
+    for metric, name in _GAUGES.items():
+        for rank, _, value in of_the_model(metric):
+            rank.gauges[name] = rank.gauges.get(name, 0) + value
+    for rank, labels, value in of_the_model(c.TRAIN_PHASE_TIME):
+        rank.phases[labels["phase"]] = round(rank.phases.get(labels["phase"], 0) + value, 6)
     return Sample(time, dict(ranks))
 
 

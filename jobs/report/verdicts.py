@@ -19,7 +19,7 @@ from .units import duration, number, ratio, share, size
 # No alert watches these two shares.
 _COMPILE_SHARE, _CHECKPOINT_SHARE = 0.5, 0.25
 _FEWEST_WINDOWS, _FEWEST_LOSSES = 4, 3
-"""In a run, and in a window."""
+"""A run is divided into at least this many windows, and a window needs this many losses."""
 
 
 class Finding(NamedTuple):
@@ -119,7 +119,7 @@ def _still_bad(training: Training) -> bool:
 
 
 def _windows(training: Training, limits: Thresholds, most: int) -> int:
-    """Into how many to divide the run."""
+    """The number of windows into which to divide the run."""
     return min(max(int(training.last.time / limits.window), _FEWEST_WINDOWS), most)
 
 

@@ -6,7 +6,7 @@ import sys
 import matplotlib.image
 import pytest
 
-from tapewatch.cli.plot import MAX_SPANS, Plot
+from tapewatch.cli.train.plot import MAX_SPANS, Plot
 from tapewatch.runtime.training import OpTime
 
 

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from .exports import Exports, Protocol
+from ..exports import Exports, Protocol
 
 
 class Task(StrEnum):

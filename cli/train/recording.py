@@ -3,15 +3,15 @@
 from contextlib import ExitStack
 from pathlib import Path
 
-from ..jobs.outcome import Outcome
-from ..jobs.record.recorder import Recorder
-from ..jobs.report.conclusion import conclude
-from ..monitoring import CollectionRegistry
-from ..monitoring.processes.protocol import frames_of
-from ..monitoring.runs import restarts
-from ..monitoring.runs.timeline import marks_of
+from ...jobs.outcome import Outcome
+from ...jobs.record.recorder import Recorder
+from ...jobs.report.conclusion import conclude
+from ...monitoring import CollectionRegistry
+from ...monitoring.processes.protocol import frames_of
+from ...monitoring.runs import restarts
+from ...monitoring.runs.timeline import marks_of
+from ..terminal import say
 from .ranks import Rank
-from .terminal import say
 
 
 class Recording:

@@ -10,23 +10,23 @@ from urllib.parse import urlsplit
 
 import typer
 
-from ..jobs.outcome import EXIT_CODE
-from ..monitoring import ranks
-from .interrupts import Interrupts
-from .terminal import fail, say
+from ...jobs.outcome import EXIT_CODE
+from ...monitoring import ranks
+from ..interrupts import Interrupts
+from ..terminal import fail, say
 
 if TYPE_CHECKING:
-    from ..runtime.faults import Fault
+    from ...runtime.faults import Fault
 
 T = TypeVar("T")
 _URLS_SHOWN = 8
 
 
 class Rank:
-    """This process's place in the job. Making one joins it."""
+    """This process's place in the job. The constructor joins the job."""
 
     def __init__(self) -> None:
-        from ..runtime import distribute, errors
+        from ...runtime import distribute, errors
 
         try:
             self.number, self.size = distribute.rank(), distribute.size()
@@ -61,7 +61,7 @@ class Rank:
 
     def fault(self, text: str) -> tuple["Fault", bool]:
         """A fault whose text may hold `rank=N`, and whether it is for this rank."""
-        from ..runtime import errors, faults
+        from ...runtime import errors, faults
 
         items = [(item, *map(str.strip, item.partition("=")[::2])) for item in text.split(",")]
         named = [value for _, key, value in items if key == "rank"]
@@ -108,7 +108,7 @@ class Rank:
 
 
 def _exchange(purpose: str, value: T) -> list[T]:
-    from ..runtime.distribute.agreement import from_each_rank
+    from ...runtime.distribute.agreement import from_each_rank
 
     return from_each_rank(purpose, value)
 
@@ -123,7 +123,7 @@ def _reachable(url: str) -> str:
 
 def _write_targets(path: Path, urls: Sequence[str], run_name: str | None) -> None:
     """Prometheus watches the file, so it must never see half of one."""
-    from ..runtime import io
+    from ...runtime import io
 
     run = {} if run_name is None else {"run": run_name}
     groups = [

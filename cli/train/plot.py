@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from .terminal import printable
+from ..terminal import printable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from ..runtime.training import OpTime
+    from ...runtime.training import OpTime
 
 MAX_SPANS = 1000
 _FORMATS = (".png", ".svg", ".pdf")
@@ -41,7 +41,7 @@ class Span:
 
 
 class Plot:
-    """Making one checks that it can be drawn and written, so that no run finds out at its end."""
+    """The constructor checks that the file can be drawn and written, so that no run finds out at its end."""
 
     def __init__(self, path: Path) -> None:
         if path.suffix.lower() not in _FORMATS:

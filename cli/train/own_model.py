@@ -6,12 +6,13 @@ import operator
 import os
 import sys
 import traceback
+from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from ..runtime import Module
-    from ..runtime.training import Dataset
+    from ...runtime import Module
+    from ...runtime.training import Dataset
 
 
 class ModelError(Exception):
@@ -20,7 +21,7 @@ class ModelError(Exception):
 
 def build_model(given: str, data: "Dataset") -> "Module":
     """Imports the user's function, and calls it with the data set."""
-    from .. import runtime as tw
+    from ... import runtime as tw
 
     if given in ("mlp", "cnn"):
         return getattr(tw.training, given)(data)  # type: ignore[no-any-return]
@@ -59,9 +60,9 @@ def _import_file(path: str) -> ModuleType:
 
 def explain(error: Exception) -> str:
     """The error, with the innermost line that is neither ours nor Python's."""
-    ours = os.path.dirname(os.path.dirname(__file__))
+    ours = Path(__file__).parents[2]
     skipped = (
-        *(os.path.join(ours, part, "") for part in ("cli", "runtime")),
+        *(os.path.join(ours, part, "") for part in ("cli", "jobs", "runtime")),
         os.path.dirname(os.__file__),
         "<",
     )

@@ -1,4 +1,4 @@
-"""Keeps an endpoint up after its run. One that goes while its last known state is `running` is a lost host."""
+"""Keeps an endpoint up until its run's ending has been scraped. Otherwise the run would look like a lost host."""
 
 import time
 from collections.abc import Callable
@@ -9,7 +9,8 @@ if TYPE_CHECKING:
 
 LAST_SCRAPE_LIMIT = 75.0
 """How long an ending may wait to be scraped. Prometheus's default interval is a minute."""
-_UNEXPLAINED = 2.0
+_EXPLAIN_AFTER = 2.0
+"""A wait of more seconds than this gets a line that says what it is for."""
 
 
 def stay_for_scrapers(
@@ -20,7 +21,7 @@ def stay_for_scrapers(
 
     def cancelled() -> bool:
         nonlocal is_cancelled, has_explained
-        if not has_explained and time.monotonic() - began > max(linger, _UNEXPLAINED):
+        if not has_explained and time.monotonic() - began > max(linger, _EXPLAIN_AFTER):
             has_explained = True
             say("Waiting for the ending to be scraped. Press Ctrl-C to stop.")
         is_cancelled = sleep(0)
