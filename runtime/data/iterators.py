@@ -158,14 +158,14 @@ class NumpyIterator:
 
 
 class _Handle(np.ndarray[Any, Any]):
-    """A data set or an iterator, in a form that can travel along a graph's edges."""
+    """A data set, an iterator or a cache, in a form that can travel along a graph's edges."""
 
-    stream: Stream
+    held: Any
 
 
-def as_handle(stream: Stream) -> Tensor:
+def as_handle(held: object) -> Tensor:
     handle = np.zeros((), np.int64).view(_Handle)
-    handle.stream = stream
+    handle.held = held
     return wrap(handle, current_scope().device._memory)
 
 
@@ -176,7 +176,7 @@ def _make_iterator(*fed: Tensor, source: Stream, keys: Sequence[object]) -> list
 
 def _get_next(handle: Tensor, specs: Sequence[TensorSpec], required: bool) -> list[Tensor]:
     """Whether there was an element, and then its leaves or, for the branch that is not taken, zeros."""
-    iterator = handle._value().stream  # type: ignore[attr-defined]
+    iterator = handle._value().held  # type: ignore[attr-defined]
     element = iterator._advance()
     if element is None and required:
         raise OutOfRangeError("the data set has no more elements")
@@ -201,6 +201,22 @@ _GET_NEXT = python_node(
     {"specs": attr.anything(), "required": attr.flag()},
     stateful=True,
 )
+_MAKE_STATE = python_node(
+    "MakeDatasetState",
+    lambda make: [as_handle(make())],
+    lambda make: TensorSpec((), dt.int64),
+    {"make": attr.function()},
+    stateful=True,
+)
+
+
+def per_call(make: Callable[[], Any]) -> Callable[[Pass], Any]:
+    """State for a stage: made once or, while tracing, at each call of the graph, whose data may differ."""
+    if current_scope().tracer is None:
+        state = make()
+        return lambda run: state
+    fed: Any = feeds.values_of(add_node(_MAKE_STATE, [], {"make": make}))
+    return lambda run: fed(run)[0].held
 
 
 def handle_in_trace(source: Any) -> Tensor:

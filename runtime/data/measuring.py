@@ -66,9 +66,8 @@ class Pass:
             except Exception as error:
                 if id(error) not in self._counted:
                     self._counted.add(id(error))
-                    catalogue.DATA_ERRORS.on(self.registry).get_cell(stage, code_of(error).name).increase_by(
-                        1
-                    )
+                    errors = catalogue.DATA_ERRORS.on(self.registry)
+                    errors.get_cell(stage, code_of(error).name).increase_by(1)
                     error.add_note(f"In the stage {stage} of a data set")
                 raise
             finally:

@@ -23,7 +23,7 @@ from ..graph.streams import Stream
 from ..shapes import TensorSpec
 from . import elements, feeds, stages, threads
 from .elements import ElementFunction
-from .iterators import Counter, Iterator, NumpyIterator, TracedIterator, as_handle, handle_in_trace
+from .iterators import Counter, Iterator, NumpyIterator, TracedIterator, as_handle, handle_in_trace, per_call
 from .measuring import Element, Pass
 
 AUTOTUNE = -1
@@ -51,14 +51,10 @@ class Dataset(Stream, Unpicklable):
         self._columns = _columns
         """The arrays whose rows the elements are, if they are. A batch is then gathered from them in one step."""
 
-    list_files, flat_map, interleave, window = (missing.Absent("data.Dataset") for _ in builtins.range(4))
-    scan, sample_from_datasets, bucket_by_sequence_length = (
-        missing.Absent("data.Dataset") for _ in builtins.range(3)
-    )
-
-    rebatch, with_options, unique, group_by_window = (
-        missing.Absent("data.Dataset") for _ in builtins.range(4)
-    )
+    (
+        list_files, flat_map, interleave, window, scan, sample_from_datasets, bucket_by_sequence_length, rebatch,
+        with_options, unique, group_by_window,
+    ) = (missing.Absent("data.Dataset") for _ in builtins.range(11))  # fmt: skip
 
     @staticmethod
     def from_tensors(tensors: Any, name: str | None = None) -> "Dataset":
@@ -137,7 +133,8 @@ class Dataset(Stream, Unpicklable):
         if isinstance(structure, list) or not parts or not all(isinstance(x, Dataset) for x in parts):
             raise ConversionError(f"zip takes data sets, in tuples and dicts, got {structure!r:.200}")
         counts = {x._count for x in parts}
-        count = UNKNOWN_CARDINALITY if UNKNOWN_CARDINALITY in counts else min(counts - {-1}, default=-1)
+        shortest = min(counts - {INFINITE_CARDINALITY}, default=INFINITE_CARDINALITY)
+        count = UNKNOWN_CARDINALITY if UNKNOWN_CARDINALITY in counts else shortest
 
         def start(run: Pass, _: bool) -> Items:
             return (sum(row, ()) for row in builtins.zip(*[x._elements(run) for x in parts], strict=False))
@@ -230,13 +227,16 @@ class Dataset(Stream, Unpicklable):
         )
 
     def cache(self, filename: str = "", name: str | None = None) -> "Dataset":
-        """Keeps the elements of the first complete pass in memory, and gives those from then on."""
+        """Keeps the elements of the first complete pass in memory, and gives those from then on.
+
+        A cache that is made inside a `tw.function` starts empty at each call.
+        """
         if filename:
             raise UnimplementedError("cache keeps elements only in memory; call it without a file's name")
-        passes: dict[bool, list[list[Any]]] = {False: [], True: []}
+        kept = per_call(lambda: {False: [], True: []})  # The complete passes, of elements and of row numbers.
 
         def start(run: Pass, numbers: bool) -> Items:
-            return stages.cached(lambda: self._items(run, numbers), passes[numbers])
+            return stages.cached(lambda: self._items(run, numbers), kept(run)[numbers])
 
         return Dataset(self.element_spec, name or "cache", self._count, start, self._columns)
 
@@ -307,9 +307,8 @@ class Dataset(Stream, Unpicklable):
                 f"concatenate needs one structure and the same dtypes, got {ours} and {theirs}"
             )
         counts = self._count, dataset._count
-        count = (
-            -1 if INFINITE_CARDINALITY in counts else sum(counts) if min(counts) >= 0 else UNKNOWN_CARDINALITY
-        )
+        total = sum(counts) if min(counts) >= 0 else UNKNOWN_CARDINALITY
+        count = INFINITE_CARDINALITY if INFINITE_CARDINALITY in counts else total
 
         def start(run: Pass, _: bool) -> Items:
             return itertools.chain.from_iterable(each._elements(run) for each in (self, dataset))
@@ -380,7 +379,7 @@ class Dataset(Stream, Unpicklable):
     def __len__(self) -> int:
         if self._count < 0:
             raise TypeError(
-                f"the length of this data set is {'infinite' if self._count == -1 else 'unknown'}"
+                f"the length of this data set is {'infinite' if self._count == INFINITE_CARDINALITY else 'unknown'}"
             )
         return self._count
 
@@ -449,7 +448,7 @@ class Dataset(Stream, Unpicklable):
     def _from_tensor(self, handle: Tensor) -> "Dataset":
         passed: Any = feeds.values_of([handle])
         return _Argument(
-            self.element_spec, "argument", self._count, lambda run, _: passed(run)[0].stream._elements(run)
+            self.element_spec, "argument", self._count, lambda run, _: passed(run)[0].held._elements(run)
         )
 
     def _kind(self) -> Hashable:

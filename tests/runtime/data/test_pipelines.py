@@ -205,6 +205,20 @@ def test_a_data_set_may_be_made_of_traced_tensors():
         np.testing.assert_allclose(traced(x, count), weighted(tw.constant(x), count))
 
 
+def test_a_cache_made_in_a_trace_lasts_for_one_call():
+    seen = []
+
+    @tw.function
+    def twice(x):
+        dataset = Dataset.from_tensor_slices(x).map(lambda n: (tw.numpy_function(seen.append, [n], []), n)[1])
+        return dataset.cache().repeat(2).reduce(0, tw.add)
+
+    assert [int(twice(tw.constant(x))) for x in ([1, 2], [10, 20])] == [6, 60]
+    assert seen == [1, 2, 10, 20]
+    total = tw.function(lambda dataset: dataset.cache().reduce(np.int64(0), tw.add))
+    assert [int(total(Dataset.range(start, start + 2))) for start in (0, 5)] == [1, 11]
+
+
 def test_each_stage_counts_its_elements_and_its_own_time(watched, monkeypatch):
     clock = [0.0]
     monkeypatch.setattr("time.perf_counter", lambda: clock[0])
