@@ -24,7 +24,6 @@ At kinks, and in branches that `where` did not take, the gradient is this:
 from ..core._tape import Record
 from ..core.registry import GradientRegistry
 from . import composition as _composition  # noqa: F401
-from . import pull_back as _pull_back  # noqa: F401
 from .checker import GradientCheckError, check_gradients, numerical_gradient
 from .custom import custom_gradient
 from .forward import ForwardAccumulator

@@ -1,5 +1,6 @@
-"""Differentiating a fused op through its composed form."""
+"""Reverse rules that are easier to get from other ops than to write."""
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from .. import dtypes as dt
@@ -26,4 +27,15 @@ def composed_vjp(op: Record, *gradients: Tensor) -> list[Any]:
     return [by_source.get(id(x)) for x in inputs]
 
 
-HOOKS.composed_vjp = composed_vjp
+def pull_back(
+    function: Callable[..., Sequence[Tensor]], inputs: Sequence[Tensor], gradients: Sequence[Tensor]
+) -> list[Tensor]:
+    """The gradients of a function's inputs, given those of its outputs."""
+    sources = [HOOKS.identity(x) for x in inputs]
+    with GradientTape(watch_accessed_variables=False) as tape:
+        tape.watch(sources)
+        outputs = list(function(*sources))
+    return tape.gradient(outputs, sources, list(gradients))
+
+
+HOOKS.composed_vjp, HOOKS.pull_back = composed_vjp, pull_back

@@ -70,7 +70,7 @@ class Hooks:
     # From autodiff/composition.py: the reverse rule of any op that has a composed form.
     composed_vjp: Callable[..., Any]
 
-    # From autodiff/pull_back.py: `pull_back(function, inputs, output_gradients)` gives the inputs' gradients.
+    # From autodiff/composition.py: `pull_back(function, inputs, output_gradients)` gives the inputs' gradients.
     pull_back: Callable[..., list[Tensor]]
 
     # From graph/functional.py: `tw.scan`, for a recurrent layer whose number of steps is not known.

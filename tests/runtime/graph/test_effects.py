@@ -157,6 +157,67 @@ def test_recomputing_changes_neither_gradients_nor_random_numbers_nor_statistics
         np.testing.assert_allclose(actual, expected, rtol=1e-5, atol=1e-5)
 
 
+@both_ways
+def test_recomputing_uses_the_values_that_the_first_run_read(wrap):
+    weight, state = tw.Variable(2.0), tw.Variable(3.0, trainable=False)
+
+    @tw.recompute_grad
+    def block(x):
+        y = x * weight * state
+        state.assign(100.0)
+        return y
+
+    def step(x):
+        with tw.GradientTape() as tape:
+            tape.watch(x)
+            y = block(x)
+        weight.assign(50.0)
+        return tape.gradient(y, [x, weight])
+
+    assert [float(g) for g in wrap(step)(tw.constant(5.0))] == [6, 15]
+
+
+@both_ways
+def test_recomputing_a_branch_gives_second_derivatives(wrap):
+    weight = tw.Variable(2.0)
+    block = tw.recompute_grad(lambda x: tw.square(x * x * weight if x > 0 else x))
+
+    def step(x):
+        with tw.GradientTape() as outer:
+            outer.watch(x)
+            with tw.GradientTape() as inner:
+                inner.watch(x)
+                y = block(x)
+            slope = inner.gradient(y, x)
+        return outer.gradient(slope, [x, weight])
+
+    # The slope is 4 w² x³.
+    assert [float(g) for g in wrap(step)(tw.constant(3.0))] == [12 * 2**2 * 3**2, 8 * 2 * 3**3]
+
+
+@pytest.mark.parametrize("traced", ["nothing", "block", "step"])
+def test_recomputing_inside_recomputing_draws_and_assigns_once(traced):
+    weight, calls = tw.Variable(1.0), tw.Variable(0)
+
+    @tw.recompute_grad
+    def noisy(x):
+        calls.assign_add(1)
+        return x * weight * tw.random.uniform([], 1.0, 2.0)
+
+    block = tw.recompute_grad(lambda x: noisy(noisy(x)))
+    block = tw.function(block) if traced == "block" else block
+
+    def step(x):
+        with tw.GradientTape() as tape:
+            tape.watch(x)
+            y = block(x)
+        return y, *tape.gradient(y, [x, weight])
+
+    y, by_x, by_weight = (tw.function(step) if traced == "step" else step)(tw.constant(1.0))
+    np.testing.assert_allclose([by_x, by_weight], [y, 2 * y], rtol=1e-6)
+    assert int(calls) == 2
+
+
 def test_recomputing_keeps_only_the_arguments(live_bytes):
     def deep(x):
         for _ in range(20):
