@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ... import dtypes as dt
+from ...ops.assertions import assert_equal
 from ...ops.elementwise.arithmetic import cast
 from ...ops.elementwise.selection import maximum, minimum
 from ...ops.lookup.ranges import arange
@@ -36,6 +37,8 @@ def _zip(*iterables: Any, strict: bool = False) -> Any:
     if not any(map(has_traced_length, iterables)):
         return zip(*iterables, strict=strict)
     columns = [Rows.of(each) for each in iterables]
+    for each in columns[1:] if strict else ():
+        assert_equal(each.length, columns[0].length, "zip(strict=True): the lengths differ")
     length = functools.reduce(minimum, [each.length for each in columns])
     return Rows(length, lambda at: tuple(each.row(at) for each in columns))
 

@@ -214,6 +214,17 @@ def test_a_loop_goes_through_rows_of_unknown_number():
         assert_same(traced(rows), weighted(rows))
 
 
+def test_a_strict_zip_refuses_rows_of_different_numbers():
+    def product(left, right):
+        total = tw.zeros([2])
+        for a, b in zip(left, right, strict=True):
+            total += a * b
+        return total
+
+    with pytest.raises(tw.errors.InvalidArgumentError, match="the lengths differ"):
+        tw.function(product, [ROWS, ROWS])(tw.ones([3, 2]), tw.ones([2, 2]))
+
+
 def test_a_loops_test_runs_as_often_as_in_python():
     count = tw.Variable(0)
 
