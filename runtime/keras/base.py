@@ -21,12 +21,19 @@ from ..variables import Variable
 from . import backend, regularizers
 
 
+class _Penalty:
+    """Not a tuple, in which the search for a layer's variables would find the variable under another path."""
+
+    def __init__(self, regularizer: Callable[[Variable], Tensor], variable: Variable) -> None:
+        self.regularizer, self.variable = regularizer, variable
+
+
 class Layer(nn.Layer):
     """`build` gets a shape, the input may be a structure, and floats are cast to the layer's dtype."""
 
     dtype: Any = "float32"
     _input_shape: tuple[int | None, ...] | None = None
-    _regularizers: tuple[Callable[[], Tensor], ...] = ()
+    _own_penalties: tuple[_Penalty, ...] = ()
     add_loss = missing.Absent("Layer")
 
     def __init__(
@@ -79,7 +86,7 @@ class Layer(nn.Layer):
         initializer = initializer or ("glorot_uniform" if dtype.is_floating else "zeros")
         variable = weight(name or "variable", initializer, tuple(shape or ()), dtype, trainable)
         if regularizer is not None:
-            self._regularizers += (functools.partial(regularizers.get(regularizer), variable),)
+            self._own_penalties += (_Penalty(regularizers.get(regularizer), variable),)
         # The layer has it even if no attribute is given it.
         self._added_weights: list[Variable] = [*vars(self).get("_added_weights", ()), variable]
         return variable
@@ -96,9 +103,13 @@ class Layer(nn.Layer):
 
     @property
     def losses(self) -> list[Tensor]:
-        """The penalties of the regularizers, in this layer and the layers in it."""
+        """The penalties of the regularizers on trainable weights, in this layer and the layers in it."""
         layers = [each for each in members_of(self).values() if isinstance(each, Layer)]
-        return [penalty() for layer in layers for penalty in layer._regularizers]
+        penalties = [each for layer in layers for each in layer._penalties()]
+        return [each.regularizer(each.variable) for each in penalties if each.variable.trainable]
+
+    def _penalties(self) -> Sequence[_Penalty]:
+        return self._own_penalties
 
     def get_weights(self) -> list[Array]:
         return [np.array(variable) for variable in self.variables]
@@ -139,18 +150,14 @@ class Adapted(Layer):
         **kwargs: Any,
     ) -> None:
         # Our layers always have their channels last.
-        for key, usual in (("axis", (-1, [-1])), ("data_format", (None, "channels_last"))):
-            if key in kwargs and (given := kwargs.pop(key)) not in usual:
+        for key, usual in (("axis", ([-1], -1)), ("data_format", (None, "channels_last"))):
+            if key in kwargs and (value := kwargs.pop(key)) not in usual:
                 raise UnimplementedError(
-                    f"{type(self).__name__} takes only {key}={usual[-1]!r}, got {given!r}"
+                    f"{type(self).__name__} takes only {key}={usual[-1]!r}, got {value!r}"
                 )
-        penalties = {
-            name: kwargs.pop(f"{name}_regularizer", None) for name in ("kernel", "bias", "embeddings")
-        }
+        given = {name: kwargs.pop(f"{name}_regularizer", None) for name in ("kernel", "bias", "embeddings")}
         super(Layer, self).__init__(*args, **kwargs)
-        self._penalties = {
-            name: regularizers.get(each) for name, each in penalties.items() if each is not None
-        }
+        self._regularizers = {name: regularizers.get(x) for name, x in given.items() if x is not None}
         self._configure(trainable, dtype, input_shape)
 
     def _cast(self, x: Tensor) -> Tensor:
@@ -158,6 +165,11 @@ class Adapted(Layer):
 
     def build(self, input_shape: Any) -> None:
         super().build(TensorSpec(input_shape, self.dtype))
-        for path, variable in self.named_variables().items() if self._penalties else ():
-            if penalty := self._penalties.get(path.rpartition("/")[2]):
-                self._regularizers += (functools.partial(penalty, variable),)
+
+    def _penalties(self) -> Sequence[_Penalty]:
+        """Found at each use, since attention makes its variables only in its first call."""
+        found = list(self._own_penalties)
+        for path, variable in self.named_variables().items() if self._regularizers else ():
+            if regularizer := self._regularizers.get(path.rpartition("/")[2]):
+                found.append(_Penalty(regularizer, variable))
+        return found

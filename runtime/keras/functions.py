@@ -20,27 +20,26 @@ from . import activations
 from .base import Layer
 
 
-class Lambda(Layer):
-    def __init__(
-        self,
-        function: Callable[[Any], Tensor],
-        output_shape: Any = None,
-        input_shape: Any = None,
-        **kwargs: Any,
-    ) -> None:
+class _Function(Layer):
+    def __init__(self, function: Callable[[Any], Tensor], **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.function, self._input_shape = function, input_shape
+        self._function = function
 
     def call(self, inputs: Any) -> Tensor:
-        return HOOKS.autograph(self.function)(inputs)
+        return HOOKS.autograph(self._function)(inputs)
 
 
-class Activation(Lambda):
+class Lambda(_Function):
+    def __init__(self, function: Callable[[Any], Tensor], output_shape: Any = None, **kwargs: Any) -> None:
+        super().__init__(function, **kwargs)
+
+
+class Activation(_Function):
     def __init__(self, activation: Any, **kwargs: Any) -> None:
         super().__init__(activations.get(activation), **kwargs)
 
 
-class ReLU(Lambda):
+class ReLU(_Function):
     def __init__(self, max_value: float | None = None, negative_slope: float = 0.0, **kwargs: Any) -> None:
         super().__init__(
             functools.partial(activations.relu, negative_slope=negative_slope, max_value=max_value), **kwargs
@@ -52,27 +51,27 @@ class LeakyReLU(ReLU):
         super().__init__(None, negative_slope if alpha is None else alpha, **kwargs)
 
 
-class ELU(Lambda):
+class ELU(_Function):
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(nn.elu, **kwargs)
 
 
-class Softmax(Lambda):
+class Softmax(_Function):
     def __init__(self, axis: int = -1, **kwargs: Any) -> None:
         super().__init__(functools.partial(nn.softmax, axis=axis), **kwargs)
 
 
-class Rescaling(Lambda):
+class Rescaling(_Function):
     def __init__(self, scale: float, offset: float = 0.0, **kwargs: Any) -> None:
         super().__init__(functools.partial(_rescale, scale, offset), **kwargs)
 
 
-class Reshape(Lambda):
+class Reshape(_Function):
     def __init__(self, target_shape: Sequence[int], **kwargs: Any) -> None:
         super().__init__(functools.partial(_reshape, tuple(target_shape)), **kwargs)
 
 
-class UpSampling2D(Lambda):
+class UpSampling2D(_Function):
     def __init__(
         self, size: int | Sequence[int] = 2, *, interpolation: str = "nearest", **kwargs: Any
     ) -> None:
@@ -80,22 +79,22 @@ class UpSampling2D(Lambda):
         super().__init__(functools.partial(_enlarge, factors, interpolation), **kwargs)
 
 
-class Concatenate(Lambda):
+class Concatenate(_Function):
     def __init__(self, axis: int = -1, **kwargs: Any) -> None:
         super().__init__(functools.partial(concat, axis=axis), **kwargs)
 
 
-class Add(Lambda):
+class Add(_Function):
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(functools.partial(functools.reduce, add), **kwargs)
 
 
-class Multiply(Lambda):
+class Multiply(_Function):
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(functools.partial(functools.reduce, multiply), **kwargs)
 
 
-class _GlobalPooling(Lambda):
+class _GlobalPooling(_Function):
     _reduce: Any
     _axes: tuple[int, ...]
 

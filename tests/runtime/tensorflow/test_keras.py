@@ -32,6 +32,18 @@ def test_a_layer_gives_what_kerass_does_and_so_do_its_copies(name):
         assert_same([each(x), each.losses], [theirs(x), theirs.losses])
 
 
+def test_attention_has_kerass_penalties_and_a_frozen_layer_has_none():
+    x, found = np.ones((1, 2, 4), np.float32), []
+    for library in (keras, pytest.importorskip("tensorflow").keras):
+        layer = library.layers.MultiHeadAttention(2, 3, kernel_regularizer="l2")
+        layer(x, x)
+        layer.set_weights([np.ones(w.shape) for w in layer.weights])
+        before = [float(loss) for loss in layer.losses]
+        layer.trainable = False
+        found.append((before, layer.losses))
+    assert found == [(pytest.approx([0.24] * 4), [])] * 2
+
+
 class Affine(keras.layers.Layer):
     def build(self, shapes):
         self.kernel = self.add_weight(shape=(shapes["x"][-1], 2), initializer="ones", regularizer="l1")
