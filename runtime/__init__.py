@@ -101,30 +101,17 @@ from .shapes import TensorShape, TensorSpec
 from .variables import Variable
 
 if _typing.TYPE_CHECKING:
-    from . import autograph, config, data, dlpack, experimental, image, io, keras, losses, metrics, training
+    from . import autograph, config, data, experimental, image, io, keras, losses, metrics, training
     from .storage import saved_model, train
 
 newaxis = None
 vars(dtypes)["cast"] = globals()["cast"]  # TensorFlow has it there too, and `dtypes` comes before the ops.
 
 # Imported at first use, which keeps the import of the runtime short.
-_LAZY = {
-    name: name
-    for name in (
-        "autograph",
-        "config",
-        "data",
-        "dlpack",
-        "experimental",
-        "image",
-        "io",
-        "keras",
-        "losses",
-        "metrics",
-        "training",
-    )
-}
-_LAZY |= {name: f"storage.{name}" for name in ("saved_model", "train")}
+_ON_DEMAND = (
+    "autograph", "config", "data", "experimental", "image", "io", "keras", "losses", "metrics", "training",
+)  # fmt: skip
+_LAZY = {name: name for name in _ON_DEMAND} | {name: f"storage.{name}" for name in ("saved_model", "train")}
 
 
 def get_logger() -> _logging.Logger:

@@ -241,9 +241,8 @@ class Orthogonal(_Random):
             raise InvalidArgumentError(f"Orthogonal needs a shape of rank 2 or more, got {shape}")
         rows, columns = math.prod(shape[:-1]), shape[-1]
         q, r = qr(self._draw("normal", (max(rows, columns), min(rows, columns)), dtype))
-        q = q * (
-            sign(diag_part(r)) * self.gain
-        )  # Without the signs, some directions would be likelier than others.
+        # Without the signs, some directions would be likelier than others.
+        q = q * (sign(diag_part(r)) * self.gain)
         return reshape(transpose(q) if rows < columns else q, shape)
 
 

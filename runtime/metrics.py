@@ -125,9 +125,8 @@ class _MeanOf(Mean):
 
     def __init__(self, name: str | None = None, dtype: dt.DTypeLike = None, **settings: Any) -> None:
         super().__init__(name, dtype)
-        inspect.signature(type(self)._function).bind(
-            None, None, **settings
-        )  # Refuses a misspelt argument now.
+        # Refuses a misspelt argument now, and not at the first update.
+        inspect.signature(type(self)._function).bind(None, None, **settings)
         self._settings = settings
 
     def update_state(self, y_true: TensorLike, y_pred: TensorLike, sample_weight: TensorLike = None) -> None:  # type: ignore[override]

@@ -296,13 +296,13 @@ def gradient_site(scope: Scope) -> Callable[[str, Sequence[Any]], Sequence[Any]]
     if not faults.active:
         return None
 
-    def suffer(op_type: str, gradients: Sequence[Any]) -> Sequence[Any]:
+    def inject(op_type: str, gradients: Sequence[Any]) -> Sequence[Any]:
         for injection in faults.choose("gradient", [op_type], None, current_scope().position()):
             injection.before()
             gradients = injection.after(gradients, _poison)
         return gradients
 
-    return suffer
+    return inject
 
 
 def _poison(gradient: Tensor) -> Tensor:

@@ -32,7 +32,10 @@ class Pass:
         self.by_row_number = not self._faults.at("data")
         """Whether stages that only choose and order may pass on row numbers. A fault needs the values."""
         self.booked = 0.0
-        """The seconds that stages have accounted for. Its growth during a stage is the time of those before it."""
+        """The seconds that have been given to stages so far.
+
+        A stage waits for the stages before it, so its own time is what it took, less the growth of this meanwhile.
+        """
         self.stops: set[Callable[[], None]] = set()
         """For each stage that has threads now, what ends them."""
         self._counted: set[int] = set()

@@ -157,7 +157,7 @@ class Dataset(Stream, Unpicklable):
             if calls == 1 or (calls == AUTOTUNE and function.draws):  # Threads would draw in any order.
                 return builtins.map(call, items)
             if calls == AUTOTUNE:
-                return threads.mapped_as_suits(run, call, items)
+                return threads.mapped_autotuned(run, call, items)
             return threads.mapped_in_parallel(run, call, items, calls)
 
         return Dataset(function.spec, name or function.stage, self._count, start)

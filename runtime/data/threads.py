@@ -104,7 +104,7 @@ def mapped_in_parallel(
         run.stops.discard(stop)
 
 
-def mapped_as_suits(
+def mapped_autotuned(
     run: Pass, function: Callable[[Element], Element], items: Iterator[Element]
 ) -> Iterator[Element]:
     """On this thread if the first calls prove quick, and else on one for each core."""

@@ -21,11 +21,6 @@ _log = logging.getLogger("tapewatch")
 _THREAD_VARIABLES = ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS", "BLIS_NUM_THREADS")
 
 
-def promised_size() -> int | None:
-    """How many ranks the launcher says there are: 1 without a launcher, None if only MPI can tell."""
-    return ranks.mpi_size()
-
-
 def warn_of_another_launcher() -> None:
     """For a process that MPI did not start, and so has no peers however many were started with it."""
     if (size := ranks.world_size() or 1) > 1 and ranks.rank() is not None:
@@ -41,7 +36,7 @@ def join() -> Any:
     """Starts MPI, and gives its module."""
     _require("threadpoolctl")
     mpi = _require("mpi4py.MPI")
-    if (promised := promised_size()) not in (None, mpi.COMM_WORLD.size):
+    if (promised := ranks.mpi_size()) not in (None, mpi.COMM_WORLD.size):
         raise FailedPreconditionError(
             f"the launcher started {promised} ranks, but MPI connects {mpi.COMM_WORLD.size}. "
             f"Use the mpiexec of the MPI that mpi4py loads, which is {mpi.get_vendor()[0]}"
@@ -57,7 +52,7 @@ def guard_the_start() -> None:
     """
     try:
         # A rank's children inherit its variables, but not its line to the launcher.
-        if promised_size() == 1 or not stat.S_ISSOCK(os.fstat(int(os.environ["PMI_FD"])).st_mode):
+        if ranks.mpi_size() == 1 or not stat.S_ISSOCK(os.fstat(int(os.environ["PMI_FD"])).st_mode):
             return
     except (KeyError, ValueError, OSError):
         return

@@ -16,6 +16,7 @@ from contextlib import contextmanager
 from types import TracebackType
 from typing import Any, NoReturn
 
+from ...monitoring.ranks import mpi_size
 from ..errors import AbortedError, InvalidArgumentError, UnavailableError
 from . import launch
 from .failure import Failure
@@ -143,9 +144,8 @@ class World:
         if os.getpid() != self._pid or self.mpi.Is_finalized():
             return
         try:
-            if (
-                self._pending_handshake is not None
-            ):  # Ctrl-C ended the wait, and the peers may be exiting too.
+            if self._pending_handshake is not None:
+                # Ctrl-C ended the wait, and the peers may be exiting too.
                 self._await_answers()
             elif self.broken_reason is None:
                 self._exchange(_EXITING, 0)
@@ -177,7 +177,7 @@ def world() -> World:
     global _world
     if _world is None:
         with _joining:
-            if _world is None and launch.promised_size() == 1:
+            if _world is None and mpi_size() == 1:
                 launch.warn_of_another_launcher()
                 _world = World()
             _world = _world or World(launch.join())

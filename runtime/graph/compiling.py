@@ -12,20 +12,22 @@ from ..execution.placement import holder_of
 from .graph import Graph
 
 
-class _Whereabouts(NamedTuple):
+class _DeviceFacts(NamedTuple):
+    """What decides where a graph runs."""
+
     operands: list[Operand]
     """The variables and constants of a graph and of those in it."""
     requested: set[str]
     """The devices that its nodes ask for."""
 
 
-def _whereabouts(graph: Graph) -> _Whereabouts:
-    if graph._whereabouts is None:
+def _device_facts(graph: Graph) -> _DeviceFacts:
+    if graph._device_facts is None:
         nodes = [node for each in graph.walk(recorded=True) for node in each.nodes]
         operands = {id(x): x for node in nodes for x in operands_in(node.attrs)}
         requested = {node.assigned_device or node.device for node in nodes} - {""}
-        graph._whereabouts = _Whereabouts(list(operands.values()), requested)
-    return graph._whereabouts
+        graph._device_facts = _DeviceFacts(list(operands.values()), requested)
+    return graph._device_facts
 
 
 def stays_on_the_cpu(scope: Scope, graph: Graph, inputs: Sequence[Tensor]) -> bool:
@@ -34,7 +36,7 @@ def stays_on_the_cpu(scope: Scope, graph: Graph, inputs: Sequence[Tensor]) -> bo
     return (
         scope.device is cpu
         and all(each.compiles for each in others)
-        and not any(map(device_of, (*inputs, *_whereabouts(graph).operands)))
+        and not any(map(device_of, (*inputs, *_device_facts(graph).operands)))
     )
 
 
@@ -45,7 +47,7 @@ def run_compiled(
     context = scope.context
     if scope.link is not None or scope.executor is not None or scope.cancellation or context._faults.active:
         return None
-    operands, requested = _whereabouts(graph)
+    operands, requested = _device_facts(graph)
     if scope.pinned:
         device = scope.device
     elif requested:

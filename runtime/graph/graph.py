@@ -31,10 +31,10 @@ class Graph(Uncopyable):
         self.outputs: list[Output] = []
         self._named: dict[str, Node] = {}
         self._suffixes: Counter[str] = Counter()
-        # What the graph is run by, once nothing will change it.
+        # Caches for running the graph, which are filled once nothing will change it.
         self._schedule: Any = None
         self._plan: Any = None
-        self._whereabouts: Any = None
+        self._device_facts: Any = None
         self._compiled: Any = None
 
     def add_node(

@@ -25,7 +25,7 @@ from ..shapes import TensorSpec, is_known
 from .graph import Graph
 from .node import CONST, PLACEHOLDER, Fed, Node, Output, structural
 
-# Marks where a derivative rule gave its results, so that a fault can strike there in a function already traced.
+# Marks where a derivative rule gave its results, so that a fault can act there in a function already traced.
 GRADIENT_SITE = structural(
     "GradientSite",
     inputs={"*gradients": dt.ALL},

@@ -61,8 +61,8 @@ from ..ops.nn.losses import (
 from ..ops.nn.normalization import batch_normalization, l2_normalize, moments
 from ..ops.nn.pooling import avg_pool2d, max_pool2d
 from .attention import MultiHeadAttention
-from .convolution_forms import Conv1D, Conv2DTranspose
-from .images import AveragePool2D, Conv2D, DepthwiseConv2D, MaxPool2D
+from .convolution import Conv1D
+from .images import AveragePool2D, Conv2D, Conv2DTranspose, DepthwiseConv2D, MaxPool2D
 from .layers import Dense, Dropout, Embedding, Flatten
 from .module import Layer, Module, Sequential
 from .normalization import BatchNorm, LayerNorm, RMSNorm
@@ -71,61 +71,12 @@ from .recurrent import GRU, LSTM, Bidirectional, GRUCell, LSTMCell
 avg_pool, max_pool, swish = avg_pool2d, max_pool2d, silu
 
 __all__ = [
-    "GRU",
-    "LSTM",
-    "AveragePool2D",
-    "BatchNorm",
-    "Bidirectional",
-    "Conv1D",
-    "Conv2D",
-    "Conv2DTranspose",
-    "Dense",
-    "DepthwiseConv2D",
-    "Dropout",
-    "Embedding",
-    "Flatten",
-    "GRUCell",
-    "LSTMCell",
-    "Layer",
-    "LayerNorm",
-    "MaxPool2D",
-    "Module",
-    "MultiHeadAttention",
-    "RMSNorm",
-    "Sequential",
-    "avg_pool",
-    "avg_pool2d",
-    "batch_normalization",
-    "bias_add",
-    "conv1d",
-    "conv2d",
-    "conv2d_transpose",
-    "depthwise_conv2d",
-    "dropout",
-    "elu",
-    "embedding_lookup",
-    "gelu",
-    "in_top_k",
-    "l2_loss",
-    "l2_normalize",
-    "leaky_relu",
-    "log_softmax",
-    "max_pool",
-    "max_pool2d",
-    "moments",
-    "relu",
-    "relu6",
-    "selu",
-    "sigmoid",
-    "sigmoid_cross_entropy_with_logits",
-    "silu",
-    "softmax",
-    "softmax_cross_entropy_with_logits",
-    "softplus",
-    "softsign",
-    "sparse_softmax_cross_entropy_with_logits",
-    "swish",
-    "tanh",
-    "top_k",
-    "weighted_cross_entropy_with_logits",
+    "GRU", "LSTM", "AveragePool2D", "BatchNorm", "Bidirectional", "Conv1D", "Conv2D", "Conv2DTranspose", "Dense",
+    "DepthwiseConv2D", "Dropout", "Embedding", "Flatten", "GRUCell", "LSTMCell", "Layer", "LayerNorm", "MaxPool2D",
+    "Module", "MultiHeadAttention", "RMSNorm", "Sequential", "avg_pool", "avg_pool2d", "batch_normalization",
+    "bias_add", "conv1d", "conv2d", "conv2d_transpose", "depthwise_conv2d", "dropout", "elu", "embedding_lookup",
+    "gelu", "in_top_k", "l2_loss", "l2_normalize", "leaky_relu", "log_softmax", "max_pool", "max_pool2d", "moments",
+    "relu", "relu6", "selu", "sigmoid", "sigmoid_cross_entropy_with_logits", "silu", "softmax",
+    "softmax_cross_entropy_with_logits", "softplus", "softsign", "sparse_softmax_cross_entropy_with_logits", "swish",
+    "tanh", "top_k", "weighted_cross_entropy_with_logits",
 ]  # fmt: skip

@@ -25,11 +25,10 @@ class MultiHeadAttention(Layer):
 
     The output has the query's shape, or `output_shape` channels.
 
-    Call attention as `layer(query, value, key, attention_mask=…,
-    use_causal_mask=…)`, on shapes of (batch, length, channels). `value` is by default the query, and `key` the
-    value. The mask is true where a query may look, and broadcasts to (batch, queries, keys). A query that may
-    look nowhere gets only the output's bias. Its variables are those of four `Dense` layers: `query`, `key`,
-    `value` and `output`.
+    Call it as `layer(query, value, key, attention_mask=…, use_causal_mask=…)`. `value` is by default the query,
+    and `key` the value. The mask is true where a query may look, and broadcasts to (batch, queries, keys). A query
+    that may look nowhere gets only the output's bias. The variables are those of four `Dense` layers: `query`,
+    `key`, `value` and `output`.
 
     The op `Attention` holds the scores of 64 queries at a time on each thread, so its memory is linear in the
     length. Its gradient uses one thread for each head of each example. Its FLOPs are those of two products

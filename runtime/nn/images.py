@@ -1,36 +1,23 @@
 """Layers for batches of images, of shape (batch, height, width, channels)."""
 
 from collections.abc import Callable, Sequence
-from typing import ClassVar
+from typing import Any, ClassVar
 
-from .. import initializers, shapes
+from .. import shapes
 from ..core._tensor import Tensor
 from ..errors import InvalidArgumentError
 from ..initializers import Initializer
-from ..ops.nn.activations import bias_add
 from ..ops.nn.convolution import conv2d, depthwise_conv2d
+from ..ops.nn.convolution_forms import conv2d_transpose
 from ..ops.nn.pooling import avg_pool2d, max_pool2d
+from ..ops.sizes import size_of
 from ..shapes import TensorSpec
-from .layers import Activation, channels, find_activation, positive, weight
+from .convolution import Convolution, checked_padding, checked_pair
+from .layers import Activation, channels, positive
 from .module import Layer
 
 
-def _pair(layer: Layer, name: str, value: int | Sequence[int]) -> tuple[int, int]:
-    numbers = list(value) if isinstance(value, Sequence) else [value, value]
-    if len(numbers) != 2:
-        raise InvalidArgumentError(f"{type(layer).__name__}: {name} must be one number or two, got {value!r}")
-    return positive(layer, name, numbers[0]), positive(layer, name, numbers[1])
-
-
-def _padding(layer: Layer, padding: str) -> str:
-    if str(padding).lower() not in ("same", "valid"):
-        raise InvalidArgumentError(
-            f"{type(layer).__name__}: padding must be 'same' or 'valid', got {padding!r}"
-        )
-    return padding.lower()
-
-
-class Conv2D(Layer):
+class Conv2D(Convolution):
     """`activation(conv2d(x, kernel) + bias)`, with `filters` channels.
 
     With `groups`, the input's channels and the filters are cut into as many groups, which do not see each other.
@@ -53,39 +40,31 @@ class Conv2D(Layer):
         *,
         groups: int = 1,
     ) -> None:
-        super().__init__(name)
+        super().__init__(activation, use_bias, kernel_initializer, bias_initializer, name)
         self.filters = positive(self, "filters", filters)
         self.groups = positive(self, "groups", groups)
         if self.filters % self.groups:
             raise InvalidArgumentError(f"Conv2D: {groups} groups cannot share {filters} filters evenly")
-        self.kernel_size = _pair(self, "kernel_size", kernel_size)
-        self.strides = _pair(self, "strides", strides)
-        self.dilation_rate = _pair(self, "dilation_rate", dilation_rate)
-        self.padding = _padding(self, padding)
-        self.activation = find_activation(activation)
-        self.use_bias = use_bias
-        self._initializers = initializers.get(kernel_initializer), initializers.get(bias_initializer)
+        self.kernel_size = checked_pair(self, "kernel_size", kernel_size)
+        self.strides = checked_pair(self, "strides", strides)
+        self.dilation_rate = checked_pair(self, "dilation_rate", dilation_rate)
+        self.padding = checked_padding(self, padding)
 
     def build(self, spec: TensorSpec) -> None:
         shapes.with_rank(spec.dims, 4, "Conv2D: a batch of images")
-        for_kernel, for_bias = self._initializers
         taken, rest = divmod(channels(self, spec), self.groups)
         if rest:
             raise InvalidArgumentError(
                 f"Conv2D: {self.groups} groups cannot share the channels of shape {spec.dims} evenly"
             )
-        shape = (*self.kernel_size, taken, self.filters)
-        self.kernel = weight("kernel", for_kernel, shape, spec.dtype)
-        self.bias = weight("bias", for_bias, (self.filters,), spec.dtype) if self.use_bias else None
+        self._add_weights((*self.kernel_size, taken, self.filters), self.filters, spec)
 
     def call(self, x: Tensor, training: bool = False) -> Tensor:
         y = conv2d(x, self.kernel, self.strides, self.padding.upper(), dilations=self.dilation_rate)
-        if self.bias is not None:
-            y = bias_add(y, self.bias)
-        return y if self.activation is None else self.activation(y)
+        return self._finish(y)
 
 
-class DepthwiseConv2D(Layer):
+class DepthwiseConv2D(Convolution):
     """Convolves each channel by itself, and gives `depth_multiplier` channels for each."""
 
     def __init__(
@@ -102,28 +81,63 @@ class DepthwiseConv2D(Layer):
         bias_initializer: str | Initializer = "zeros",
         name: str | None = None,
     ) -> None:
-        super().__init__(name)
+        super().__init__(activation, use_bias, depthwise_initializer, bias_initializer, name)
         self.depth_multiplier = positive(self, "depth_multiplier", depth_multiplier)
-        self.kernel_size = _pair(self, "kernel_size", kernel_size)
-        self.strides = _pair(self, "strides", strides)
-        self.dilation_rate = _pair(self, "dilation_rate", dilation_rate)
-        self.padding = _padding(self, padding)
-        self.activation = find_activation(activation)
-        self.use_bias = use_bias
-        self._initializers = initializers.get(depthwise_initializer), initializers.get(bias_initializer)
+        self.kernel_size = checked_pair(self, "kernel_size", kernel_size)
+        self.strides = checked_pair(self, "strides", strides)
+        self.dilation_rate = checked_pair(self, "dilation_rate", dilation_rate)
+        self.padding = checked_padding(self, padding)
 
     def build(self, spec: TensorSpec) -> None:
         shapes.with_rank(spec.dims, 4, "DepthwiseConv2D: a batch of images")
-        for_kernel, for_bias = self._initializers
         taken, copies = channels(self, spec), self.depth_multiplier
-        self.kernel = weight("kernel", for_kernel, (*self.kernel_size, taken, copies), spec.dtype)
-        self.bias = weight("bias", for_bias, (taken * copies,), spec.dtype) if self.use_bias else None
+        self._add_weights((*self.kernel_size, taken, copies), taken * copies, spec)
 
     def call(self, x: Tensor, training: bool = False) -> Tensor:
         y = depthwise_conv2d(x, self.kernel, self.strides, self.padding.upper(), dilations=self.dilation_rate)
-        if self.bias is not None:
-            y = bias_add(y, self.bias)
-        return y if self.activation is None else self.activation(y)
+        return self._finish(y)
+
+
+class Conv2DTranspose(Convolution):
+    """Enlarges images by its strides. The kernel has the shape (height, width, filters, channels).
+
+    It also takes Conv2D's `activation`, `use_bias` and initializers.
+    """
+
+    def __init__(
+        self,
+        filters: int,
+        kernel_size: int | Sequence[int],
+        strides: int | Sequence[int] = 1,
+        padding: str = "valid",
+        *,
+        dilation_rate: int | Sequence[int] = 1,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.filters = positive(self, "filters", filters)
+        self.kernel_size = checked_pair(self, "kernel_size", kernel_size)
+        self.strides = checked_pair(self, "strides", strides)
+        self.dilation_rate = checked_pair(self, "dilation_rate", dilation_rate)
+        self.padding = checked_padding(self, padding)
+
+    def build(self, spec: TensorSpec) -> None:
+        shapes.with_rank(spec.dims, 4, "Conv2DTranspose: the input")
+        self._add_weights((*self.kernel_size, self.filters, channels(self, spec)), self.filters, spec)
+
+    def call(self, x: Tensor, training: bool = False) -> Tensor:
+        shapes.with_rank(x._dims, 4, "Conv2DTranspose: the input")
+        sizes = []
+        for axis, taps, stride, gap in zip(
+            (1, 2), self.kernel_size, self.strides, self.dilation_rate, strict=True
+        ):
+            overhang = 0 if self.padding == "same" else max((taps - 1) * gap + 1 - stride, 0)
+            sizes.append(size_of(x, axis) * stride + overhang)
+        shape = (size_of(x, 0), *sizes, self.filters)
+        y = conv2d_transpose(
+            x, self.kernel, shape, self.strides, self.padding.upper(), dilations=self.dilation_rate
+        )
+        return self._finish(y)
 
 
 class _Pooling(Layer):
@@ -137,9 +151,9 @@ class _Pooling(Layer):
         name: str | None = None,
     ) -> None:
         super().__init__(name)
-        self.pool_size = _pair(self, "pool_size", pool_size)
-        self.strides = self.pool_size if strides is None else _pair(self, "strides", strides)
-        self.padding = _padding(self, padding)
+        self.pool_size = checked_pair(self, "pool_size", pool_size)
+        self.strides = self.pool_size if strides is None else checked_pair(self, "strides", strides)
+        self.padding = checked_padding(self, padding)
 
     def call(self, x: Tensor, training: bool = False) -> Tensor:
         return type(self)._pool(x, self.pool_size, self.strides, self.padding.upper())

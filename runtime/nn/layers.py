@@ -26,21 +26,9 @@ from .module import Layer
 
 Activation: TypeAlias = Callable[[Tensor], Tensor]
 
-_ACTIVATIONS: dict[str, Activation] = {
-    name: getattr(activations, name)
-    for name in (
-        "elu",
-        "gelu",
-        "leaky_relu",
-        "log_softmax",
-        "relu",
-        "sigmoid",
-        "silu",
-        "softmax",
-        "softplus",
-        "tanh",
-    )
-} | {"relu6": relu6, "selu": selu, "softsign": softsign, "swish": activations.silu}
+_OPS = ("elu", "gelu", "leaky_relu", "log_softmax", "relu", "sigmoid", "silu", "softmax", "softplus", "tanh")
+_ACTIVATIONS: dict[str, Activation] = {name: getattr(activations, name) for name in _OPS}
+_ACTIVATIONS |= {"relu6": relu6, "selu": selu, "softsign": softsign, "swish": activations.silu}
 
 
 def find_activation(activation: str | Activation | None) -> Activation | None:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple
 
+import ml_dtypes
 import numpy as np
 
 from .. import io
@@ -163,10 +164,6 @@ def widened(stored: Array, type_name: str) -> Array:
         return wide.view(np.float32)
     if type_name not in _SMALL_TYPES:
         return stored
-    try:
-        import ml_dtypes
-    except ImportError:
-        raise UnimplementedError(f"reading {type_name} needs the package ml_dtypes; install it") from None
     wider = {"f": np.float32, "i": np.int8, "u": np.uint8}[type_name[0]]
     return stored.view(getattr(ml_dtypes, type_name)).astype(wider)
 

@@ -46,8 +46,7 @@ class Safetensors:
         self.size, self._entries = 0, dict[str, _Entry]()
         with ExitStack() as files:
             for path in paths:
-                file = io.open_random_access(path)
-                files.callback(file.close)
+                file = files.enter_context(io.open_random_access(path))
                 self.size += file.size()
                 with parsing(path):
                     for name, entry in _entries(path, file).items():
@@ -67,16 +66,12 @@ class Safetensors:
     @classmethod
     def from_index(cls, path: str) -> "Safetensors":
         """Takes a file such as `model.safetensors.index.json`."""
-        file = io.open_random_access(path)
-        try:
+        with io.open_random_access(path) as file, parsing(path):
             if file.size() > MAX_HEADER:
                 raise InvalidArgumentError(
                     f"{path} is too large for an index; the limit is {MAX_HEADER:,} bytes"
                 )
-            with parsing(path):
-                index = json.loads(file.read(0, file.size()))
-        finally:
-            file.close()
+            index = json.loads(file.read(0, file.size()))
         if not isinstance(index, dict) or not isinstance(names := index.get("weight_map"), dict):
             raise InvalidArgumentError(f"{path} is no index of shards, since it has no weight_map")
         for shard in names.values():

@@ -124,7 +124,7 @@ def load_checkpoint(ckpt_dir_or_file: io.PathLike) -> CheckpointReader:
     - Strings: `bytes`, or an array of them.
     - bfloat16: The same values as float32.
     - Quantized integers: The stored integers.
-    - float8, float4, int4 and int2 types: float32, int8 or uint8. These need the package `ml_dtypes`.
+    - float8, float4, int4 and int2 types: float32, int8 or uint8.
     - Variants, such as a dataset iterator's state: UNIMPLEMENTED.
 
     Checksums are always verified: the list of tensors on opening, and each tensor when it is read. Damage gives

@@ -81,9 +81,8 @@ def parse_rows(text: str, names: Sequence[str]) -> Rows:
     """The header is the first line that has one of these names."""
     source, wanted = StringIO(text.rstrip("\x1a"), newline=""), set(map(_folded, names))
     first = _sample(source, "\t")[:1]
-    if (
-        len(names) == 1 and first and set(map(_folded, first[0][1])) == wanted
-    ):  # One column needs no separator.
+    # One column needs no separator.
+    if len(names) == 1 and first and set(map(_folded, first[0][1])) == wanted:
         rows = _rows(source, "\t")
         line, header = next(rows)
         return Rows(_columns(header, rows), "," if "," not in text else "\t", line)

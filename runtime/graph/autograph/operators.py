@@ -19,18 +19,8 @@ from .source import OPERATORS
 from .state import DID_RETURN, RESULT, State, Undefined, choose, repeat, run_if
 
 __all__ = [
-    "Undefined",
-    "and_",
-    "compare",
-    "exception",
-    "for_stmt",
-    "if_exp",
-    "if_stmt",
-    "ldu",
-    "not_",
-    "or_",
-    "while_stmt",
-]
+    "Undefined", "and_", "compare", "exception", "for_stmt", "if_exp", "if_stmt", "ldu", "not_", "or_", "while_stmt",
+]  # fmt: skip
 
 MAX_CONDITIONAL_ROUNDS = 2000
 """Of a loop over a Python sequence that a tensor may end. Each round becomes a branch of its own."""
@@ -165,9 +155,8 @@ def for_stmt(
 def _for_python(iterable: Any, may_end: bool, test: Thunk, body: Callable[[Any], None], state: State) -> None:
     """Unrolls the loop, for as long as no tensor decides whether it ends."""
     is_tensor = isinstance(iterable, Operand)
-    if (
-        is_tensor and may_end and len(iterable) > MAX_CONDITIONAL_ROUNDS
-    ):  # `iter` would slice all rows at once.
+    if is_tensor and may_end and len(iterable) > MAX_CONDITIONAL_ROUNDS:
+        # `iter` would slice all rows at once.
         items: Any = map(iterable.__getitem__, range(len(iterable)))
     else:
         items = iter(iterable)

@@ -26,9 +26,8 @@ _POSITION = ("lineno", "col_offset", "end_lineno", "end_col_offset")
 
 def with_functional_control_flow(definition: ast.FunctionDef, is_method: bool) -> ast.FunctionDef:
     for node in ast.walk(definition):
-        if isinstance(
-            node, ast.If | ast.While | ast.For
-        ):  # A call that spans it would be blamed on its last line.
+        if isinstance(node, ast.If | ast.While | ast.For):
+            # It becomes a call, and an error in a call that spans lines is blamed on the last of them.
             syntax.place(node, node.lineno, node.col_offset)
         if hasattr(node, "lineno"):  # malt's copies of a node keep this annotation, but not its position.
             anno.setanno(node, anno.Basic.ORIGIN, tuple(getattr(node, field) for field in _POSITION))

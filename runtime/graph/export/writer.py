@@ -35,9 +35,8 @@ RuleT = TypeVar("RuleT", bound=Callable[..., Any])
 RULES: dict[str, Callable[..., Any]] = {}
 
 _TYPE_NUMBERS = {name: number for number, name in TYPE_NAMES.items()}
-_PRODUCER = (
-    808  # The version of GraphDef that TensorFlow 2.6 wrote. Without one, a scalar's shape is unknown.
-)
+# The version of GraphDef that TensorFlow 2.6 wrote. Without one, a scalar's shape is unknown.
+_PRODUCER = 808
 _MAX_CONSTANT_BYTES = 2**31 - 2**24  # A protocol buffer holds less than 2 GiB.
 
 

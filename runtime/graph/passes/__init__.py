@@ -28,12 +28,16 @@ A pass of your own is an object with `name`, `group`, `phase` and `run(graph)`. 
 its class under its name as an entry point in the group `tapewatch.passes`. What is missing is named in a
 FAILED_PRECONDITION.
 
+    class SquareByProduct:
         name, group, phase = "square_by_product", passes.PassGroup.PRE_PLACEMENT, 0
 
         def run(self, graph):
             def visit(node):
                 return graph.add_node("Mul", node.inputs * 2).outputs if node.type == "Square" else None
 
+            graph.rewrite(visit)
+
+    passes.register(SquareByProduct())
 
 After each pass the graph is checked. One that drops or reorders a stateful op, or leaves a graph that cannot run,
 fails with INTERNAL. A failed pass is counted and leaves nothing behind, so the next call starts again from the

@@ -7,6 +7,7 @@ import tracemalloc
 from pathlib import Path
 
 import google_crc32c
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -15,7 +16,6 @@ from support.storage import DAMAGE, flip, mutations
 from tapewatch.runtime import dtypes as dt
 
 tf = pytest.importorskip("tensorflow")
-ml_dtypes = pytest.importorskip("ml_dtypes")
 
 ERRORS = "/tapewatch/checkpoint/errors"
 
