@@ -91,7 +91,8 @@ def watch(
     sampled steps, from the gradients before clipping. `layer` is the module's name with slashes, such as
     `transformer/h/3/mlp`. The wrappers of DDP, FSDP and `torch.compile` add nothing to it. `root` is the watch's
     `name` or else the model's class in lower case, and a second model of one class is `sequential_2`.
-    `tapewatch run` finds the model from the optimizer's parameters, unless `gc.freeze()` has hidden it. A ReLU's
+    `tapewatch run` finds the model from the optimizer's parameters, unless `gc.freeze()` has hidden it. After the
+    first four optimizers it spends at most 1% of the time on that, so a short-lived one may go unsampled. A ReLU's
     dead units count for the nearest layer with weights before it, and are not seen in compiled or checkpointed
     code.
 

@@ -36,8 +36,8 @@ class Callback(TrainerCallback, transformers.TrainerCallback):  # type: ignore[m
     - **Each rank** has its own examples, tokens and loss. Summed over the ranks, tokens equal Hugging Face's
       `num_input_tokens_seen`, and leave out padding if that does.
     - **An epoch** that was cut short is not counted.
-    - **Evaluation results** become scalars under the trainer's names, such as `eval_loss`. `eval_accuracy`,
-      `val_acc`, `val_accuracy`, `test_acc` and `test_accuracy` also set the accuracy.
+    - **Evaluation results** become scalars under the trainer's names, such as `eval_loss`. `eval_accuracy` and
+      `test_accuracy` also set the accuracy.
     """
 
     _adapter = "transformers"

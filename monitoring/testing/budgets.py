@@ -114,7 +114,7 @@ class Metrics(Assertions):
         if wanted := {**(labels or {}), **more}:
             name = c.LAYER_SAVED_ACTIVATIONS.name
             if not self._select(name, None, {}).family.series:
-                self._check_seen("no backward pass has saved anything")
+                self._check_seen("No backward pass has saved anything.")
             self._check_budget(sum(self.total(name, each) for each in self._within(wanted)), budget)
             return
         peak = self._peak_memory()
@@ -182,6 +182,6 @@ class Metrics(Assertions):
         self._select(c.OP_EXECUTIONS.name, None, {})
         if not self._tally[1]:
             self._check_seen(
-                "no tensor of tapewatch's runtime was made, and other frameworks' are not counted"
+                "No tensor of tapewatch's runtime was made, and other frameworks' are not counted."
             )
         return self._tally[1]

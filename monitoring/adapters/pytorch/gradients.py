@@ -67,6 +67,8 @@ class GradientInspector:
 
     def note_clipping(self, gradients: list[Any], norm: Any, order: float, by_layer: bool) -> None:
         ids = set(map(id, gradients))
+        # A backward pass clears them all, but a loop that uses autograd.grad has none.
+        self.clippings = tuple(earlier for earlier in self.clippings if earlier.norms)
         if any(ids & earlier.gradients for earlier in self.clippings):
             return
         norms, each = [local_part(norm)], {}

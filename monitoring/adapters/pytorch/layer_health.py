@@ -67,7 +67,8 @@ class LayerHealth:
 
     def update_began(self, optimizer: Any, state: OptimizerState, has_closure: bool) -> None:
         state.next_layer_sample = state.updates + self._every
-        self._names.meet(optimizer)
+        if not self._names.find_model(optimizer):
+            return
         with torch.no_grad():
             sample = UpdateSample(optimizer)
             if not has_closure:

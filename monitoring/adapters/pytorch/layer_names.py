@@ -1,8 +1,11 @@
 """Gives a PyTorch model's modules and parameters the labels of `/tapewatch/layer/*`."""
 
 import gc
+import time
 import weakref
-from itertools import chain, compress, starmap, tee
+from functools import partial
+from itertools import chain, compress, starmap
+from operator import call
 from typing import Any
 
 from torch.nn import DataParallel, Module
@@ -17,6 +20,9 @@ NO_LAYER = NONE, NONE
 
 _WRAPPED = ("_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module")
 """The attributes under which `torch.compile`, FSDP and checkpointing keep the module that they wrap."""
+_PROMPT_SEARCHES = 4
+_SHARE_FOR_SEARCHES = 0.01
+"""Of the run's time, after the first few. Each reads the whole heap, and a loop may make an optimizer for each task."""
 
 
 class LayerNames:
@@ -26,6 +32,7 @@ class LayerNames:
         self._roots: list[tuple[weakref.ref[Any], str]] = []
         self._searched: weakref.WeakSet[Any] | None = None if model is not None else weakref.WeakSet()
         self._admitted: set[Labels] = registry._attached.setdefault("torch_layers", set())
+        self._searches, self._next_search = 0, 0.0
         if model is not None:
             self._add(model, None if name == "default" else name)
 
@@ -39,10 +46,20 @@ class LayerNames:
         names = [name, *(f"{name}_{number}" for number in range(2, len(taken) + 2))]
         self._roots.append((weakref.ref(model), next(each for each in names if each not in taken)))
 
-    def meet(self, optimizer: Any) -> None:
+    def find_model(self, optimizer: Any) -> bool:
+        """Looks for the model that an optimizer trains, unless that has been done. False if it has to wait."""
         if self._searched is None or optimizer in self._searched:
-            return
+            return True
+        began = time.perf_counter()
+        if self._searches >= _PROMPT_SEARCHES and began < self._next_search:
+            return False
         self._searched.add(optimizer)
+        self._search(optimizer)
+        self._searches += 1
+        self._next_search = began + (time.perf_counter() - began) / _SHARE_FOR_SEARCHES
+        return True
+
+    def _search(self, optimizer: Any) -> None:
         wanted = {id(parameter) for group in optimizer.param_groups for parameter in group["params"]}
         wanted -= self.survey().keys()
         held = [(root, set(map(id, root.parameters()))) for root in (_outermost_modules() if wanted else ())]
@@ -90,9 +107,13 @@ def _collect(module: Any, path: str, paths: dict[int, tuple[Any, str]]) -> None:
 
 def _outermost_modules() -> list[Any]:
     """An optimizer does not know its model, and a hook on the making of modules would miss copied and loaded ones."""
-    # No Python code runs while all objects are held, since another thread could not then finish building a tuple.
-    objects, again = tee(chain.from_iterable(starmap(gc.get_objects, [()])))
-    found: list[Any] = list(compress(objects, map(Module.__subclasscheck__, map(type, again))))
+    objects: list[Any] = []
+    found: list[Any] = []
+    list_all = partial(objects.extend, chain.from_iterable(starmap(gc.get_objects, [()])))
+    pick_modules = partial(found.extend, compress(objects, map(Module.__subclasscheck__, map(type, objects))))
+    # One C call makes all three, so no other thread runs meanwhile. It would fail to finish building a tuple that
+    # the list refers to. The list also holds itself, and would keep every tensor alive if it were not cleared.
+    any(map(call, (list_all, pick_modules, objects.clear)))
     modules = [module for module in found if "_modules" in vars(module)]
     children = {id(child) for module in modules for child in module._modules.values()}
     return [module for module in modules if id(module) not in children]

@@ -95,11 +95,8 @@ class TrainerCallback:
         self._results_guard = Guard(self._adapter, "evaluation", self.monitor._registry)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {
-            "monitor": self.monitor,
-            "_sample_every": self._sample_every,
-            "_layers_every": self._layers_every,
-        }
+        made_afresh = ("_recorder", "_guard", "_results_guard")
+        return {name: value for name, value in vars(self).items() if name not in made_afresh}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)

@@ -15,6 +15,7 @@ from support.frameworks import TRAIN, FakeClock, counts, digits, faults, gauge, 
 from tapewatch.monitoring import TrainingMonitor
 from tapewatch.monitoring.adapters.automatic import torch as torch_auto
 from tapewatch.monitoring.adapters.pytorch import hooks as torch_hooks
+from tapewatch.monitoring.adapters.pytorch import layer_names
 from tapewatch.monitoring.adapters.torch import watch
 
 X, Y = map(torch.from_numpy, digits(100))
@@ -83,6 +84,39 @@ def test_the_watch_keeps_no_model_or_optimizer_alive():
     del model, optimizer
     gc.collect()
     assert [each() for each in alive] == [None] * 3
+
+
+def test_the_search_for_the_model_leaves_no_tensor_to_the_garbage_collector():
+    model, optimizer = build()
+    cross_entropy(model(X), Y).backward()
+    gradient = weakref.ref(model.weight.grad)
+    gc.disable()
+    try:
+        optimizer.step()
+        optimizer.zero_grad()
+        assert gradient() is None
+    finally:
+        gc.enable()
+
+
+def test_a_new_optimizer_for_each_task_does_not_bring_a_search_for_each(metrics, clock, monkeypatch):
+    searches = []
+
+    def search():
+        searches.append(clock.sleep(1))
+        return [model]
+
+    monkeypatch.setattr(layer_names, "_outermost_modules", search)
+    for _ in range(50):
+        model, optimizer = build()
+        step(model, optimizer)
+    assert (len(searches), counts(metrics, "steps")) == (4, [50])
+    clock.sleep(100)
+    gc.collect()  # The earlier models give up their names.
+    model, optimizer = build()
+    step(model, optimizer)
+    norm = metrics.value("/tapewatch/layer/gradient_norm", root="linear", layer="(root)")
+    assert (len(searches), norm) == (5, pytest.approx(gauge(metrics, "gradient_norm"), rel=1e-5))
 
 
 class Slow(Dataset):
@@ -375,6 +409,16 @@ def test_gradients_that_are_taken_without_backward(metrics):
         (model.weight.grad,) = torch.autograd.grad(cross_entropy(model(x), y), model.weight)
         optimizer.step()
     assert counts(metrics, "steps", "examples", "epochs") == [4, 100, 1]
+
+
+def test_gradients_that_are_taken_without_backward_have_each_steps_norm_before_clipping(metrics):
+    model, optimizer = build()
+    model.weight.grad = torch.zeros_like(model.weight)
+    for x, y in rows():
+        model.weight.grad.copy_(*torch.autograd.grad(cross_entropy(model(x), y), model.weight))
+        norm = nn.utils.clip_grad_norm_(model.parameters(), 0.01)
+        optimizer.step()
+        assert gauge(metrics, "gradient_norm") == norm.item()
 
 
 def test_a_resumed_optimizer_tells_the_current_step(metrics, starter):

@@ -128,7 +128,7 @@ def test_models_are_found_from_their_optimizers_and_kept_apart(registry):
     first = nn.Sequential(nn.Linear(2, 2))
     second, names = copy.deepcopy(first), torch_layer_names.LayerNames(None, "default", registry)
     for model in (first, second):
-        names.meet(torch.optim.SGD(model.parameters()))
+        names.find_model(torch.optim.SGD(model.parameters()))
     labels = names.survey()
     assert [labels[id(m[0].bias)] for m in (first, second)] == [("sequential", "0"), ("sequential_2", "0")]
 

@@ -200,7 +200,9 @@ def test_an_error_passes_through_fails_the_step_and_ends_the_run(request, watche
 @pytest.mark.parametrize("adapter", ["transformers", "lightning"])
 def test_a_copy_of_a_callback_records_where_it_did(registry, watched, tmp_path, adapter):
     callback = getattr(adapters, adapter).Callback(name="mine", registry=registry)
+    callback.patience = 3  # As a subclass would.
     twin = pickle.loads(pickle.dumps(copy.deepcopy(callback)))
+    assert twin.patience == 3
     if adapter == "lightning":
         scripts.with_lightning(tmp_path, scripts.Account(), lightning.pytorch, [twin], max_steps=1)
     else:

@@ -74,7 +74,7 @@ def test_the_peak_is_that_of_the_views_own_tensors_whatever_came_before_or_after
 
 
 def test_a_memory_budget_that_saw_no_tensor_fails(watched):
-    with pytest.raises(AssertionError, match="no tensor of tapewatch's runtime"):
+    with pytest.raises(AssertionError, match="No tensor of tapewatch's runtime"):
         watched.assert_peak_memory_at_most(1e9)
 
 
