@@ -140,9 +140,8 @@ class _Batch:
                 self._idle.clear()
             try:
                 threading.Thread(target=self._work, name="tapewatch-callbacks", daemon=True).start()
-            except (
-                RuntimeError
-            ):  # Python 3.12 starts no thread at exit, and the last export still wants values.
+            except RuntimeError:
+                # Python 3.12 starts no thread at exit, and the last export still wants values.
                 self._work()
 
     def _work(self) -> None:

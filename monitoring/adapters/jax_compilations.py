@@ -38,7 +38,7 @@ class CompilationWatch(Unpicklable):
         self._phases: DispatchPhases | None = None
         self._thread = threading.local()
         self._code_by_name: dict[str, CodeType | None] = {}
-        """Of the function that was last traced under each name."""
+        """The code of the function that was last traced under each name."""
         self._has_program: set[CodeType | str] = set()
         self._watches = catalogue.JAX_WATCHES.on(registry)
         self._watches.get_cell("opened").increase_by(1)
@@ -78,7 +78,7 @@ class CompilationWatch(Unpicklable):
             name = str(details.get("fun_name", "unknown"))
             if event == _TRACED:
                 self._code_by_name[f"jit({name})"] = _code_being_traced()
-            elif event == _READ_FROM_DISK:  # It comes within the compilation that it spares, and has no name.
+            elif event == _READ_FROM_DISK:  # This event names no function. The _COMPILED that follows does.
                 self._thread.was_on_disk = True
             elif event == _COMPILED:
                 self._record(name, duration_secs, vars(self._thread).pop("was_on_disk", False))
@@ -98,9 +98,8 @@ class CompilationWatch(Unpicklable):
             self._cache_hits.get_cell(name).increase_by(1)
         else:
             self._count.get_cell(name).increase_by(1)
-            self._duration.get_cell(name).add(
-                max(seconds, 0.0)
-            )  # JAX reads the wall clock, which may be set back.
+            # JAX reads the wall clock, which may be set back.
+            self._duration.get_cell(name).add(max(seconds, 0.0))
 
 
 def _code_being_traced() -> CodeType | None:

@@ -149,9 +149,8 @@ class Callback(Unpicklable, keras.callbacks.Callback):  # type: ignore[misc]
             self._record_steps(execution, growth if fit and fit.weighs_by_examples else None)
             if fit and execution.is_in_flight:
                 fit.phases.change(steps=-1)
-            if (
-                fit and fit.is_closed
-            ):  # A later batch raised, and recording this one has marked the run as under way.
+            # A later batch has raised, but recording this one marked the run as under way again.
+            if fit and fit.is_closed:
                 self.monitor.finish()
             if growth is not None:  # The logs hold only the epoch's mean so far.
                 self.monitor.record_loss(growth.total / growth.weight)

@@ -37,7 +37,7 @@ class Execution:
     data_wait: float = 0.0
     is_in_flight: bool = False
     sums_before: Sequence[Sums] = ()
-    """Only where they are not those of the execution before."""
+    """Set only after a reset of the metrics. Otherwise the `sums` of the execution before serve."""
     sums: Sequence[Sums] = ()
     """Those of each metric named `loss` afterwards. They may still be on their way from the device."""
 
@@ -120,9 +120,8 @@ class Fit:
             result = function(*args)
         except BaseException as error:
             self.phases.change(steps=-1)
-            if (
-                not isinstance(error, StopIteration) and type(error).__name__ != "OutOfRangeError"
-            ):  # The data's end.
+            data_ran_out = isinstance(error, StopIteration) or type(error).__name__ == "OutOfRangeError"
+            if not data_ran_out:
                 if isinstance(error, Exception):
                     self._monitor.record_failed_step()
                 self.close()

@@ -121,30 +121,30 @@ def watch(
         check_interval("ops_every", ops_every)
     if layers_every is not None:
         check_interval("layers_every", layers_every)
-    family = _family(optimizer)
-    for key in family:
+    optimizers = _with_wrapped(optimizer)
+    for key in optimizers:
         if earlier := _watches.get(key):
             earlier.close()
     run = TorchWatch(model, optimizer, name, sample_every, ops_every, registry, layers_every)
-    _watches.update(dict.fromkeys(family, run))
+    _watches.update(dict.fromkeys(optimizers, run))
     return run
 
 
-def _family(optimizer: Any) -> dict[int, Any]:
+def _with_wrapped(optimizer: Any) -> dict[int, Any]:
     """An optimizer and those that it wraps, by id. A wrapper such as Accelerate's runs no hooks of its own."""
-    family, unseen = {}, [optimizer]
+    optimizers, unseen = {}, [optimizer]
     while unseen:
-        if id(each := unseen.pop()) not in family:
-            family[id(each)] = each
+        if id(each := unseen.pop()) not in optimizers:
+            optimizers[id(each)] = each
             for value in vars(each).values():
                 parts = value if isinstance(value, (list, tuple)) else (value,)
                 unseen += [part for part in parts if isinstance(part, torch.optim.Optimizer)]
-    if not any("_optimizer_step_pre_hooks" in vars(each) for each in family.values()):
+    if not any("_optimizer_step_pre_hooks" in vars(each) for each in optimizers.values()):
         raise TypeError(
             f"the steps of this {type(optimizer).__name__} cannot be seen: it has not called "
             "Optimizer.__init__, and holds no optimizer that has. Pass the optimizer that it steps"
         )
-    return family
+    return optimizers
 
 
 class TorchWatch(LoopRecorder):
@@ -160,15 +160,17 @@ class TorchWatch(LoopRecorder):
         registry: CollectionRegistry | None,
         layers_every: int | None = None,
     ) -> None:
-        family, self._last_tokens, self._is_asking = _family(optimizer), 0, False
+        optimizers, self._last_tokens, self._is_asking = _with_wrapped(optimizer), 0, False
         super().__init__(
-            TrainingMonitor(name, registry), model, sample_every, ops_every, family, layers_every
+            TrainingMonitor(name, registry), model, sample_every, ops_every, optimizers, layers_every
         )
         with self._gradients_guard:
             self._gradients.open_series(optimizer)
 
     def __exit__(self, *exc_info: object) -> None:
-        in_step = self._has_batch or self._updating or (self._passes.fresh and self._host.phase == "forward")
+        in_step = (
+            self._has_batch or self._updating or (self._passes.fresh and self._host_clock.phase == "forward")
+        )
         if isinstance(exc_info[1], Exception) and not self.closed and in_step:
             self.monitor.record_failed_step()
         self.close()
@@ -235,7 +237,7 @@ class TorchWatch(LoopRecorder):
             try:
                 if self._resumes is not None:
                     self._end_evaluation("data")
-                elif self._host.phase not in PAUSES:
+                elif self._host_clock.phase not in PAUSES:
                     self._clock.enter("data")
             except Exception as error:
                 self._step_guard.count(error)
@@ -245,7 +247,7 @@ class TorchWatch(LoopRecorder):
             return
         self._fetches, self._is_asking = 0, False
         try:
-            if self._host.phase == "data":
+            if self._host_clock.phase == "data":
                 self._clock.enter("forward")
             if not self._has_batch:
                 self._loss.batch_began()
@@ -262,5 +264,5 @@ class TorchWatch(LoopRecorder):
             if was_asking:  # If not, the pass was abandoned, and another loader may be at work.
                 self._fetches = 0
             with self._step_guard:
-                if self._host.phase == ("data" if was_asking else "forward"):
+                if self._host_clock.phase == ("data" if was_asking else "forward"):
                     self._clock.enter("other")

@@ -5,7 +5,7 @@ import re
 from ..registry import CollectionRegistry
 from . import BUILTINS
 
-# By name, so that a new subsystem's `…/errors` is one without anybody having to remember this file.
+# They are found by name, so that a new subsystem's `…/errors` is included without an edit here.
 _WORDS = re.compile(
     r"error|fail|reject|unconfirmed|discard|cancel|drop|overflow|passed_over|nonfinite|timeout|numerics/|faults/"
 )

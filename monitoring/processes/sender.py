@@ -18,11 +18,11 @@ from .changes import Changes
 from .protocol import Hello, Snapshot
 
 INTERVAL = 0.8
-"""With the time that a snapshot takes, a process that is killed then loses less than a second."""
+"""Seconds between snapshots. With the time to take one, a killed process loses less than its last second."""
 _LONGEST_INTERVAL = 5.0
 _HEARTBEAT = 1.0
 _SHARE_OF_A_CORE = 0.02
-_PATIENCE = 2.0
+_TIMEOUT = 2.0
 """How long a process that is ending waits for a receiver that has let the socket's buffer fill."""
 
 _PEER_LOST = re.compile(r"Connection (closed|reset) by peer|remote process exited|Broken pipe")
@@ -69,7 +69,7 @@ class Sender:
 
     def finish(self) -> None:
         """Sends the last snapshot. The connection stays open, so that its end tells when the process has gone."""
-        self._send(_PATIENCE, ending=True)
+        self._send(_TIMEOUT, ending=True)
 
     def close(self) -> None:
         self._closed = True
@@ -130,26 +130,26 @@ class Sender:
 
     def _answer(self) -> None:
         with _Borrowed(self._requests) as requests, requests.accept()[0] as asker:
-            asker.settimeout(_PATIENCE)
+            asker.settimeout(_TIMEOUT)
             if asker.recv(1) == protocol.STACKS:
                 faulthandler.dump_traceback(self._stacks)
             else:
-                self._send(_PATIENCE)
+                self._send(_TIMEOUT)
 
     def _owns_its_files(self) -> bool:
         """A program may close every descriptor. Their numbers then go to files of its own."""
         return not self._closed and all(_identity(number) == was for number, was in self._files.items())
 
-    def _send(self, patience: float, *, ending: bool = False, snapshot: bool = True) -> None:
-        if not self._lock.acquire(timeout=_PATIENCE):
+    def _send(self, timeout: float, *, ending: bool = False, snapshot: bool = True) -> None:
+        if not self._lock.acquire(timeout=_TIMEOUT):
             return
         try:
             if not self._owns_its_files():
                 self.close()
             # While the receiver lags, changes gather in the cells, which takes no memory.
-            elif (self._deliver(0) and snapshot) or patience:
+            elif (self._deliver(0) and snapshot) or timeout:
                 self._queue_snapshots(ending)
-                self._deliver(patience)
+                self._deliver(timeout)
         except OSError:  # The receiver has gone, and the program goes on without it.
             self.close()
         except Exception:  # Such as a MemoryError. What was half done is done again next time.
@@ -182,8 +182,8 @@ class Sender:
                     )
                 )  # fmt: skip
 
-    def _deliver(self, patience: float) -> bool:
-        deadline = time.monotonic() + patience
+    def _deliver(self, timeout: float) -> bool:
+        deadline = time.monotonic() + timeout
         while self._unsent:
             try:
                 with _Borrowed(self._connection) as connection:

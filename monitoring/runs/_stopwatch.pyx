@@ -38,7 +38,7 @@ cdef class Stopwatch:
         return self.phase, self.since
 
     @property
-    def _totals(self):
+    def totals(self):
         """Without the stay in the open phase."""
         return {name: self._seconds[index] for name, index in self._indices.items()}
 

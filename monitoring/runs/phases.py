@@ -26,7 +26,7 @@ class PhaseClock(Stopwatch):
         A counter cannot give back time that was moved after it was reported. Such a phase gets nothing until
         it has caught up, and meanwhile the others share the time that does pass.
         """
-        (phase, since), totals = self.open, self._totals
+        (phase, since), totals = self.open, self.totals
         totals[phase] += time.perf_counter() - since
         owed = {name: totals[name] - self.reported[name] for name in PHASES}
         due = {name: seconds for name, seconds in owed.items() if seconds > 0}

@@ -68,6 +68,7 @@ class Timeline:
         """Gives the phase of an adapter whose steps run on while the loop does something else."""
         self.completed_time = self.repeated_time = self._kept = 0.0
         self._is_settled = False
+        """The run is over and its final figures are saved, so later collections need not write the file."""
         self._lock = threading.RLock()
 
     def start(self, progress: Progress) -> None:

@@ -18,7 +18,7 @@ from ..processes.protocol import Snapshot
 from ..processes.receiver import Process, Receiver
 from ..registry import CollectionRegistry
 
-_PATIENCE = 10.0
+_TIMEOUT = 10.0
 
 
 class Children(Receiver):
@@ -29,7 +29,7 @@ class Children(Receiver):
         self.registry, self.is_open = registry, True
         self.reported: set[int] = set()
         self.trouble = ""
-        self._changes, self._us = Changes(registry, inherited=False), Process(os.getpid(), 0, time.time())
+        self._changes, self._parent = Changes(registry, inherited=False), Process(os.getpid(), 0, time.time())
         self._earlier_destination = reporting.direct_children(reporting.Destination(self.folder, registry))
         self._earlier_path = os.environ.get("PYTHONPATH")
         if registry is CollectionRegistry.default():  # A new interpreter has no other.
@@ -59,11 +59,11 @@ class Children(Receiver):
         """The parent is merged as any process is, so that a gauge has the value that was set last."""
         with self.lock:
             for declared, rows in self._changes.take(callbacks=True):
-                self.apply(self._us, Snapshot(0, None, False, 0.0, declared, rows, [], "", False, False))
+                self.apply(self._parent, Snapshot(0, None, False, 0.0, declared, rows, [], "", False, False))
 
     def stop(self) -> None:
         """What the children have sent can still be read."""
-        if not self.is_open or self._us.pid != os.getpid():
+        if not self.is_open or self._parent.pid != os.getpid():
             return
         self._catch_up()
         self.is_open = False
@@ -85,8 +85,8 @@ class Children(Receiver):
     def _catch_up(self) -> None:
         if self.is_open:
             self.drain()
-            if late := sender.ask(self.folder, list(self.processes), protocol.FLUSH, _PATIENCE):
-                self.trouble = f"Child process {late[0]} did not send its metrics within {_PATIENCE:g} s"
+            if late := sender.ask(self.folder, list(self.processes), protocol.FLUSH, _TIMEOUT):
+                self.trouble = f"Child process {late[0]} did not send its metrics within {_TIMEOUT:g} s"
             self.drain()
 
     def _run(self) -> None:
@@ -95,7 +95,7 @@ class Children(Receiver):
             self.drain()
 
 
-class Starts:
+class ChildStarts:
     """Notes the child processes that may record in a registry, from when it is made."""
 
     def __init__(self, registry: CollectionRegistry) -> None:
@@ -109,7 +109,7 @@ class Starts:
         _install_hooks()
         _listeners.add(weakref.ref(self, _listeners.discard))
 
-    def doubt(self) -> str:
+    def why_incomplete(self) -> str:
         """Why a reading may lack what a child has recorded, if it may."""
         children = self.children
         if children is None:
@@ -142,7 +142,7 @@ _LEFT_OUT = (
     "A child process ran while metrics were watched, and this reading leaves out what it recorded. "
     "Call metrics.include_children() before the process starts"
 )
-_listeners: set[weakref.ref[Starts]] = set()
+_listeners: set[weakref.ref[ChildStarts]] = set()
 """Unlike a WeakSet, it can be copied while another thread adds to it."""
 
 

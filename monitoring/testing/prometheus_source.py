@@ -68,11 +68,7 @@ class ScrapeSource(_PrometheusNames):
             raise ConnectionError(f"cannot scrape {self._url}: HTTP {reply.status}")
         try:
             return _convert(text_format.parse(reply.body.decode()))
-        except (
-            ValueError,
-            LookupError,
-            OverflowError,
-        ) as error:  # The last two come of malformed histograms.
+        except (ValueError, LookupError, OverflowError) as error:  # The last two: a malformed histogram.
             raise ValueError(
                 f"{self._url} gave no usable page in the Prometheus text format: {error}"
             ) from error

@@ -80,7 +80,8 @@ def select(source: Source, snapshot: Snapshot, name: str, labels: Mapping[str, o
         text = str.__str__(value) if isinstance(value, str) else str(value)
         if builtin and text != OVERFLOW_LABEL and (label, text) not in seen:
             _check_users_name(source, snapshot, label, text)
-            possible = _possible_values(builtin, label) or _other_spellings(snapshot, label, text)
+            possible = catalogue.possible_values(builtin.name, label)
+            possible = possible or _other_spellings(snapshot, label, text)
             if possible and text not in possible:
                 raise UnknownNameError(
                     f"{family.name} can have no {label}={text!r}.{suggest(text, possible)}"
@@ -124,10 +125,6 @@ def _check_torch_op(text: str) -> None:
     names = {overload.partition(".")[0] for overload in torch._C._dispatch_get_all_op_names()}
     if text not in names:
         raise UnknownNameError(f"PyTorch has no op {text!r}.{suggest(text, names)}")
-
-
-def _possible_values(builtin: MetricDescriptor, label: str) -> set[str] | None:
-    return catalogue.possible_values(builtin.name, label)
 
 
 def _other_spellings(snapshot: Snapshot, label: str, text: str) -> set[str]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, Self, TypeAlias
 
 from ..metrics import Metric
-from .children import Children, Starts
+from .children import Children, ChildStarts
 from .samples import Samples
 from .selection import Selection, UnknownNameError, select
 from .snapshot import Family, Labels, Snapshot, size
@@ -23,9 +23,9 @@ class MetricsView:
     left out are summed over.
     """
 
-    _starts: Starts | None
+    _starts: ChildStarts | None
     _has_warned: bool
-    _final_doubt: str
+    _final_warning: str
 
     def __init__(self, source: object = None) -> None:
         self._origin = source
@@ -48,7 +48,7 @@ class MetricsView:
             if error_type is None:  # Otherwise the block's own error says more.
                 raise
         finally:
-            self._final_doubt = self._doubt()
+            self._final_warning = self._why_incomplete()
             self._starts = None
             self._close()
 
@@ -114,20 +114,20 @@ class MetricsView:
 
     def _read(self, name: str | None = None) -> Snapshot:
         snapshot = self._source.read(name) if self._final is None else self._final
-        if not self._has_warned and (doubt := self._doubt() or self._final_doubt):
+        if not self._has_warned and (warning := self._why_incomplete() or self._final_warning):
             self._has_warned = True
-            warnings.warn(doubt, RuntimeWarning, stacklevel=_frames_of_ours())
+            warnings.warn(warning, RuntimeWarning, stacklevel=_frames_of_ours())
         return snapshot
 
     def _note_starts(self) -> None:
-        self._starts, self._has_warned, self._final_doubt = None, False, ""
+        self._starts, self._has_warned, self._final_warning = None, False, ""
         if isinstance(self._source, RegistrySource):
-            self._starts = Starts(self._source.registry)
+            self._starts = ChildStarts(self._source.registry)
             if isinstance(self._origin, Children):
                 self._starts.children = self._origin
 
-    def _doubt(self) -> str:
-        return "" if self._starts is None else self._starts.doubt()
+    def _why_incomplete(self) -> str:
+        return "" if self._starts is None else self._starts.why_incomplete()
 
     def _close(self) -> None:
         if self._children is not None:

@@ -9,8 +9,7 @@ from ...processes.imports import after_import
 from ...registry import CollectionRegistry
 from ...training import SCRIPT_MONITORS, AutomaticMonitor
 from ..faults import Guard
-from ..pytorch import collectives as torch_collectives
-from ..pytorch import hooks as torch_hooks
+from ..pytorch import collectives, hooks
 from ..pytorch.compilations import watch_compilations
 from ..pytorch.events import Listener
 from ..pytorch.loop import LoopRecorder
@@ -35,7 +34,7 @@ class _Starter(Listener):
     def _open(self, event: str, *details: Any) -> None:
         if not (SCRIPT_MONITORS or self.trainers):
             self.watch = _AutomaticWatch(self)
-            torch_hooks.stop_listening(self)
+            hooks.stop_listening(self)
             getattr(self.watch, event)(*details)  # It was not yet listening when this event was sent.
 
     def _optimizer_made(self, optimizer: Any) -> None:
@@ -67,8 +66,8 @@ class _AutomaticWatch(LoopRecorder):
         self._starter.optimizers.add(optimizer)
 
     def _detach(self) -> None:
-        if self._starter not in torch_hooks.listeners:
-            torch_hooks.listen(self._starter)
+        if self._starter not in hooks.listeners:
+            hooks.listen(self._starter)
         super()._detach()
 
 
@@ -81,8 +80,8 @@ def install() -> None:
     if _starter is None:
         _starter = _Starter()
         with _starter._step_guard:
-            torch_hooks.listen(_starter)
-            torch_collectives.start_timing(CollectionRegistry.default())
+            hooks.listen(_starter)
+            collectives.start_timing(CollectionRegistry.default())
             watch_compilations()
             for module in ("safetensors.torch", "torch.distributed.checkpoint"):
                 after_import(module, _install_more)
@@ -91,7 +90,7 @@ def install() -> None:
 def _install_more(module: object) -> None:
     if _starter is not None:
         with _starter._step_guard:
-            torch_hooks.install()
+            hooks.install()
 
 
 @contextmanager

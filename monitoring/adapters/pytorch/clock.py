@@ -43,7 +43,7 @@ class StepClock:
 
     def totals(self) -> Totals:
         self.enter(self.host.phase)
-        return self.host._totals
+        return self.host.totals
 
     def rebook(self, since: Totals, target: str) -> None:
         """Gives `target` what has been booked to data and to steps since those totals were taken."""

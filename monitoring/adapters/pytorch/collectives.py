@@ -17,10 +17,10 @@ import torch
 from ... import catalogue
 from ...registry import CollectionRegistry
 from ..faults import Guard
-from . import hooks as torch_hooks
+from . import hooks
 from .device import DeviceQueue
 from .events import Listener
-from .patches import Function, Patches, is_compiling, uncompiled
+from .patches import Function, Patches, is_autograd_compiled, is_compiling, uncompiled
 
 _COLLECTIVES = ("all_reduce", "all_gather", "broadcast", "barrier")
 
@@ -47,7 +47,7 @@ def stop_timing(registry: CollectionRegistry) -> None:
     if not _users:
         _patches.undo()
         if _timer is not None:
-            torch_hooks.stop_listening(_timer)
+            hooks.stop_listening(_timer)
             _timer = None
 
 
@@ -114,16 +114,12 @@ def _forward_began(model: Any) -> Any:
     global _timer
     if _timer is None:
         _timer = _WaitTimer()
-        torch_hooks.listen(_timer)
+        hooks.listen(_timer)
     with _timer._step_guard:
         if model.device_type == "cuda":
             _timer.queue.gpu = model.device
         trains = torch.is_grad_enabled()
-        # Compiled autograd would trace the hook.
-        is_traced = getattr(
-            sys.modules.get("torch._dynamo.compiled_autograd"), "compiled_autograd_enabled", False
-        )
-        _timer.will_reduce |= trains and model.require_backward_grad_sync and not is_traced
+        _timer.will_reduce |= trains and model.require_backward_grad_sync and not is_autograd_compiled()
         if model.will_sync_module_buffers() or (trains and not model._has_rebuilt_buckets):
             return _timer.now()
     return None

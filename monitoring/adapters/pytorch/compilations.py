@@ -6,13 +6,14 @@ The compiler's own callbacks name no function, and `torch.compiler.reset()` drop
 import sys
 import time
 import weakref
+from functools import partial
 from typing import Any
 
 from ... import catalogue
 from ...processes.imports import after_import
 from ...registry import CollectionRegistry
 from ..faults import Guard
-from .events import tell
+from .events import notify
 from .patches import Function, Patches
 
 _guards: weakref.WeakKeyDictionary[CollectionRegistry, Guard] = weakref.WeakKeyDictionary()
@@ -48,13 +49,13 @@ def _install() -> None:
     _patches.wrap(dynamo.convert_frame, "_compile", _counted)
     # These also surround a backward pass that is compiled when it first runs.
     handler = type(dynamo.callback_handler)
-    _patches.wrap(handler, "run_start_callbacks", lambda original: _telling("_phase_began", original))
-    _patches.wrap(handler, "run_end_callbacks", lambda original: _telling("_phase_ended", original))
+    _patches.wrap(handler, "run_start_callbacks", partial(_notifying, "_phase_began"))
+    _patches.wrap(handler, "run_end_callbacks", partial(_notifying, "_phase_ended"))
 
 
-def _telling(event: str, original: Function) -> Function:
+def _notifying(event: str, original: Function) -> Function:
     def run_callbacks(*args: Any, **kwargs: Any) -> Any:
-        tell(event, "compile")
+        notify(event, "compile")
         return original(*args, **kwargs)
 
     return run_callbacks

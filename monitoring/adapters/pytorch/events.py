@@ -79,8 +79,8 @@ def gather_handlers(listeners: Sequence[Listener]) -> None:
 
 
 @uncompiled
-def tell(event: str, *details: Any) -> None:
-    """The hooks that every step passes have this written out, since the call would cost as much as the work."""
+def notify(event: str, *details: Any) -> None:
+    """Calls the event's handlers. The hooks on every step's path repeat this loop, to save the cost of a call."""
     for handler in HANDLERS[event]:
         try:
             handler(*details)
@@ -106,14 +106,14 @@ def saving(find_path: Callable[..., object]) -> Callable[[Function], Function]:
             failure = None
             try:
                 _thread.in_save = True
-                tell("_save_began")
+                notify("_save_began")
                 return original(*args, **kwargs)
             except BaseException as error:
                 failure = error
                 raise
             finally:
                 _thread.in_save = False
-                tell("_save_ended", path, failure)
+                notify("_save_ended", path, failure)
                 del failure  # It would form a cycle with this frame, which holds the weights.
 
         return save
@@ -127,10 +127,10 @@ def as_phase(phase: str) -> Callable[[Function], Function]:
     def make(original: Function) -> Function:
         def timed(*args: Any, **kwargs: Any) -> Any:
             try:
-                tell("_phase_began", phase)
+                notify("_phase_began", phase)
                 return original(*args, **kwargs)
             finally:
-                tell("_phase_ended", phase)
+                notify("_phase_ended", phase)
 
         return timed
 

@@ -33,15 +33,17 @@ class OptimizerState:
 
 @dataclass
 class _Clipping:
+    """One call of `clip_grad_norm_`, with the ids of its gradients."""
+
     gradients: set[int]
     norms: list[Any]
-    """Of their parts. Empty once they have gone into an optimizer's norm."""
+    """Norms that together give that of the gradients. Empty once they have gone into an optimizer's norm."""
     each: dict[int, Any] = field(default_factory=dict)
     """The norm of each gradient by its id, in a step whose layers are sampled."""
 
 
 class GradientInspector:
-    """Inspects an optimizer's gradients once in `every` updates. A norm that clipping took is used at each."""
+    """Inspects an optimizer's gradients once in `every` updates. A norm from clipping is free, so each is used."""
 
     def __init__(self, model: Any, monitor: TrainingMonitor, queue: DeviceQueue, every: int) -> None:
         self._model, self._monitor, self._queue, self._every = model, monitor, queue, every
@@ -117,12 +119,9 @@ class GradientInspector:
             clipping.norms = []
         with torch.no_grad():
             norms = norms_of([_dense_values(parameter.grad) for _, parameter in found]) if is_due else []
-        # GradScaler leaves it to a fused optimizer to unscale the gradients, or to skip the update.
-        overflow, scale = getattr(optimizer, "found_inf", None), getattr(optimizer, "grad_scale", None)
-        scaler = [0.0 if overflow is None else overflow, 1.0 if scale is None else scale]
         unclipped = [gradient not in clipped for gradient in ids]
         record = partial(self._record, state, state.updates + 1, found, unclipped, len(before))
-        self._queue.read([*scaler, *before, *norms], record, None if is_due else self)
+        self._queue.read([*overflow_and_scale(optimizer), *before, *norms], record, None if is_due else self)
 
     def _record(
         self,
@@ -135,7 +134,7 @@ class GradientInspector:
     ) -> None:
         overflow, scale, *rest = numbers
         before, norms = rest[:clippings], rest[clippings:]
-        if overflow:  # That is how the scaler finds its factor.
+        if overflow:  # No fault of the model: the scaler raises its factor until the gradients overflow.
             state.next_inspection = 0
             return
         state.norm = math.hypot(*before, *(n for n, counts in zip(norms, unclipped, strict=False) if counts))
@@ -159,6 +158,12 @@ class GradientInspector:
         found = [names.get(id(p), f"a {tuple(p.shape)} parameter of group {label}") for label, p in culprits]
         more = f" and {len(found) - 5} more" if len(found) > 5 else ""
         log.warning("In step %d, the gradient is not finite for %s%s.", step, ", ".join(found[:5]), more)
+
+
+def overflow_and_scale(optimizer: Any) -> tuple[Any, Any]:
+    """GradScaler hands these to a fused optimizer, which then unscales the gradients or skips the update."""
+    overflow, scale = getattr(optimizer, "found_inf", None), getattr(optimizer, "grad_scale", None)
+    return 0.0 if overflow is None else overflow, 1.0 if scale is None else scale
 
 
 def _label(ordinal: int, index: int, group: dict[str, Any]) -> str:

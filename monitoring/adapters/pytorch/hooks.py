@@ -15,7 +15,7 @@ from torch.compiler import is_dynamo_compiling
 from torch.optim import optimizer as optimizers
 from torch.utils.data import dataloader, get_worker_info
 
-from .events import EXHAUSTED, HANDLERS, NOTHING, Listener, count_fault, gather_handlers, saving, tell
+from .events import EXHAUSTED, HANDLERS, NOTHING, Listener, count_fault, gather_handlers, notify, saving
 from .patches import Function, Patches, is_compiling, transparent, uncompiled
 
 
@@ -28,10 +28,11 @@ _patches = Patches()
 _optimizer_hooks: list[Any] = []
 _thread = _State()
 _in_backward = False
-"""Not by thread: a checkpointed block on a GPU calls backward again, from the engine's thread."""
+"""Shared by all threads, because a checkpointed block on a GPU calls backward again, from the engine's thread."""
 _scaled: tuple[int, Any] | None = None
 """The id of the tensor that GradScaler last made, and the loss that it made it from."""
 _updates = 0
+"""Optimizer steps so far, which show whether GradScaler left one out."""
 
 
 def listen(listener: Listener) -> None:
@@ -151,7 +152,7 @@ def _make_optimizer(original: Function) -> Function:
     def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
         original(self, *args, **kwargs)
         if not is_compiling():
-            tell("_optimizer_made", self)
+            notify("_optimizer_made", self)
 
     return __init__
 
@@ -162,11 +163,11 @@ def _open_pass(original: Function) -> Function:
             return original(self)
         iterator = None
         try:
-            tell("_pass_opening", self)
+            notify("_pass_opening", self)
             iterator = original(self)
             return iterator
         finally:
-            tell("_pass_opened", self, iterator)
+            notify("_pass_opened", self, iterator)
 
     return __iter__
 
@@ -177,14 +178,14 @@ def _fetch(original: Function) -> Function:
             return original(self)
         batch = NOTHING
         try:
-            tell("_fetch_began", self)
+            notify("_fetch_began", self)
             batch = original(self)
             return batch
         except StopIteration:
             batch = EXHAUSTED
             raise
         finally:
-            tell("_fetch_ended", self, batch)
+            notify("_fetch_ended", self, batch)
 
     return __next__
 
@@ -198,7 +199,7 @@ def _set_mode(original: Function) -> Function:
             result = original(self, mode)
         finally:
             _thread.in_train = False
-        tell("_mode_changed", self, mode)
+        notify("_mode_changed", self, mode)
         return result
 
     return train
@@ -208,7 +209,7 @@ def _take_norm(original: Function) -> Function:
     def get_total_norm(tensors: Any, norm_type: float = 2.0, *args: Any, **kwargs: Any) -> Any:
         norm = original(tensors, norm_type, *args, **kwargs)
         if not is_compiling() and isinstance(tensors, list):
-            tell("_norm_taken", tensors, norm, norm_type)
+            notify("_norm_taken", tensors, norm, norm_type)
         return norm
 
     return get_total_norm
@@ -229,7 +230,7 @@ def _unscale(original: Function) -> Function:
     def unscale_(self: Any, optimizer: Any) -> None:
         original(self, optimizer)
         if not is_compiling() and self.is_enabled():
-            tell("_unscaled", optimizer)
+            notify("_unscaled", optimizer)
 
     return unscale_
 
@@ -241,7 +242,7 @@ def _scaler_step(original: Function) -> Function:
         before = _updates
         result = original(self, optimizer, *args, **kwargs)
         if _updates == before and _found_overflow(self, optimizer):
-            tell("_update_skipped", optimizer)
+            notify("_update_skipped", optimizer)
         return result
 
     return step

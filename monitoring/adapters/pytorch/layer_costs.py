@@ -23,7 +23,7 @@ from ..faults import Guard
 from .device import DeviceQueue, local_part
 from .flops import flops_by_phase, nodes_of
 from .layer_names import NO_LAYER, Labels, LayerNames
-from .patches import Function, Patches, uncompiled
+from .patches import Function, Patches, is_autograd_compiled, uncompiled
 
 Series = tuple[str, str, str]
 """A root, a layer and a phase."""
@@ -141,7 +141,7 @@ class _Sample:
                 if key not in seen and not {id(tensor), id(tensor._base)} & self._labels.keys():
                     seen.add(key)
                     saved[labels] += size
-            if not _is_autograd_compiled():
+            if not is_autograd_compiled():
                 node.register_prehook(functools.partial(self._node_began, (*labels, "backward")))
         self.saved |= saved  # Each backward pass frees its own, so the largest counts.
 
@@ -232,12 +232,6 @@ class LayerCosts:
 
 def _is_weight(node: Any) -> bool:
     return isinstance(getattr(node, "variable", None), torch.nn.Parameter)
-
-
-def _is_autograd_compiled() -> bool:
-    """It would trace the hooks of nodes."""
-    module = sys.modules.get("torch._dynamo.compiled_autograd")
-    return module is not None and bool(module.compiled_autograd_enabled)
 
 
 def _storage(tensor: Any) -> tuple[object, int]:

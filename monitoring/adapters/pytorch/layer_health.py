@@ -12,7 +12,7 @@ from ... import catalogue
 from ...registry import CollectionRegistry
 from .device import DeviceQueue, local_part
 from .flops import nodes_of
-from .gradients import GradientInspector, OptimizerState, norms_of
+from .gradients import GradientInspector, OptimizerState, norms_of, overflow_and_scale
 from .layer_names import NO_LAYER, Labels, LayerNames
 
 _WATCHED_WEIGHTS = 4096
@@ -89,9 +89,7 @@ class LayerHealth:
                 share = sample.sizes[index] / max(sample.before[index].numel(), 1)
                 layers.append((labels.get(key, NO_LAYER), math.sqrt(share)))
                 values += [gradients[key], *(column[index] for column in columns), self._dead.pop(key, -1.0)]
-        overflow, scale = getattr(optimizer, "found_inf", None), getattr(optimizer, "grad_scale", None)
-        scaler = [0.0 if overflow is None else overflow, 1.0 if scale is None else scale]
-        self._queue.read([*scaler, *values], partial(self._record, state, layers))
+        self._queue.read([*overflow_and_scale(optimizer), *values], partial(self._record, state, layers))
 
     def _record(
         self, state: OptimizerState, layers: list[tuple[Labels, float]], numbers: list[float]

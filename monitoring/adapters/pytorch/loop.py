@@ -19,7 +19,11 @@ from .recorder import Recorder
 
 
 class LoopRecorder(Recorder):
-    """A step ends when an optimizer has stepped. Others that follow it on the same batch join that step."""
+    """A step ends when an optimizer has stepped. Others that follow it on the same batch join that step.
+
+    An evaluation is inferred from `eval()` on a model that trains, from a fetch without gradients, or from several
+    batches that no backward pass follows. The last shows only late, so that time is then booked anew.
+    """
 
     def __init__(
         self,
@@ -27,7 +31,7 @@ class LoopRecorder(Recorder):
         model: Any,
         sample_every: int,
         ops_every: int | None = None,
-        family: dict[int, Any] | None = None,
+        optimizers: dict[int, Any] | None = None,
         layers_every: int | None = None,
     ) -> None:
         self._passes = Passes()
@@ -49,10 +53,10 @@ class LoopRecorder(Recorder):
         self._evaluated: weakref.ref[Any] | None = None
         """The module that is in evaluation mode."""
         self._trained_in_evaluation_mode: weakref.WeakSet[Any] = weakref.WeakSet()
-        super().__init__("torch", monitor, model, sample_every, ops_every, family, layers_every)
+        super().__init__("torch", monitor, model, sample_every, ops_every, optimizers, layers_every)
 
     def _is_paused_by_script(self) -> bool:
-        return self._host.phase in PAUSES and self._resumes is None
+        return self._host_clock.phase in PAUSES and self._resumes is None
 
     def _begin_evaluation(self) -> None:
         if self._resumes is None:
@@ -72,7 +76,7 @@ class LoopRecorder(Recorder):
                 self._end_evaluation()
         elif (
             self._evaluated is None
-            and self._host.phase in ("startup", "forward", "other", "evaluation")
+            and self._host_clock.phase in ("startup", "forward", "other", "evaluation")
             and module not in self._trained_in_evaluation_mode
             and any(parameter.requires_grad for parameter in module.parameters())
         ):
@@ -80,7 +84,7 @@ class LoopRecorder(Recorder):
             self._evaluated = weakref.ref(module)
 
     def _pass_opening(self, loader: Any) -> None:
-        if get_ident() != self._thread or (self._rivals and self._give_way()):
+        if get_ident() != self._thread or (self._script_monitors and self._give_way()):
             return
         self._fetches += 1
         if self._fetches == 1 and not self._is_paused_by_script():
@@ -106,7 +110,7 @@ class LoopRecorder(Recorder):
         self._fetches += 1
         if self._fetches > 1:
             return
-        if self._host.phase in PAUSES and self._resumes is None:
+        if self._host_clock.phase in PAUSES and self._resumes is None:
             self._fetching = None
             return
         source = self._fetching
@@ -117,7 +121,7 @@ class LoopRecorder(Recorder):
             self._clock.enter("data")
         else:
             self._begin_unusual_fetch(source)
-        self._fetching, self._asked = source, self._host.since
+        self._fetching, self._asked = source, self._host_clock.since
 
     def _begin_unusual_fetch(self, source: Pass) -> None:
         if source is not self._fetching or self._before_pass is None or source.is_trained_on:
@@ -162,13 +166,13 @@ class LoopRecorder(Recorder):
             self._passes.end(source)
             if not source.is_trained_on:
                 self._book_as_evaluation(source)
-            elif not self._is_told_batches and not (self._rivals and self._give_way()):
+            elif not self._is_told_batches and not (self._script_monitors and self._give_way()):
                 self.monitor.record_epoch()
         if self._evaluated is None and not self.closed:
             self._end_evaluation("other")
 
     def _backward_began(self, roots: Sequence[Any]) -> None:
-        if self._rivals and self._give_way():
+        if self._script_monitors and self._give_way():
             return
         if self._resumes is not None:  # It was no evaluation after all, or is over.
             if self._evaluated is not None and (module := self._evaluated()) is not None:
@@ -185,23 +189,21 @@ class LoopRecorder(Recorder):
     def _take_batch(self, source: Pass) -> None:
         if source.was_rebooked:
             source.was_rebooked = False
-            self._host.move(sum(waited for *_, waited in source.unclaimed), "evaluation", "data")
+            self._host_clock.move(sum(waited for *_, waited in source.unclaimed), "evaluation", "data")
         examples, tokens, waited = source.unclaimed.pop()
         if not self._is_told_batches:
-            self._examples, self._tokens, self._has_batch = (
-                self._examples + examples,
-                self._tokens + tokens,
-                True,
-            )
+            self._examples += examples
+            self._tokens += tokens
+            self._has_batch = True
             self._record_wait(waited)
 
     def _optimizer_made(self, optimizer: Any) -> None:
         super()._optimizer_made(optimizer)
         self._open_step = None
 
-    def _meet(self, optimizer: Any) -> OptimizerState:
+    def _add_optimizer(self, optimizer: Any) -> OptimizerState:
         """An optimizer that was loaded from a checkpoint may know how many steps came before."""
-        state = super()._meet(optimizer)
+        state = super()._add_optimizer(optimizer)
         if self._steps == self.monitor._progress.step == 0:
             with self._step_guard, self._ops.unseen():
                 slots = next(iter(optimizer.state.values()), None)
@@ -212,9 +214,8 @@ class LoopRecorder(Recorder):
         return state
 
     def _updated(self, state: OptimizerState) -> None:
-        if (
-            self._passes.fresh and not self._loss.backwards
-        ):  # The gradients came from autograd.grad or torch.func.
+        # Without a backward pass, the gradients came from autograd.grad or torch.func.
+        if self._passes.fresh and not self._loss.backwards:
             for source in self._passes.claim():
                 self._take_batch(source)
         if self._has_batch or self._open_step is None or state.last_step == self._open_step:

@@ -23,7 +23,9 @@ class StepLoss:
         self._usual = 1
         """The backward passes of the step before. With fewer losses than that, a step is not yet whole."""
         self._is_over = self._is_spent = False
+        """The values belong to a step that has ended, or to an optimizer that is not watched."""
         self._published = 0
+        """How many of the values the gauge holds."""
 
     def batch_began(self) -> None:
         if self._is_over:

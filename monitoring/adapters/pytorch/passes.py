@@ -43,11 +43,11 @@ class Pass:
 
     @property
     def was_broken_off(self) -> bool:
-        """A lone batch is not that: `next(iter(loader))` drops its iterator before the step."""
+        """The loop left it early. One batch proves nothing, as `next(iter(loader))` drops its iterator at once."""
         return self.fetched > 1 and self.iterator() is None
 
     def next_size(self) -> int | None:
-        """By the sampler, which is right whatever shape the batch is given."""
+        """The next batch's size according to the sampler, which is right whatever `collate_fn` makes of it."""
         if self.rows is None:
             return None
         total, batch_size = self.rows
@@ -123,13 +123,13 @@ class Passes:
         # An evaluation runs its loader out, or drops it after several batches.
         live = [each for each in fresh if not each.is_over and not each.was_broken_off]
         new = [each for each in live if not each.is_trained_on and not each.seems_evaluation]
-        if trained:  # A second loader beside the first may have begun again.
+        if trained:  # A second loader, read beside the first, may have run out and been opened again.
             return trained + [
                 each for each in new if each.loader in self._trained_loaders and each.iterator()
             ]
-        if (
-            new
-        ):  # Loaders that are zipped were all opened first. A look at one batch came before the next opening.
+        if new:
+            # Zipped loaders are all opened before any is read, so each of them counts. One that was read before
+            # a later one was opened only gave the script a look at a batch.
             beside = [
                 each for each in new[:-1] if each.passes_before == self._begun and each.fresh <= _LOOKAHEAD
             ]

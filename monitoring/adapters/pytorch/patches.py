@@ -1,6 +1,7 @@
 """Wraps functions of PyTorch and its trainers, in a way that `torch.compile` does not trip over."""
 
 import functools
+import sys
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -36,6 +37,11 @@ def transparent(function: F) -> F:
 
 is_compiling: Callable[[], bool] = torch.compiler.is_compiling
 """A wrapper that may be inlined asks this first, and then only calls the original."""
+
+
+def is_autograd_compiled() -> bool:
+    """Compiled autograd would trace a hook on a node of the graph, so none may be added then."""
+    return getattr(sys.modules.get("torch._dynamo.compiled_autograd"), "compiled_autograd_enabled", False)
 
 
 class Patches:

@@ -18,8 +18,7 @@ from ...training import SCRIPT_MONITORS, AutomaticMonitor, TrainingMonitor
 from ..checkpoints import record_save
 from ..faults import Guard
 from ..handle import Handle
-from . import collectives as torch_collectives
-from . import hooks as torch_hooks
+from . import collectives, hooks
 from .clock import StepClock
 from .compilations import watch_compilations
 from .device import DeviceQueue, dispatch_modes
@@ -38,7 +37,11 @@ _FLOPS_EVERY = 10
 
 
 class Recorder(Handle, Listener):
-    """A step has emptied the CPU's caches by the time that it calls a hook, so each line on that path shows."""
+    """Turns PyTorch's events into phases, losses, rates and norms. A subclass says when a step has ended.
+
+    The handlers that run in every step avoid calls, and test a flag before any rare work. The step has evicted
+    their code from the CPU's caches, so each call there costs a measurable share of a small model's step.
+    """
 
     def __init__(
         self,
@@ -47,14 +50,14 @@ class Recorder(Handle, Listener):
         model: Any,
         sample_every: int,
         ops_every: int | None = None,
-        family: dict[int, Any] | None = None,
+        optimizers: dict[int, Any] | None = None,
         layers_every: int | None = None,
     ) -> None:
         self.monitor, self._sample_every = monitor, sample_every
         self._registry = registry = monitor._registry
-        self._rivals = vars(SCRIPT_MONITORS)["data"] if isinstance(monitor, AutomaticMonitor) else ()
-        """An automatic watch gives way to any of these. The plain set behind the weak one is asked without a call."""
-        self._family = family
+        self._script_monitors = vars(SCRIPT_MONITORS)["data"] if isinstance(monitor, AutomaticMonitor) else ()
+        """An automatic watch closes once there is one. This is the WeakSet's inner set, which is quicker to test."""
+        self._optimizers = optimizers
         """The optimizers that are watched, by id. None means all."""
         self._gradients_guard = Guard(adapter, "gradients", registry)
         self._rate_guard = Guard(adapter, "learning_rate", registry)
@@ -62,7 +65,7 @@ class Recorder(Handle, Listener):
         self._memory_guard = Guard(adapter, "memory", registry)
         self._queue = DeviceQueue(Guard(adapter, "step", registry))
         self._clock = StepClock(monitor, self._queue)
-        self._host = self._clock.host
+        self._host_clock = self._clock.host
         self._loss = StepLoss(self._queue, monitor.record_loss)
         self._gradients = GradientInspector(model, monitor, self._queue, sample_every)
         self._layers_guard = Guard(adapter, "layers", registry)
@@ -73,13 +76,13 @@ class Recorder(Handle, Listener):
         self._costs: LayerCosts | None = None
         with self._layers_guard:
             if every := layers_every or int(os.environ.get(EVERY_VARIABLE) or 0):
-                host = self._host
+                host = self._host_clock
                 self._costs = LayerCosts(
                     names, self._queue, every, lambda: host.phase in PAUSES, self._layers_guard, registry
                 )
         self._ops = OpSampler(monitor.model, ops_every, registry)
         self._thread = get_ident()
-        """The loop's. What other threads load or save runs beside its phases."""
+        """The thread that trains. What other threads load or save takes none of its time, and is in no phase."""
         self._steps = self._tokens = 0
         self._updating: OptimizerState | None = None
         self._inspects_after = self._closure_ran = False
@@ -95,32 +98,34 @@ class Recorder(Handle, Listener):
         super().__init__(adapter, monitor.model, registry)
         self._record_wait = monitor._data_wait.add
         try:
-            torch_collectives.start_timing(registry)
-            torch_hooks.listen(self)
+            collectives.start_timing(registry)
+            hooks.listen(self)
             watch_compilations(registry)
         except BaseException:
             self.close()
             raise
 
     def _make_monitor(self, name: str, registry: object) -> TrainingMonitor:
+        """A recorder is given its monitor, which may be an automatic one, or outlive it in a callback."""
         return self.monitor
 
     def _detach(self) -> None:
-        torch_hooks.stop_listening(self)
+        hooks.stop_listening(self)
         self._ops.discard()
         if self._costs is not None:
             self._costs.discard()
         with self._step_guard:
-            self._clock.enter(self._host.phase)
+            self._clock.enter(self._host_clock.phase)
         if self._queue.drain():
             with self._step_guard:  # The two clocks now agree, which settles the last correction.
-                self._clock.enter(self._host.phase)
+                self._clock.enter(self._host_clock.phase)
             self._queue.drain()
-        torch_collectives.stop_timing(self._registry)
+        collectives.stop_timing(self._registry)
         with self._memory_guard:
             record_allocator(self._registry)
 
     def _give_way(self) -> bool:
+        """Leaves the run to the script's own monitor. Always true, so that it can end a condition."""
         self.close()
         return True
 
@@ -131,8 +136,8 @@ class Recorder(Handle, Listener):
                 self._loss.give(value if factor == 1 else value * factor)
 
     def _backward_began(self, roots: Sequence[Any]) -> None:
-        phase = self._host.phase
-        if phase in PAUSES or (self._rivals and self._give_way()):
+        phase = self._host_clock.phase
+        if phase in PAUSES or (self._script_monitors and self._give_way()):
             return
         self._thread, clock, loss, root = get_ident(), self._clock, self._loss, roots[0]
         is_plain = type(root) is Tensor and root.is_cpu
@@ -181,7 +186,7 @@ class Recorder(Handle, Listener):
     def _backward_ended(self) -> None:
         if self._costs is not None:
             self._costs.backward_ended()
-        if self._host.phase == "backward":
+        if self._host_clock.phase == "backward":
             self._clock.enter("other" if self._updating is None else "optimizer")
 
     def _norm_taken(self, gradients: list[Any], norm: Any, order: float) -> None:
@@ -194,9 +199,11 @@ class Recorder(Handle, Listener):
 
     def _update_began(self, optimizer: Any, has_closure: bool) -> None:
         key, gradients = id(optimizer), self._gradients
-        if (self._family is not None and key not in self._family) or (self._rivals and self._give_way()):
+        if (self._optimizers is not None and key not in self._optimizers) or (
+            self._script_monitors and self._give_way()
+        ):
             return
-        state = self._updating = gradients.states.get(key) or self._meet(optimizer)
+        state = self._updating = gradients.states.get(key) or self._add_optimizer(optimizer)
         self._inspects_after, self._closure_ran = has_closure, False
         self._clock.enter("forward" if has_closure else "optimizer")
         if state.updates >= state.next_layer_sample and not self._queue.is_capturing():
@@ -206,7 +213,8 @@ class Recorder(Handle, Listener):
         if not has_closure and (state.updates >= state.next_inspection or gradients.clippings):
             self._inspect(optimizer, state)
 
-    def _meet(self, optimizer: Any) -> OptimizerState:
+    def _add_optimizer(self, optimizer: Any) -> OptimizerState:
+        """Called at an optimizer's first update."""
         return self._gradients.add(optimizer)
 
     def _inspect(self, optimizer: Any, state: OptimizerState) -> None:
@@ -216,7 +224,7 @@ class Recorder(Handle, Listener):
 
     def _update_ended(self, optimizer: Any) -> None:
         state = self._updating
-        if self._family is not None and id(optimizer) not in self._family:
+        if self._optimizers is not None and id(optimizer) not in self._optimizers:
             if state is None:
                 self._loss.taken_by_another()
             return
@@ -256,10 +264,12 @@ class Recorder(Handle, Listener):
 
     def _update_skipped(self, optimizer: Any) -> None:
         key, gradients = id(optimizer), self._gradients
-        if (self._family is None or key in self._family) and not (self._rivals and self._give_way()):
+        if (self._optimizers is None or key in self._optimizers) and not (
+            self._script_monitors and self._give_way()
+        ):
             self.monitor.record_skipped_step()
             self._updating, self._inspects_after = (
-                gradients.states.get(key) or self._meet(optimizer),
+                gradients.states.get(key) or self._add_optimizer(optimizer),
                 False,
             )
             self._update_ended(optimizer)
@@ -313,7 +323,7 @@ class Recorder(Handle, Listener):
                 self._record_flops(flops)
 
     def _record_flops(self, flops: Counter[Any]) -> None:
-        """What the script has given stays."""
+        """A figure that the script has given with `set_step_flops` or `set_peak_flops` is not overwritten."""
         progress = self.monitor._progress
         if progress.step_flops in (None, self._counted_flops):
             self._counted_flops = float(flops.total())
@@ -326,7 +336,7 @@ class Recorder(Handle, Listener):
 
     def _phase_began(self, phase: str) -> None:
         if get_ident() == self._thread:
-            outer = self._host.phase
+            outer = self._host_clock.phase
             self._outer_phases.append(outer)
             if not (phase == "data" and outer in PAUSES):  # An evaluation's wait for data is part of it.
                 self._clock.enter(phase)
@@ -334,9 +344,8 @@ class Recorder(Handle, Listener):
     def _phase_ended(self, phase: str) -> None:
         if get_ident() == self._thread and self._outer_phases:
             outer = self._outer_phases.pop()
-            if (
-                self._host.phase == phase
-            ):  # If not, the run has moved on, and the outer phase may be over too.
+            # Otherwise the run has moved on, and the outer phase may be over too.
+            if self._host_clock.phase == phase:
                 self._clock.enter(outer)
 
     def _save_began(self) -> None:
@@ -347,7 +356,7 @@ class Recorder(Handle, Listener):
         self._phase_ended("checkpoint")
         began = self._save_began_at.pop(get_ident(), None)
         first = next(
-            (each for each in torch_hooks.listeners if getattr(each, "_registry", None) is self._registry),
+            (each for each in hooks.listeners if getattr(each, "_registry", None) is self._registry),
             None,
         )
         if began is not None and first is self:  # The metrics of checkpoints have no label for the model.

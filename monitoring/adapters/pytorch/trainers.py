@@ -46,7 +46,7 @@ class TrainerRecorder(Recorder):
 
     def end_step(self, steps: int = 1, tokens: int = 0) -> None:
         self.is_in_step = self.has_updated = False
-        if not (self._rivals and self._give_way()):
+        if not (self._script_monitors and self._give_way()):
             self._tokens += tokens
             self._loss.step_ended()
             self._end_step(steps)

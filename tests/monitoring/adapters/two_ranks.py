@@ -57,14 +57,14 @@ def measure(script, folder, account):
 
     # The clock itself: the counters are behind it for a while if time is booked anew after a snapshot.
     (idle := TrainingMonitor()).finish()
-    before = dict(idle._clock._totals)
+    before = dict(idle._clock.totals)
     with Metrics() as metrics, account.timing("all"):
         script(folder, account)
         close_runs()  # As at the end of a process.
     train = "/tapewatch/train/"
     return {
         "counts": {name: metrics.delta(train + name) for name in ("steps", "examples", "tokens", "epochs")},
-        "phases": {phase: idle._clock._totals[phase] - before[phase] for phase in PHASES},
+        "phases": {phase: idle._clock.totals[phase] - before[phase] for phase in PHASES},
         "waits": {
             kind: metrics.delta(WAIT, collective=kind) for kind in ("all_reduce", "all_gather", "broadcast")
         },
