@@ -1,17 +1,22 @@
-"""`python -m benchmarks.soak [MINUTES]`: a long run under scrapes, pushes, checkpoints and random faults.
+"""`python -m benchmarks.soak [MINUTES]`: a long job under `tapewatch run`, with exports, checkpoints and faults.
 
-It fails unless memory stays flat and the totals that arrive are exact. It needs Prometheus, and `tests` on the path.
+It fails unless the memory of the job and of its supervisor stays flat, and the totals that arrive are exact. It needs
+Prometheus, and `tests` on the path.
 """
 
 import json
 import signal
+import subprocess
 import sys
 import tempfile
 import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from urllib.parse import urlsplit
 
-from support.command import training
+from support.command import COMMAND
 from support.otlp import HttpReceiver
 from support.prometheus import Prometheus
 
@@ -22,38 +27,52 @@ FAULTS = [
     "site=op,match=BiasAdd,delay=0.005,probability=0.01,seed=3",
     "site=file,match=sync,error=UNAVAILABLE,probability=0.05,after=10,seed=4",
 ]
+MEMORY = {
+    "the job": 'tapewatch_process_resident_memory_bytes{role="main"}',
+    "the supervisor": "process_resident_memory_bytes",
+}
 MAX_GROWTH = 1.02
 READINGS = 6
 
 
+@contextmanager
+def supervised(folder: Path, otlp_endpoint: str) -> Iterator[tuple["subprocess.Popen[str]", str]]:
+    """`tapewatch train` under `tapewatch run`, and the address at which the latter serves."""
+    run = ["run", "--port", 0, "--otlp-endpoint", otlp_endpoint, "--record", folder / "record"]
+    train = ["train", "--port", 0, "--json", "--epochs", 10**8, "--on-error", "skip"]
+    train += ["--checkpoint-dir", folder / "run", "--checkpoint-every", 500]
+    train += [word for fault in FAULTS for word in ("--inject", fault)]
+    command = [str(word) for word in (COMMAND, *run, "--", COMMAND, *train)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            address = urlsplit(process.stderr.readline().split()[-1]).netloc
+            threading.Thread(
+                target=process.stderr.read, daemon=True
+            ).start()  # A full pipe would stall the run.
+            yield process, address
+        finally:
+            process.terminate()  # Which reaches the job too.
+
+
 def soak(minutes: float, folder: Path) -> bool:
-    options = [
-        "--epochs",
-        10**8,
-        "--on-error",
-        "skip",
-        "--checkpoint-dir",
-        folder / "run",
-        "--checkpoint-every",
-        500,
-    ]
-    options += [word for fault in FAULTS for word in ("--inject", fault)]
     with (
         HttpReceiver() as receiver,
-        training(*options, "--otlp-endpoint", receiver.url) as run,
-        Prometheus(folder, [run.address], scrape_interval="1s") as server,
+        supervised(folder, receiver.url) as (run, address),
+        Prometheus(folder, [address], scrape_interval="1s") as server,
     ):
-        threading.Thread(target=run.stderr.read, daemon=True).start()  # A full pipe would stall the run.
-        resident = []
+        resident: dict[str, list[float]] = {who: [] for who in MEMORY}
         for reading in range(1, READINGS + 1):
             time.sleep(minutes * 60 / READINGS)
-            ((_, size),) = server.wait_for("process_resident_memory_bytes")
-            resident.append(size)
-            print(f"{minutes * reading / READINGS:5.1f} min: {size / 1e6:.2f} MB resident", flush=True)
+            for who, query in MEMORY.items():
+                ((_, size),) = server.wait_for(query)
+                resident[who].append(size)
+            sizes = ", ".join(f"{who} {each[-1] / 1e6:.2f} MB" for who, each in resident.items())
+            print(f"{minutes * reading / READINGS:5.1f} min: {sizes}", flush=True)
         window = f"up[{int(minutes * 60) + 60}s]"
         scrapes, answered = (server.query(f"{how}_over_time({window})")[0][1] for how in ("count", "sum"))
         run.send_signal(signal.SIGINT)
         result = json.loads(run.stdout.readline())
+        run.wait()  # For the last push.
 
         def pushed(name: str, **labels: str) -> int:
             return int(receiver.total(f"tapewatch.{name}", **labels))
@@ -79,7 +98,8 @@ def soak(minutes: float, folder: Path) -> bool:
         }
     for name, (actual, expected) in totals.items():
         print(f"{name}: {actual:,}, expected {expected:,}")
-    return max(resident) <= MAX_GROWTH * resident[0] and all(a == e and a for a, e in totals.values())
+    is_flat = all(max(each) <= MAX_GROWTH * each[0] for each in resident.values())
+    return is_flat and all(a == e and a for a, e in totals.values())
 
 
 if __name__ == "__main__":

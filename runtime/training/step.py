@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -44,15 +44,8 @@ class _Outcome(NamedTuple):
     applied: Tensor
 
 
-class _Start(NamedTuple):
-    """The counts as a step begins."""
-
-    steps: int
-    failed_steps: int
-    updates: int
-    recorded: int
-    phase: str | None
-    time: float
+_Start: TypeAlias = tuple[int, int, int, int, str | None, float]
+"""As a step begins: the steps, the failed ones, the optimizer's and the monitor's counts, the phase and the time."""
 
 
 class StepResult(NamedTuple):
@@ -119,45 +112,53 @@ class Stepper:
                 self._build(batch.x)
             if self._replicas:
                 self._replicas.are_equal = False
-        if self._replicas and not self._replicas.are_equal:
-            self._replicas.equalize(self._variables())
         replicas, number = self._replicas, self._earlier_steps + self.steps + self.failed_steps + 1
-        examples = (batch.x._dims or (1,))[0] or 0 if batch.weight is None else batch.weight
-        with replicas.own_numbers(number) if replicas else nullcontext():
+        if replicas is None:
+            return self._whole_step(batch, StateSnapshot(self._inventory.layer_state), number)
+        if not replicas.are_equal:
+            replicas.equalize(self._variables())
+        with replicas.own_numbers(number):
             # A peer may fail after this rank has updated its weights, which it must then take back.
-            before = StateSnapshot(self._variables() if replicas else self._inventory.layer_state)
-            start = _Start(
-                self.steps, self.failed_steps, self._updates(), self.monitor._progress.latest[0],
-                self.monitor._clock.phase, time.perf_counter(),
-            )  # fmt: skip
+            return self._whole_step(batch, StateSnapshot(self._variables()), number)
+
+    def _whole_step(self, batch: Batch, before: StateSnapshot, number: int) -> StepResult:
+        examples = (batch.x._dims or (1,))[0] or 0 if batch.weight is None else batch.weight
+        monitor, replicas = self.monitor, self._replicas
+        updates, recorded = self._updates(), monitor._progress.latest[0]
+        start = self.steps, self.failed_steps, updates, recorded, monitor._clock.phase, time.perf_counter()
+        try:
             try:
-                try:
-                    with scopes.using(current_scope()), self.monitor.step(examples), self._together():
+                with scopes.using(current_scope()), monitor.step(examples):
+                    if replicas is None:  # Even a context manager that does nothing shows in a small step.
                         result = self._checked_step(batch, before, number)
-                    self.steps += 1
-                except OpError:
-                    before.restore_variables()
-                    self.failed_steps += 1
-                    raise
+                    else:
+                        with replicas.together():
+                            result = self._checked_step(batch, before, number)
+                self.steps += 1
             except OpError:
+                before.restore_variables()
+                self.failed_steps += 1
                 raise
-            except BaseException as error:
-                self._settle(error, before, start, examples)
-                raise
+        except OpError:
+            raise
+        except BaseException as error:
+            self._settle(error, before, start, examples)
+            raise
         return result
 
     def _settle(self, error: BaseException, before: StateSnapshot, start: _Start, examples: int) -> None:
         """Makes a step whole or undoes it, after an exception that can come at any point, as Ctrl-C's does."""
+        steps, failed_steps, updates, recorded, phase, began = start
         monitor = self.monitor
-        recorded = monitor._progress.latest[0] != start.recorded
-        monitor._timeline.leave(start.phase)
-        if recorded or (not self._replicas and self._updates() != start.updates):
-            self.steps = start.steps + 1
-            if not recorded:
-                monitor._count_step(time.perf_counter() - start.time, examples, tokens=0)
+        is_recorded = monitor._progress.latest[0] != recorded
+        monitor._timeline.leave(phase)
+        if is_recorded or (not self._replicas and self._updates() != updates):
+            self.steps = steps + 1
+            if not is_recorded:
+                monitor._count_step(time.perf_counter() - began, examples, tokens=0)
         elif isinstance(error, Exception):
             before.restore_variables()
-            self.failed_steps = start.failed_steps + 1
+            self.failed_steps = failed_steps + 1
         else:
             before.restore()
 
@@ -214,9 +215,12 @@ class Stepper:
                     function(self._train_step, signature),
                     kind if is_first else "any",
                 )
+        run = self._run or self._train_step
+        if self._executor is None and self._device is None:
+            return run(batch.x, batch.y, *weight)
         try:
             with self._executor or nullcontext(), self._placed():
-                return (self._run or self._train_step)(batch.x, batch.y, *weight)
+                return run(batch.x, batch.y, *weight)
         finally:
             if self._executor is not None:
                 self._executor.clear_error()
