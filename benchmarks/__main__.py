@@ -56,13 +56,19 @@ def main() -> None:
     print(
         f"Python {platform.python_version()}, {platform.machine()}, {os.cpu_count()} cores. Medians and ranges."
     )
-    missed = []
+    missed, failed = [], []
     for benchmark in benchmarks:
-        result = harness.run(benchmark)
+        try:
+            result = harness.run(benchmark)
+        except EOFError:  # A contender has died, and printed why. The others' figures are still worth having.
+            failed.append(benchmark.name)
+            continue
         report(result)
         if not result.met:
             missed.append(benchmark.name)
     print(f"\nTargets missed: {'; '.join(missed) or 'none'}")
+    if failed:
+        sys.exit(f"Could not be measured: {'; '.join(failed)}")
 
 
 if __name__ == "__main__":
