@@ -9,8 +9,9 @@ COMPILED := $(shell find monitoring runtime -name '*.pyx' -o -name '*.pxd' -o -n
 train: $(VENV)/.installed
 	$(BIN)/tapewatch train $(ARGS)
 
+# The tests start hundreds of processes, which must not each compile our sources. A file's tests share costly fixtures.
 test: $(VENV)/.extra-test $(VENV)/.installed
-	$(BIN)/pytest -n auto --maxprocesses 4 $(ARGS)
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 test-gpu: $(VENV)/.extra-test $(VENV)/.installed
 	$(BIN)/pytest -m gpu $(ARGS)

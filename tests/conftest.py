@@ -34,6 +34,12 @@ def pytest_make_collect_report():
     return _forbid_skipping_in_ci((yield))
 
 
+def pytest_collection_finish():
+    """Otherwise each full collection of garbage would walk through TensorFlow and all the tests."""
+    gc.collect()
+    gc.freeze()
+
+
 @pytest.fixture
 def registry():
     return CollectionRegistry()
