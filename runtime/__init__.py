@@ -95,7 +95,8 @@ from .initializers import RandomUniform as random_uniform_initializer
 from .initializers import Zeros as zeros_initializer
 from .nn import Module
 from .ops.api import *
-from .ops.assertions import Assert, assert_equal, assert_greater, assert_less, assert_rank, ensure_shape
+from .ops.assertions import Assert, assert_equal, assert_greater, assert_less, assert_rank
+from .ops.checks import ensure_shape
 from .ops.printing import print_tensors as print
 from .shapes import TensorShape, TensorSpec
 from .variables import Variable

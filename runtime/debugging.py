@@ -16,7 +16,7 @@ from .core.attributes import Access
 from .core.opdef import Array
 from .core.sites import Site, current_site, layer_text
 from .errors import InvalidArgumentError
-from .execution._watch import FiniteCheck, all_finite
+from .execution._finite_check import FiniteCheck, all_finite
 from .execution.context import executing_eagerly
 from .ops.assertions import (
     Assert,

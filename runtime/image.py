@@ -6,7 +6,7 @@ of `tw.image.ResizeMethod`. Except with `"nearest"`, the result is float32. `tw.
 `flip_up_down`, `random_flip_left_right` and `convert_image_dtype`.
 """
 
-from .ops.pixels import convert_image_dtype, flip_left_right, flip_up_down, random_flip_left_right
+from .ops.images import convert_image_dtype, flip_left_right, flip_up_down, random_flip_left_right
 from .ops.resizing import ResizeMethod, resize
 
 __all__ = [

@@ -17,6 +17,7 @@ from .ops.elementwise.arithmetic import (
     negative,
     sqrt,
     subtract,
+    xlogy,
 )
 from .ops.elementwise.arithmetic import divide as truediv
 from .ops.elementwise.comparison import (
@@ -67,7 +68,6 @@ from .ops.lookup.segments import (
 )
 from .ops.lookup.sorting import top_k
 from .ops.nn.activations import erf, log_sigmoid, log_softmax, sigmoid, softmax, softplus, tanh
-from .ops.nn.compositions import xlogy
 from .ops.nn.normalization import l2_normalize
 from .ops.norms import reduce_std, reduce_variance
 from .ops.product import reduce_prod

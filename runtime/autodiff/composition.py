@@ -12,7 +12,7 @@ from .tape import GradientTape
 
 def composed_vjp(op: Record, *gradients: Tensor) -> list[Any]:
     """Runs the composed form again under a tape of its own. Tapes further out see that, and can go on from it."""
-    composed = op.op.definition.composed
+    composed = op.op.definition._composed
     assert composed is not None
     # One tensor may be several of the inputs, and each needs a gradient of its own.
     inputs = [HOOKS.identity(x) if needed else x for x, needed in zip(op.inputs, op.needs, strict=True)]

@@ -38,7 +38,8 @@ cdef class GradientSum:
             self.slices, slices = slices, self.slices or []
         self.slices += slices
         self.slice_elements += elements
-        # Overlapping slices could take far more memory than their sum, whose cost they have by now paid for.
+        # Overlapping slices could take far more memory than their sum. Once they hold as many elements as the
+        # tensor, summing them costs no more than making them did.
         if 0 <= whole < self.slice_elements:
             self.add(pad_slices(self.slices, None, cursor, False))
             self.slices, self.slice_elements = None, 0

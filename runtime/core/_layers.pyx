@@ -72,8 +72,10 @@ cdef class LayerPath:
 
     cpdef LayerPath follow(self, LayerPath relative):
         """Where a traced op is, when its function is called from here."""
-        if relative is None or relative.table is not None:
-            return self if relative is None else relative
+        if relative is None:
+            return self
+        if relative.table is not None:  # It is absolute already.
+            return relative
         if relative.parent is None:
             return self
         cdef LayerPath parent = self.follow(relative.parent)
@@ -83,7 +85,7 @@ cdef class LayerPath:
         return parent.named(relative.name) if module is None else parent.inside(module)
 
     cpdef bint is_due(self):
-        """True the first time and then now and again. The period is prime, so that callers who alternate all get a turn."""
+        """Whether to sample this call. The period is prime, so that ops which take turns in a layer all get sampled."""
         self.until_sample = (self.until_sample or SAMPLE_PERIOD) - 1
         return self.until_sample == SAMPLE_PERIOD - 1
 

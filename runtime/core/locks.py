@@ -16,7 +16,7 @@ class FirstUseLock:
     """Re-entrant, and never held by a thread that a fork has left behind.
 
     The user's code decides in which order such locks are taken, so two threads may each want the other's. The one
-    that would close the circle goes ahead without the lock, which is safe because the holder is waiting for it.
+    that would complete the deadlock goes ahead without the lock, which is safe because the holder is waiting for it.
     """
 
     def __init__(self) -> None:

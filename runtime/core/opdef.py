@@ -58,8 +58,6 @@ class OpDef(Shared):
     """Whether UNAVAILABLE from its kernel means that a peer is gone. From any other op it becomes INTERNAL."""
     parts: Callable[[Mapping[str, Any]], Sequence[str]] | None = None
     """For a fused op, `parts(attrs)` names the ops that it stands for, by which faults match it."""
-    composed: Callable[..., Any] | None = None
-    """For a fused op, `composed(*tensors, **attrs)` gives the same results by other ops, which may be fused too."""
     structural: bool = False
     """Whether it only gives a graph its form. Such an op is in no registry and is not measured; its kernel, if it
     has one, takes tensors and runs other ops."""
@@ -67,6 +65,8 @@ class OpDef(Shared):
     """Whether the kernel raises on everything that `infer` refuses, so that eager calls can skip `infer`."""
     cost: Cost | Callable[..., float] | None = None
     """`cost(*specs, **attrs)` gives the FLOPs of one execution. Its bytes are those of its inputs and outputs."""
+    _composed: Callable[..., Any] | None = field(default=None, repr=False)
+    """For a fused op, `_composed(*tensors, **attrs)` gives the same results by other ops, which may be fused too."""
     _overwrites: bool = field(default=False, repr=False)
     """Whether the CPU kernel takes `out=`: an input that nothing else needs, which it may make its first output."""
     _attr_types: Mapping[str, Attr] = field(default_factory=dict, repr=False)

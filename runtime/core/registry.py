@@ -18,6 +18,7 @@ from .hooks import HOOKS
 from .opdef import Array, Kernel, OpDef, Rule
 
 RuleT = TypeVar("RuleT", bound=Rule)
+KernelT = TypeVar("KernelT", bound=Kernel)
 
 _ops: dict[str, Op] = {}
 _built_in: set[str] = set()
@@ -166,6 +167,17 @@ def set_kernel(op: Op, kernel: Kernel) -> None:
     definition = op.definition
     object.__setattr__(definition, "kernel", kernel)  # Users may read it there.
     _kernels[op.name, "CPU"] = kernel if definition.kernel_checks_shapes else _validated(definition, kernel)
+
+
+def kernel_of(*ops: Op) -> Callable[[KernelT], KernelT]:
+    """`set_kernel` as a decorator. A kernel may refuse bad shapes with a bare ValueError, which `infer` explains."""
+
+    def register(kernel: KernelT) -> KernelT:
+        for op in ops:
+            set_kernel(op, kernel)
+        return kernel
+
+    return register
 
 
 def has_kernel(op_type: str, device_type: str) -> bool:

@@ -48,7 +48,7 @@ class Backend(ABC):
 
 
 class CompilingBackend(Backend):
-    """One that runs whole graphs, and works behind the host. It books its own durations, as its work completes."""
+    """One that runs whole graphs, asynchronously. It records each duration itself, when the work completes."""
 
     holds_arrays = False
     device: Any

@@ -32,7 +32,9 @@ class CancellationManager(Unpicklable, scopes.Block):
         self._tokens = itertools.count()
         self._callbacks: dict[int, Callable[[], object]] = {}
         self._children: weakref.WeakSet[CancellationManager] = weakref.WeakSet()
-        self._parent = parent  # Keeps the way from a grandparent open.
+        self._parent = (
+            parent  # Children are held weakly, so this keeps a grandparent's cancellation reaching us.
+        )
         if parent is not None:
             with parent._lock:
                 parent._children.add(self)

@@ -43,7 +43,7 @@ class Context(Unpicklable, scopes.Block):
         self._faults = FaultSet(registry, self._drop_entries)
         self._samples = LayerSamples.of(registry)
         self.devices: tuple[Device, ...] = ()
-        self._compiles = False  # Whether one of the devices does.
+        self._compiles = False  # Whether one of the devices is an XLA device.
         for index in range(cpus):
             self._add_device(DeviceSpec("localhost", 0, 0, "CPU", index), HOOKS.cpu_backend())
         self.device_policy = device_policy

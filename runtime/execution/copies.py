@@ -70,12 +70,15 @@ def counted(source: str, destination: Device, make: Callable[[], Tensor]) -> Ten
     except OpError as error:
         catalogue.DEVICE_COPY_ERRORS.on(here.registry).get_cell(*labels, error.error_code.name).increase_by(1)
         raise
-    for injection in injections if result._storage is None else ():
-        (result,) = injection.after(
-            [result], lambda x: wrap(x._memory.adopt(poisoned(x._value())), x._memory)
-        )
+    if result._storage is None:
+        for injection in injections:
+            (result,) = injection.after([result], _poisoned_tensor)
     size = math.prod(result.shape) * result.dtype.size if is_known(result._dims) else 0
     copies, copied = here._copy_meters
     copies.get_cell(*labels).increase_by(1)
     copied.get_cell(*labels).increase_by(size)
     return result
+
+
+def _poisoned_tensor(tensor: Tensor) -> Tensor:
+    return wrap(tensor._memory.adopt(poisoned(tensor._value())), tensor._memory)

@@ -29,11 +29,10 @@ class Device(Unpicklable):
         self._backend = backend
         self.is_custom = not backend.holds_arrays
         self.compiles = isinstance(backend, CompilingBackend)
-        self._poison: Callable[[Any], Any] | None = (
-            backend.poisoned if isinstance(backend, CompilingBackend) else None
-        )
-        if backend.holds_arrays:
-            self._poison = poisoned
+        self._poison: Callable[[Any], Any] | None = poisoned if backend.holds_arrays else None
+        """Turns an output to NaN, for an injected fault. A custom device's outputs are left alone."""
+        if isinstance(backend, CompilingBackend):
+            self._poison = backend.poisoned
         self.spec = spec
         self.name = spec.to_string()
         self.label = short_name(self.name)

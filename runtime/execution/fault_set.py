@@ -40,7 +40,7 @@ class Fault:
 
     def __post_init__(self) -> None:
         self._rng = random.Random(self.seed)
-        self._seen = self._chosen = 0  # Events that matched, and those of them that were not spared.
+        self._seen = self._chosen = 0  # The events that matched, and those of them that it was applied to.
 
     def _matches(self, name: str) -> bool:
         """`match` is a name or a glob. The leading parts of a dotted name may be left out."""
@@ -194,14 +194,13 @@ class FaultSet:
                 names = list(parts(attrs)) if parts else []
                 # A fault meets a fused op as its parts or, if it matches none of them, as a whole.
                 whole = [fault for fault in self.active if not any(map(fault._matches, names))]
-                injections += self.choose("op", [op.name], whole, layer) + self.choose(
-                    "op", names, None, layer
-                )
-            armed = kernel
+                injections += self.choose("op", [op.name], whole, layer)
+                injections += self.choose("op", names, None, layer)
+            chosen = kernel
             for site in within:
                 for injection in self.choose(site, [op.name])[:1]:
-                    armed = functools.partial(_run_within, sites[site](injection), armed)
-            return functools.partial(_run_with_faults, armed, injections, poison) if injections else armed
+                    chosen = functools.partial(_run_within, sites[site](injection), chosen)
+            return functools.partial(_run_with_faults, chosen, injections, poison) if injections else chosen
 
         return choose_kernel
 
@@ -225,7 +224,7 @@ def _run_with_faults(
     *arrays: Array,
     **attrs: Any,
 ) -> Any:
-    """An error comes before the real kernel, which so has no effect."""
+    """An injected error is raised before the real kernel runs, so the op has no effect."""
     for injection in injections:
         injection.before()
     result = kernel(*arrays, **attrs)

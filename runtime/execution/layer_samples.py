@@ -123,7 +123,7 @@ class LayerSamples:
             self._gradient_bytes = sum(g.nbytes for g in gradients)
             squares: dict[Labels, Array] = defaultdict(lambda: np.zeros(2))
             for g, (variable, *_) in zip(gradients, groups, strict=True):
-                labels = self.table.owner(variable)[1]
+                labels = self.table.owner(variable).labels
                 squares[labels] += _sum_of_squares(g), _sum_of_squares(variable._array)
                 layers[labels].append((variable, _some_of(variable._array)))
             for labels, (of_gradients, of_weights) in squares.items():
@@ -174,7 +174,9 @@ class LayerSamples:
 
 def saved_by(recorder: Recorder) -> Iterator[tuple[LayerPath, Array]]:
     """The arrays that a tape keeps for its backward pass, each with the layer of the op that needs it."""
-    for record in recorder.records if recorder.first_layer and recorder.first_layer.table else ():
+    if recorder.first_layer is None or recorder.first_layer.table is None:  # It is empty, or part of a trace.
+        return
+    for record in recorder.records:
         for x in (*record.inputs, *record.outputs):
             if type(x) is Tensor and x._storage is None:
                 yield record._layer, x._value()

@@ -2,7 +2,7 @@
 
 import functools
 import weakref
-from typing import Any
+from typing import Any, NamedTuple
 
 from ...monitoring import CollectionRegistry, catalogue
 from ...monitoring.layers import MAX_LAYERS, NONE, OTHER, ROOT, folded, plain
@@ -12,8 +12,15 @@ from ..core.hooks import HOOKS
 
 Labels = tuple[str, str]
 """A root's name, and a layer's path in it."""
-Owner = tuple[weakref.ref[Any], Labels, LayerMeters, float]
-"""A variable, the layer that holds it, that layer's meters for updates, and the variable's size."""
+
+
+class Owner(NamedTuple):
+    """The layer that holds a variable. `_entry.pyx` reads these fields by position."""
+
+    variable: weakref.ref[Any]
+    labels: Labels
+    update_meters: LayerMeters
+    size: float
 
 
 class Model:
@@ -102,15 +109,16 @@ class LayerTable:
     def owner(self, variable: Operand) -> Owner:
         if (found := self.owners.get(id(variable))) is None:
             labels, size = self.find(variable), float(variable.shape.num_elements() or 1)
-            found = _until_freed(variable, self.owners), labels, self.meters(*labels, "update"), size
+            found = Owner(_until_freed(variable, self.owners), labels, self.meters(*labels, "update"), size)
             self.owners[id(variable)] = found
         return found
 
     def find(self, variable: Operand) -> Labels:
         # A layer that was once called by itself is a root too, so the model that holds the most comes first.
         models = [model for _, model in list(self._models.values())]
-        for model in models if not any(model.known_label(variable) for model in models) else ():
-            model.survey()
+        if not any(model.known_label(variable) for model in models):
+            for model in models:
+                model.survey()
         for model in sorted(models, key=lambda model: -len(model._labels)):
             if (label := model.known_label(variable)) is not None:
                 return self._admit((model.top.root, label), (model.top.root, model.top.label))

@@ -19,14 +19,15 @@ _warned: set[tuple[str, str, str]] = set()
 
 def route(scope: Scope, op: Op, inputs: tuple[Tensor, ...], attrs: dict[str, Any]) -> Any:
     target = scope.device
-    for each in scope.context.devices if scope.context._compiles else ():
-        if isinstance(each._backend, CompilingBackend):
-            each._backend.synchronize(wait=False)  # An earlier function's failure is none of this op's.
+    if scope.context._compiles:
+        # An earlier function's failure is raised here, outside the `try`, so that it is not counted as this op's.
+        for each in scope.context.devices:
+            if isinstance(each._backend, CompilingBackend):
+                each._backend.synchronize(wait=False)
     try:
         target = _choose(scope, op, inputs, attrs)
-        if isinstance(backend := target._backend, CompilingBackend) and not backend.accepts(
-            op, inputs, attrs
-        ):
+        backend = target._backend
+        if isinstance(backend, CompilingBackend) and not backend.accepts(op, inputs, attrs):
             target = scope.context.devices[0]
         inputs = tuple([_input_for(scope, op, index, x, target) for index, x in enumerate(inputs)])
     except OpError as error:

@@ -41,15 +41,16 @@ from ..ops.nn.activations import (
     leaky_relu,
     log_softmax,
     relu,
+    relu6,
+    selu,
     sigmoid,
     silu,
     softmax,
     softplus,
+    softsign,
     tanh,
 )
-from ..ops.nn.compositions import relu6, selu, softsign, weighted_cross_entropy_with_logits
-from ..ops.nn.convolution import conv2d, depthwise_conv2d
-from ..ops.nn.convolution_forms import conv1d, conv2d_transpose
+from ..ops.nn.convolution import conv1d, conv2d, conv2d_transpose, depthwise_conv2d
 from ..ops.nn.dropout import dropout
 from ..ops.nn.embedding import embedding_lookup
 from ..ops.nn.losses import (
@@ -57,6 +58,7 @@ from ..ops.nn.losses import (
     sigmoid_cross_entropy_with_logits,
     softmax_cross_entropy_with_logits,
     sparse_softmax_cross_entropy_with_logits,
+    weighted_cross_entropy_with_logits,
 )
 from ..ops.nn.normalization import batch_normalization, l2_normalize, moments
 from ..ops.nn.pooling import avg_pool2d, max_pool2d

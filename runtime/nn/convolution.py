@@ -8,7 +8,7 @@ from ..core._tensor import Tensor
 from ..errors import InvalidArgumentError
 from ..initializers import Initializer
 from ..ops.nn.activations import bias_add
-from ..ops.nn.convolution_forms import conv1d
+from ..ops.nn.convolution import conv1d
 from ..shapes import TensorSpec
 from .layers import Activation, channels, find_activation, positive, weight
 from .module import Layer

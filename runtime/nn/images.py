@@ -7,8 +7,7 @@ from .. import shapes
 from ..core._tensor import Tensor
 from ..errors import InvalidArgumentError
 from ..initializers import Initializer
-from ..ops.nn.convolution import conv2d, depthwise_conv2d
-from ..ops.nn.convolution_forms import conv2d_transpose
+from ..ops.nn.convolution import conv2d, conv2d_transpose, depthwise_conv2d
 from ..ops.nn.pooling import avg_pool2d, max_pool2d
 from ..ops.sizes import size_of
 from ..shapes import TensorSpec

@@ -14,8 +14,7 @@ from ..errors import InvalidArgumentError
 from ..initializers import Initializer
 from ..ops.algebra.linalg import matmul
 from ..ops.nn import activations
-from ..ops.nn.activations import bias_add
-from ..ops.nn.compositions import relu6, selu, softsign
+from ..ops.nn.activations import bias_add, relu6, selu, softsign
 from ..ops.nn.dropout import checked_rate, dropout
 from ..ops.nn.embedding import embedding_lookup
 from ..ops.shaping import reshape

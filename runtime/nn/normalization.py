@@ -6,8 +6,8 @@ from ..core._dispatch import Op
 from ..core._tensor import Tensor
 from ..errors import InvalidArgumentError
 from ..ops.creation import ones, zeros
+from ..ops.nn.fused_normalization import BATCH_NORM, LAYER_NORM, RMS_NORM
 from ..ops.nn.normalization import batch_normalization
-from ..ops.nn.scaling import BATCH_NORM, LAYER_NORM, RMS_NORM
 from ..shapes import TensorSpec, same_size
 from .layers import channels, weight
 from .module import Layer
@@ -35,7 +35,7 @@ class _Normalization(Layer):
     def _normalize(self, op: Op, x: Tensor) -> Any:
         scale = ones((self._channels,), x.dtype) if self.gamma is None else self.gamma
         offset = zeros((self._channels,), x.dtype) if self.beta is None else self.beta
-        call: Any = op.definition.composed if x.dtype.is_complex else op
+        call: Any = op.definition._composed if x.dtype.is_complex else op
         return call(x, scale, offset, epsilon=self.epsilon)
 
 

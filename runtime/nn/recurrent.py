@@ -104,7 +104,7 @@ class _Cell(Layer):
         """`kept` is recurrent dropout's factor for the state that enters the product."""
         raise NotImplementedError
 
-    def _sequence_op(self) -> recurrence.Sequence | None:
+    def _sequence_op(self) -> recurrence.SequenceOps | None:
         """What runs a whole sequence at once, if this cell's settings allow it."""
         return None
 
@@ -136,7 +136,7 @@ class LSTMCell(_Cell):
         product = bias_add(matmul(states[0] if kept is None else states[0] * kept, matrix), bias)
         return recurrence.lstm_step(x, product, states, self.activation, self.recurrent_activation)
 
-    def _sequence_op(self) -> recurrence.Sequence | None:
+    def _sequence_op(self) -> recurrence.SequenceOps | None:
         return recurrence.LSTM if self._has_usual_activations else None
 
 
@@ -174,7 +174,7 @@ class GRUCell(_Cell):
         candidate = self.activation(x[:, 2 * n :] + matmul(gates[:, n:] * h, matrix[:, 2 * n :]))
         return [candidate + gates[:, :n] * (states[0] - candidate)]
 
-    def _sequence_op(self) -> recurrence.Sequence | None:
+    def _sequence_op(self) -> recurrence.SequenceOps | None:
         return recurrence.GRU if self._has_usual_activations and self.reset_after else None
 
 

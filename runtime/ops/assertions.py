@@ -15,17 +15,16 @@ from ..core.conversion import TensorLike, convert_to_tensor, convert_together
 from ..core.opdef import Array
 from ..core.registry import define
 from ..errors import ArgumentValueError, InvalidArgumentError
-from ..shapes import Dims, TensorSpec
+from ..shapes import TensorSpec
 from .checks import check_numerics
 from .extremes import reduce_all
-from .families import linear
-from .printing import check_template, filled, template_of
+from .printing import check_template, fill_template, template_of
 from .shaping import RANK, shape
 
 
 def _assert(condition: Array, *data: Array, template: tuple[str, ...], summarize: int) -> tuple[()]:
     if not condition:
-        raise InvalidArgumentError(filled(template, data, summarize))
+        raise InvalidArgumentError(fill_template(template, data, summarize))
     return ()
 
 
@@ -206,24 +205,3 @@ def assert_shapes(
                     Assert(actual == wanted, [text, wanted, "but has", actual])
                 elif actual != wanted:
                     raise ArgumentValueError(f"{text} {wanted} but has {actual}")
-
-
-def _ensured(x: TensorSpec, shape: Dims) -> TensorSpec:
-    if not shapes.compatible(x.dims, shape):
-        raise ArgumentValueError(f"expected a tensor of shape {shape}, got {x.dims}")
-    return x.with_dims(shapes.merge(x.dims, shapes.checked_sizes(shape)))
-
-
-ENSURE_SHAPE: Op = linear(
-    "EnsureShape",
-    attrs={"shape": attr.ints()},
-    kernel=lambda x, shape: x,
-    infer=_ensured,
-    cost=costs.FREE,
-    transpose=lambda op, g: g,
-)
-
-
-def ensure_shape(x: TensorLike, shape: Any, name: str | None = None) -> Tensor:
-    """The tensor, with a shape that tracing may rely on and that is checked when it runs. None is any size."""
-    return ENSURE_SHAPE(x, shape=shapes.as_dims(shape), name=name)

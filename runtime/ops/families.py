@@ -21,8 +21,8 @@ def safe_conj(x: Tensor) -> Tensor:
     return HOOKS.conj(x) if x.dtype.is_complex else x
 
 
-def total(terms: Sequence[Tensor | None]) -> Tensor | None:
-    """The sum of those that are not None, which are few."""
+def add_present(terms: Sequence[Tensor | None]) -> Tensor | None:
+    """The sum of the terms that are not None, or None if all are. It is meant for a few terms."""
     present = [term for term in terms if term is not None]
     return functools.reduce(HOOKS.add, present) if present else None
 
@@ -64,7 +64,9 @@ def elementwise(
 
     def jvp(op: Record, *tangents: Tensor | None) -> Tensor | None:
         pairs = zip(partials, tangents, strict=True)
-        return total([partial(t, *op.saved, **op.attrs) for partial, t in pairs if partial and t is not None])
+        return add_present(
+            [partial(t, *op.saved, **op.attrs) for partial, t in pairs if partial and t is not None]
+        )
 
     rules = {"vjp": ElementwiseRule(partials), "jvp": jvp, "saves": saves}
     return define(
@@ -119,7 +121,7 @@ def bilinear(
 
     def jvp(op: Record, ta: Tensor | None, tb: Tensor | None) -> Tensor | None:
         a, b = op.saved
-        return total(
+        return add_present(
             [op.op(x, y, **op.attrs) for x, y in ((ta, b), (a, tb)) if x is not None and y is not None]
         )
 
@@ -132,4 +134,4 @@ def fused(name: str, composed: Callable[..., Any], **fields: Any) -> Op:
     Unless it has a `vjp` of its own, its derivatives of every order are those of the composed form.
     """
     fields.setdefault("vjp", lambda op, *gradients: HOOKS.composed_vjp(op, *gradients))
-    return define(name, composed=composed, kernel_checks_shapes=True, **fields)
+    return define(name, _composed=composed, kernel_checks_shapes=True, **fields)

@@ -1,4 +1,4 @@
-"""Norms and spreads, and clipping by norm.
+"""Norms, variances and standard deviations, and clipping by norm.
 
 Squares overflow or vanish long before their root does, so no op here is built from `square`.
 """
@@ -25,7 +25,7 @@ from .elementwise.selection import SELECT
 from .extremes import reduce_max
 from .reduction import SUM, SUM_GRAD, over_axes, reduce_sum, reduced_to_real, reduction
 from .shaping import stop_gradient
-from .spreads import DEVIATION, VARIANCE
+from .variance import DEVIATION, VARIANCE
 
 
 def _inexact(value: TensorLike, function: str) -> Tensor:

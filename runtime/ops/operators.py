@@ -10,10 +10,10 @@ from ..core._tensor import Operand, Tensor
 from ..core.hooks import HOOKS
 from ..core.storage import DeviceStorage, SymbolicStorage
 from ..errors import OpError
-from . import assertions, creation, joining, shaping, state
+from . import checks, creation, joining, shaping, state
 from .algebra import linalg
 from .elementwise import arithmetic, comparison, components, powers, rounding
-from .lookup import indexing, scattering
+from .lookup import indexing, slice_gradients
 
 MAX_VALUE_TEXT = 100
 
@@ -105,10 +105,10 @@ HOOKS.stack = joining.stack
 HOOKS.length = _len
 HOOKS.reference = Reference
 HOOKS.represent = _repr
-HOOKS.add_slices = scattering.add_slices
-HOOKS.nest_slices = scattering.nest_slices
+HOOKS.add_slices = slice_gradients.add_slices
+HOOKS.nest_slices = slice_gradients.nest_slices
 HOOKS.cast = arithmetic.cast
-HOOKS.ensure_shape = assertions.ensure_shape
+HOOKS.ensure_shape = checks.ensure_shape
 HOOKS.conj = arithmetic.CONJ
 HOOKS.static_shape = shaping.static_shape
 HOOKS.sum_to_shape = shaping.SUM_TO_SHAPE

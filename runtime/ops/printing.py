@@ -39,7 +39,7 @@ def template_of(values: Sequence[Any], separator: str) -> tuple[list[str], list[
     return pieces, tensors
 
 
-def filled(template: Sequence[str], arrays: Sequence[Array], summarize: int) -> str:
+def fill_template(template: Sequence[str], arrays: Sequence[Array], summarize: int) -> str:
     return (
         "".join(text + _text(x, summarize) for text, x in zip(template, arrays, strict=False)) + template[-1]
     )
@@ -85,7 +85,7 @@ def _no_outputs(*values: Any, template: tuple[str, ...], summarize: int, stream:
 
 
 def _write(*values: Array, template: tuple[str, ...], summarize: int, stream: str) -> tuple[()]:
-    getattr(sys, stream).write(filled(template, values, summarize))
+    getattr(sys, stream).write(fill_template(template, values, summarize))
     return ()
 
 

@@ -11,7 +11,7 @@ from ..core._tensor import Tensor
 from ..core.conversion import TensorLike, static
 from ..core.registry import define
 from ..shapes import TensorSpec
-from .families import alike, safe_conj, total
+from .families import add_present, alike, safe_conj
 from .reduction import SUM, SUM_GRAD, reduced, reduction
 
 
@@ -32,7 +32,9 @@ def _others_vjp(op: Record, g: Tensor) -> list[Tensor | None]:
 
 
 def _others_jvp(op: Record, *tangents: Tensor | None) -> Tensor | None:
-    return total([_moved([*op.inputs], at, t, **op.attrs) for at, t in enumerate(tangents) if t is not None])
+    return add_present(
+        [_moved([*op.inputs], at, t, **op.attrs) for at, t in enumerate(tangents) if t is not None]
+    )
 
 
 # For each element, the product of the others that are reduced with it, differentiated along each direction.

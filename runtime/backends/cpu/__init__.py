@@ -13,7 +13,6 @@ from . import (  # noqa: F401
     pooling,
     products,
     random,
-    recurrence,
     reductions,
     resources,
     softmax,

@@ -30,12 +30,12 @@ def _tensor(array: Array) -> Tensor:
 
 def run_composed(op: Op, *arrays: Array, **attrs: Any) -> Any:
     definition = op.definition
-    assert definition.composed is not None
+    assert definition._composed is not None
     definition._output_specs([spec_of(array) for array in arrays], attrs)
     scope = current_scope()
     # Its constants belong on the host, whatever device the caller is on.
     with scopes.using(scope.replace(link=Link(_Unmeasured(), None), device=scope.context.devices[0])):
-        result = definition.composed(*map(_tensor, arrays), **attrs)
+        result = definition._composed(*map(_tensor, arrays), **attrs)
     return tuple([y._value() for y in result]) if op.multiple else result._value()
 
 

@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 
 from ...core.opdef import Array
+from ...core.registry import kernel_of
 from ...ops.nn.convolution import BACKPROP_FILTER, BACKPROP_INPUT, CONV_2D, geometry, gradient_axes
-from ...ops.nn.windows import Axes, Axis
+from ...ops.nn.windows import Axes
 from . import convolution_plans as plans
 from .convolution_plans import Shape
 from .native._strided import copy_into
-from .registration import kernel_of
 from .summation import add_all, total
 
 _FEW_CHANNELS = 48  # With fewer, one tap alone has too few rows for a product.
@@ -49,7 +49,7 @@ def _filter_gradient(x: Array, g: Array, filter_sizes: Shape, **attrs: Any) -> A
 
     # Without padding each tap sees a different part of the images, and so reads the gradient anew.
     is_small = filter_sizes[2] >= _FEW_CHANNELS and x.shape[1] * x.shape[2] <= 400
-    if is_small or not x.size or not any(_margins(axes[0], x.shape[1]) + _margins(axes[1], x.shape[2])):
+    if is_small or not x.size or not any(axes[0].margins(x.shape[1]) + axes[1].margins(x.shape[2])):
         return of_images(x, g, axes)
     size = min(max(x.nbytes // 4, _PADDED_BYTES[0]), _PADDED_BYTES[1])
     count = max(size // x[0].nbytes, 1)
@@ -66,14 +66,9 @@ def _multiplier(x: Shape, filters: Shape) -> int:
     return max(filters[3] // x[3], 1) if filters[2] == 1 and x[3] > 1 else 1
 
 
-def _margins(axis: Axis, size: int) -> tuple[int, int]:
-    reach = (axis.outputs - 1) * axis.stride + (axis.taps - 1) * axis.dilation + 1
-    return axis.before, max(reach - axis.before - size, 0)
-
-
 def _padded(x: Array, axes: Axes) -> tuple[Array, Axes]:
     """The images with their padding, and a window that needs none, unless that takes much more memory."""
-    padded = _framed(x, _margins(axes[0], x.shape[1]), _margins(axes[1], x.shape[2]))
+    padded = _framed(x, axes[0].margins(x.shape[1]), axes[1].margins(x.shape[2]))
     return (x, axes) if padded is x else (padded, (axes[0]._replace(before=0), axes[1]._replace(before=0)))
 
 

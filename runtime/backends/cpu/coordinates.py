@@ -6,12 +6,11 @@ import math
 import numpy as np
 
 from ...core.opdef import Array
-from ...core.registry import set_kernel
+from ...core.registry import kernel_of, set_kernel
 from ...dtypes import kind_of
 from ...errors import InvalidArgumentError
 from ...ops.lookup.coordinates import GATHER_ND, SCATTER_MAX, SCATTER_MIN, SCATTER_ND, SCATTER_UPDATE
-from .indexing import _add_rows
-from .registration import kernel_of
+from .summation import add_rows
 
 
 def _rows(indices: Array, shape: tuple[int, ...]) -> Array:
@@ -56,7 +55,7 @@ def _scatter_nd(indices: Array, updates: Array, shape: tuple[int, ...]) -> Array
     result = np.zeros(shape, updates.dtype)
     if kind_of(updates.dtype) not in "fc":
         return _scatter(np.add, result, indices, updates)
-    return _add_rows(result, _rows(indices, shape), _table(updates, indices.ndim - 1))
+    return add_rows(result, _rows(indices, shape), _table(updates, indices.ndim - 1))
 
 
 set_kernel(SCATTER_UPDATE, functools.partial(_scatter, None))

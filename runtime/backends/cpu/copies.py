@@ -5,10 +5,10 @@ import numpy as np
 from ... import shapes
 from ...core._tensor import spec_of
 from ...core.opdef import Array
+from ...core.registry import kernel_of
 from ...ops.joining import CONCAT, concatenated
 from ...ops.shaping import BROADCAST_TO, RESHAPE, reshaped
 from .native._strided import contiguous, copy_into
-from .registration import kernel_of
 
 _LARGE = 16384  # Elements. NumPy is done with fewer before Python has told the pool about them.
 

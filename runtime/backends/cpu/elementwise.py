@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from ...core.opdef import Array
-from ...core.registry import set_kernel
+from ...core.registry import kernel_of, set_kernel
 from ...dtypes import DType
 from ...errors import InvalidArgumentError
-from ...execution._watch import all_finite
+from ...execution._finite_check import all_finite
 from ...ops.checks import CHECK_NUMERICS, what_is_not_finite
 from ...ops.elementwise.arithmetic import SQRT_GRAD, exp
 from ...ops.elementwise.powers import RECIPROCAL_GRAD, RSQRT_GRAD, power
@@ -16,13 +16,12 @@ from ...ops.elementwise.selection import MAXIMUM_GRAD, SELECT
 from ...ops.lookup.ranges import RANGE, range_length
 from ...ops.nn import activations
 from ...ops.nn.activations import CHANNEL_AXES
-from .native import _channels, _functions, _fused, _sums
+from .native import _channels, _functions, _gradients, _sums
 from .native._strided import SharedUfunc, where
-from .registration import kernel_of
 
-set_kernel(SQRT_GRAD, _fused.sqrt_grad)
-set_kernel(RSQRT_GRAD, _fused.rsqrt_grad)
-set_kernel(RECIPROCAL_GRAD, _fused.reciprocal_grad)
+set_kernel(SQRT_GRAD, _gradients.sqrt_grad)
+set_kernel(RSQRT_GRAD, _gradients.rsqrt_grad)
+set_kernel(RECIPROCAL_GRAD, _gradients.reciprocal_grad)
 set_kernel(activations.TANH_GRAD, _functions.tanh_grad)
 set_kernel(activations.SIGMOID_GRAD, _functions.sigmoid_grad)
 set_kernel(exp, _functions.exp)

@@ -1,4 +1,4 @@
-"""Faults in the heap and in the pool. Each is armed around one op's kernel, and counts only if the kernel meets it."""
+"""Faults in the heap and in the pool. Each is set for one run of a kernel, and counts only if the kernel meets it."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -12,6 +12,7 @@ from ... import dtypes as dt
 from ... import shapes
 from ...core._tensor import spec_of
 from ...core.opdef import Array
+from ...core.registry import kernel_of
 from ...errors import InvalidArgumentError
 from ...ops.lookup.gathering import GATHER, GATHER_GRAD, ONE_HOT, gather_axes, gathered
 from ...ops.lookup.indexing import (
@@ -22,12 +23,9 @@ from ...ops.lookup.indexing import (
     Pattern,
     numpy_index,
 )
-from ...ops.lookup.scattering import ADD_SLICES, unpack_slices
-from .native import _sums
-from .registration import kernel_of
-from .summation import GROUP, widened
+from ...ops.lookup.slice_gradients import ADD_SLICES, unpack_slices
+from .summation import GROUP, add_rows, widened
 
-_HALVES = [each.dtype for each in dt.HALVES]
 _FEW_TERMS = 256
 
 Shape = tuple[int, ...]
@@ -88,20 +86,11 @@ def _picked_rows(
     return rows, g.reshape(len(rows), math.prod(shape[taken:]))
 
 
-def _add_rows(result: Array, rows: Array, values: Array) -> Array:
-    """`np.add.at`, but accurate however often a row comes."""
-    if result.dtype in _HALVES:
-        return _add_rows(result.astype(np.float32), rows, values).astype(result.dtype)
-    if values.size:
-        _sums.scatter_add(result.reshape(-1, values.shape[1]), rows, values)
-    return result
-
-
 @kernel_of(ADVANCED_INDEX_GRAD)
 def _unpick(g: Array, *indices: Array, shape: Shape, **attrs: Any) -> Array:
     result = np.zeros(shape, g.dtype)
-    if g.size > _FEW_TERMS or g.dtype in _HALVES:
-        return _add_rows(result, *_picked_rows(g, indices, shape, _coordinates, **attrs))
+    if g.size > _FEW_TERMS or g.itemsize == 2:
+        return add_rows(result, *_picked_rows(g, indices, shape, _coordinates, **attrs))
     _pick(result, *indices, **attrs)  # For its message, if an index is out of range.
     np.add.at(result, numpy_index(arrays=indices, **attrs), g)
     return result
@@ -146,7 +135,7 @@ def _gathered_rows(g: Array, indices: Array, shape: Shape, axis: int | None, bat
 
 @kernel_of(GATHER_GRAD)
 def _scatter(g: Array, indices: Array, shape: Shape, **attrs: Any) -> Array:
-    return _add_rows(np.zeros(shape, g.dtype), *_gathered_rows(g, indices, shape, **attrs))
+    return add_rows(np.zeros(shape, g.dtype), *_gathered_rows(g, indices, shape, **attrs))
 
 
 @kernel_of(ADD_SLICES)
@@ -167,14 +156,14 @@ def _add_slices(*inputs: Array, shape: Shape, slices: Sequence[Any]) -> Array:
         rows_by_width[rows[1].shape[1]].append(rows)
     whole = views and views[0][0] == () and views[0][1].shape == shape
     result = views.pop(0)[1].copy() if whole else np.zeros(shape, dtype)
-    if len(views) > GROUP or dtype in _HALVES:  # They may all overlap.
+    if len(views) > GROUP or dtype.itemsize == 2:  # The slices may all overlap, and a narrow sum would drift.
         result = widened(result)
     for index, g in views:
         if result[index].shape != g.shape:
             raise ValueError
         result[index] += g
     for group in rows_by_width.values():
-        _add_rows(result, *map(np.concatenate, zip(*group, strict=True)))
+        add_rows(result, *map(np.concatenate, zip(*group, strict=True)))
     return result.astype(dtype, copy=False)
 
 

@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 
 from ...core.opdef import Array
-from ...core.registry import set_kernel
+from ...core.registry import kernel_of, set_kernel
 from ...errors import InvalidArgumentError
 from ...ops.algebra.decompositions import CHOLESKY, EIGH, QR, SVD
 from ...ops.algebra.solving import INVERSE, SOLVE
-from .registration import kernel_of
 
 
 def _if_invertible(function: Callable[..., Array], *arrays: Array) -> Array:

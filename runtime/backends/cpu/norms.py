@@ -1,4 +1,4 @@
-"""Norms and spreads. Their squares are summed in double precision, and rescaled where even that is too narrow."""
+"""Norms and variances. Their squares are summed in double precision, and rescaled where even that is too narrow."""
 
 import math
 from typing import Any
@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from ...core.opdef import Array
+from ...core.registry import kernel_of
 from ...ops.norms import EUCLIDEAN_NORM, GLOBAL_NORM, L2_NORMALIZE, WIDE_DIV
-from ...ops.spreads import DEVIATION, STANDARDIZE, VARIANCE
+from ...ops.variance import DEVIATION, STANDARDIZE, VARIANCE
 from .native import _sums
-from .registration import kernel_of
 
 # By the dtype's letter: a root of squares up to this, and down to its inverse, is exact and can be divided by.
 _SAFE_ROOTS = {"f": 1e30, "F": 1e30, "d": 1e140, "D": 1e140}

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from ...core.opdef import Array
+from ...core.registry import kernel_of
 from ...ops.algebra.linalg import BAND_PART
 from ...ops.padding import MIRROR_GAPS, MIRROR_PAD, MIRROR_PAD_GRAD, PAD, PAD_GRAD, PAD_V2, TILE_GRAD
-from .registration import kernel_of
 from .summation import total
 
 Counts = tuple[int, ...]

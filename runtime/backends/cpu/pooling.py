@@ -3,11 +3,11 @@
 from typing import Any
 
 from ...core.opdef import Array
+from ...core.registry import kernel_of
 from ...ops.nn import pooling
 from ...ops.nn.pooling import pooling_axes
 from ...ops.nn.windows import overlap
 from .native import _pooling
-from .registration import kernel_of
 from .summation import MAX_OVERLAP, widened
 
 

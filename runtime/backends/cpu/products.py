@@ -7,14 +7,13 @@ from typing import Any
 import numpy as np
 
 from ...core.opdef import Array
-from ...core.registry import find_kernel, set_kernel
+from ...core.registry import find_kernel, kernel_of, set_kernel
 from ...ops.algebra import equations
 from ...ops.algebra.einsum import EINSUM, EINSUM_GRAD, inserted, without
 from ...ops.algebra.linalg import BATCH_MATMUL, MATMUL
-from ...ops.nn.fused import ACTIVATIONS, FUSED_MATMUL
+from ...ops.nn.fused_matmul import ACTIVATIONS, FUSED_MATMUL
 from .native import _channels
 from .native._products import matmul, product
-from .registration import kernel_of
 from .summation import total
 
 # Below this many products, NumPy's plain loop is done before a matrix product is set up.

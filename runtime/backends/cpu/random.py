@@ -6,12 +6,11 @@ from typing import Any
 import numpy as np
 
 from ...core.opdef import Array, Kernel
-from ...core.registry import set_kernel
+from ...core.registry import kernel_of, set_kernel
 from ...dtypes import DType
 from ...errors import InvalidArgumentError
 from ...execution.random_state import RandomState
 from ...ops.random import MULTINOMIAL, NORMAL, TRUNCATED_NORMAL, UNIFORM, UNIFORM_INT
-from .registration import kernel_of
 
 
 def _sampler(draw: Callable[..., Array]) -> Kernel:

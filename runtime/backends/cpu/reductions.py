@@ -9,7 +9,7 @@ import numpy as np
 from ... import dtypes as dt
 from ... import shapes
 from ...core.opdef import Array, Kernel
-from ...core.registry import set_kernel
+from ...core.registry import kernel_of, set_kernel
 from ...ops.creation import filled
 from ...ops.elementwise.arithmetic import ADD_N
 from ...ops.extremes import ALL, ANY, MAX, MIN
@@ -19,7 +19,6 @@ from ...ops.shaping import SUM_TO_SHAPE
 from ...shapes import TensorSpec
 from .native import _extremes, _sums
 from .native._strided import SharedUfunc, copy_into
-from .registration import kernel_of
 from .summation import GROUP, MIN_REORDERED, add_all, total
 
 _add = SharedUfunc(np.add)

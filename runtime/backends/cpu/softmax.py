@@ -3,11 +3,11 @@
 import numpy as np
 
 from ...core.opdef import Array
+from ...core.registry import kernel_of
 from ...errors import InvalidArgumentError
 from ...ops.nn.activations import LOG_SOFTMAX, SOFTMAX
 from ...ops.nn.losses import SOFTMAX_LOSS, SPARSE, SPARSE_GRAD
 from .native import _cross_entropy, _softmax, _sums
-from .registration import kernel_of
 
 
 def _has_native_kernel(logits: Array, axis: int) -> bool:

@@ -3,9 +3,9 @@
 import numpy as np
 
 from ...core.opdef import Array
+from ...core.registry import kernel_of
 from ...dtypes import DType
 from ...ops.lookup.sorting import ALL, ARG_SORT, UNIQUE
-from .registration import kernel_of
 
 # With this many times `k` values in a row, selecting the candidates first is quicker than sorting everything.
 _SELECT_FROM = 8
@@ -24,9 +24,8 @@ def _largest(x: Array, k: int) -> Array | None:
     if (top != top).any():
         return None
     chosen = x >= top[..., :1]
-    if (
-        np.count_nonzero(chosen) > top.size
-    ):  # Of the values that tie for the last place, the first ones count.
+    # Of the values that tie for the last place, the first ones count.
+    if np.count_nonzero(chosen) > top.size:
         ties = x == top[..., :1]
         chosen &= ~ties | (ties.cumsum(-1) <= (top == top[..., :1]).sum(-1, keepdims=True))
     return (np.flatnonzero(chosen) % x.shape[-1]).reshape(top.shape)

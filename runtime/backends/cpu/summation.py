@@ -53,3 +53,12 @@ def add_all(terms: Iterable[Array], in_place: bool = False) -> Any:
 def widened(x: Array) -> Array:
     """In double precision."""
     return x.astype(np.promote_types(x.dtype, np.float64), copy=False)
+
+
+def add_rows(result: Array, rows: Array, values: Array) -> Array:
+    """`np.add.at`, but accurate however often a row comes."""
+    if result.itemsize == 2:
+        return add_rows(result.astype(np.float32), rows, values).astype(result.dtype)
+    if values.size:
+        _sums.scatter_add(result.reshape(-1, values.shape[1]), rows, values)
+    return result

@@ -9,11 +9,10 @@ from typing import Any
 import numpy as np
 
 from ...core.opdef import Array
-from ...core.registry import set_kernel
+from ...core.registry import kernel_of, set_kernel
 from ...errors import InvalidArgumentError
 from ...ops import state
 from .native import _updates
-from .registration import kernel_of
 
 
 def _assign(combine: Callable[[Array, Array], Any], value: Array, variable: Any) -> tuple[()]:

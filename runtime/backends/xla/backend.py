@@ -32,7 +32,7 @@ from .lowering import STATUS_SIZE
 from .manifest import SMALL, Manifest, NotCompilable, has_lowering, is_masked
 from .profile import Sampler
 from .rules.shaping import MEASURES
-from .storage import Buffer, VariableBuffer, tensor_of
+from .storage import Buffer, VariableBuffer, host_tensor, tensor_of
 from .stream import stream_of
 from .tally import Tally
 
@@ -82,14 +82,11 @@ class XlaBackend(CompilingBackend):
         return VariableBuffer(self.device, self.stream, initial)
 
     def poisoned(self, tensor: Tensor) -> Tensor:
-        return self._from_host(np.full(tuple(tensor.shape), np.nan, tensor.dtype.dtype))
+        nans = np.full(tuple(tensor.shape), np.nan, tensor.dtype.dtype)
+        return self.copy_in(host_tensor(nans), self.device._memory)
 
     def synchronize(self, wait: bool = True) -> None:
         self.stream.synchronize(wait)
-
-    def _from_host(self, array: Array) -> Tensor:
-        memory = self._context.devices[0]._memory
-        return self.copy_in(wrap(memory.adopt(array), memory), self.device._memory)
 
     def _fall_back(self, kind: str, warning: str) -> None:
         self._fallbacks.get_cell(self.device.label, kind).increase_by(1)
@@ -126,7 +123,7 @@ class XlaBackend(CompilingBackend):
             return result
         manifest, precision = Manifest(), PRECISION.get()
         manifest.add(op, attrs)
-        self._bring_optimizer(op, attrs)
+        self._move_optimizer_state(op, attrs)
         key = Key((self.stream, op.name), eager.signature_of(inputs, attrs, manifest), precision)
 
         def make() -> Executable:
@@ -156,8 +153,8 @@ class XlaBackend(CompilingBackend):
             return wrap(memory.adopt(find_kernel(op.name, "CPU")(outline, **attrs)), memory)
         return None
 
-    def _bring_optimizer(self, op: Op, attrs: dict[str, Any]) -> None:
-        """Its step count and rate were made before it knew of any weights, and follow them here."""
+    def _move_optimizer_state(self, op: Op, attrs: dict[str, Any]) -> None:
+        """An optimizer makes its step count and rate before it sees any weights, so they may be elsewhere."""
         if op.access is Access.OPTIMIZE and attrs["groups"][0][0].device == self.device.name:
             for variable in operands_in(attrs):
                 if variable._is_optimizer_state:  # type: ignore[attr-defined]
@@ -193,13 +190,11 @@ class XlaBackend(CompilingBackend):
             executable = Executable(graph, manifest, [x._spec for x in inputs], self.stream, PRECISION.get())
         except ResourceExhaustedError as error:
             raise ResourceExhaustedError(f"{graph.name}: {error}") from None
-        except (
-            NotCompilable,
-            InvalidArgumentError,
-        ) as reason:  # The latter may be in a branch that is not taken.
+        except (NotCompilable, InvalidArgumentError) as reason:
+            # An invalid op may be in a branch that is never taken, so running op by op decides.
             return str(reason)
         for node in (node for each in graph.walk() for node in each.nodes):
-            self._bring_optimizer(node.op, node.attrs)
+            self._move_optimizer_state(node.op, node.attrs)
         return _Function(executable, Sampler(executable))
 
     def _call(
@@ -209,12 +204,8 @@ class XlaBackend(CompilingBackend):
         inputs: Sequence[Tensor],
         timed: Callable[[float], None] | None,
     ) -> list[Tensor]:
-        executable, device, caller, tally = (
-            function.executable,
-            self.device,
-            current_scope().position(),
-            function.tally,
-        )
+        executable, tally = function.executable, function.tally
+        device, caller = self.device, current_scope().position()
         if tally is None or tally.caller is not caller:
             tally = function.tally = Tally(
                 executable.ledger, device, caller, list(manifest.variables.values())
@@ -226,9 +217,8 @@ class XlaBackend(CompilingBackend):
                 timed(seconds)
             if (failure := executable.failure(report, located=True)) is None:
                 return None
-            if (
-                self.stream.failure is None
-            ):  # After another failure, this one may come only of spoiled inputs.
+            # After an earlier failure the inputs mean nothing, so this one is not counted.
+            if self.stream.failure is None:
                 device._errors.get_cell(failure[0], device.label, failure[1].error_code.name).increase_by(1)
             return failure[1]
 

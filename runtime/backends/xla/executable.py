@@ -29,7 +29,7 @@ from .stream import Execution, Stream
 
 
 class Executable:
-    """It takes the flag, the variables, the constants, the inputs, and the words and rates if there are any.
+    """It takes the stream's flag, the variables, the constants, the inputs, and any random words and learning rates.
 
     It gives the variables that it writes, the outputs, the flag, and a report: the status, then each region's runs.
     """
@@ -112,16 +112,22 @@ class Executable:
         for buffer in buffers:
             if buffer.execution is not None and buffer.execution.error is not None:
                 stream.check(buffer.execution)
-        homes = {key: self._home(device, variable) for key, variable in manifest.variables.items()}
+        storages = {key: self._storage_of(device, variable) for key, variable in manifest.variables.items()}
         stream.make_room()
         with stream.lock:
             stream.synchronize(wait=False)
             rates = [client.put(manifest.rates(), stream.device)] if manifest.schedules else []
             words = [client.put(manifest.draw(), stream.device)] if manifest.draws else []
-            state = [home.donation() if key in manifest.written else home.data for key, home in homes.items()]
+            state = [
+                storage.donation() if key in manifest.written else storage.data
+                for key, storage in storages.items()
+            ]
             execution = Execution(finish)
             results = [Buffer(device, stream, size, None, execution) for size in self._sizes]
-            holders: list[Any] = [*(home for key, home in homes.items() if key in manifest.written), *results]
+            holders: list[Any] = [
+                *(storage for key, storage in storages.items() if key in manifest.written),
+                *results,
+            ]
             stores: list[Callable[[Any], None]] = [partial(setattr, holder, "data") for holder in holders]
             stores += [partial(setattr, stream, "flag"), partial(setattr, execution, "report")]
             stores += [partial(setattr, stream, "last"), stream.pending.put]
@@ -135,15 +141,17 @@ class Executable:
                 collections.deque(map(operator.call, stores, produced), maxlen=0)
             except jax.errors.JaxRuntimeError as error:
                 raise client.translated(error) from None
-        guests = [(x, homes[key]) for key, x in manifest.written.items() if homes[key] is not x._storage]
-        if guests:
+        foreign = [
+            (x, storages[key]) for key, x in manifest.written.items() if storages[key] is not x._storage
+        ]
+        if foreign:
             stream.check(execution)
-            values = [home.array() for _, home in guests]
-            for (variable, _), value in zip(guests, values, strict=True):
+            values = [storage.array() for _, storage in foreign]
+            for (variable, _), value in zip(foreign, values, strict=True):
                 variable._put(value)
         return [tensor_of(*pair) for pair in zip(results, self.specs, strict=True)], execution
 
-    def _home(self, device: Device, variable: Any) -> VariableBuffer:
+    def _storage_of(self, device: Device, variable: Any) -> VariableBuffer:
         """A variable of another device is copied in for this run, and back if the run writes it."""
         storage = variable._storage
         if isinstance(storage, VariableBuffer) and storage.stream is self.stream:

@@ -8,7 +8,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
 from ... import dtypes as dt
 from ... import shapes
@@ -25,7 +24,8 @@ from ...graph.node import CONST, PLACEHOLDER, Node, Output, fill
 from ...graph.tracer import GRADIENT_SITE, trace
 from ...ops.state import READ
 from ...shapes import TensorSpec
-from .manifest import SMALL, Manifest, NotCompilable, is_masked, nodes_in, written_by
+from .control_flow import lower_branch, lower_loop
+from .manifest import SMALL, Manifest, NotCompilable, is_masked
 from .rules import state
 from .rules.products import fused_attention
 from .rules.table import CHECKS, MAX_DETAILS, RULES, Check, Value
@@ -77,7 +77,7 @@ class Lowering:
         self._regions: dict[int, int] = {}
         self._region = 0
         self._guarded: dict[int, tuple[Value, Value, int]] = {}
-        """For an updated variable: its value before and after, and how many checks the update has heeded."""
+        """For an updated variable: its value before and after, and how many checks came before the update."""
         self._blamed: Node | None = None  # The fused node whose composed form is being lowered.
 
     def walk(self, graph: Graph, inputs: Sequence[Value]) -> list[Value]:
@@ -109,9 +109,9 @@ class Lowering:
         if node.op is GRADIENT_SITE:
             return inputs
         if node.op is IF:
-            return self._branch(*inputs, **node.attrs)
+            return lower_branch(self, *inputs, **node.attrs)
         if node.op is WHILE:
-            return self._loop(*inputs, **node.attrs)
+            return lower_loop(self, *inputs, **node.attrs)
         attrs, specs = _resolved(node, inputs)
         inputs = inputs[: node.arity]
         if self._blamed is not None:
@@ -133,7 +133,7 @@ class Lowering:
             result = self._stateful(node, inputs, attrs)
         elif all(0 in spec.shape for spec in specs):
             result = [np.zeros(tuple(spec.shape)) for spec in specs]
-        elif (result := _on_the_host(op, inputs, attrs, specs)) is None:
+        elif (result := _folded(op, inputs, attrs, specs)) is None:
             result = self._computed(node, inputs, attrs, specs)
         outputs = result if isinstance(result, list | tuple) else [result]
         return [y.astype(spec.dtype.dtype) for y, spec in zip(outputs, specs, strict=True)]
@@ -147,10 +147,8 @@ class Lowering:
             attend := fused_attention(self.device, name, inputs, attrs)
         ):
             return attend(*map(self._narrowed, inputs[:-2]))
-        composed, inputs = (
-            node.op.definition.composed,
-            [x if x.dtype not in _HALVES else _widened(x) for x in inputs],
-        )
+        composed = node.op.definition._composed
+        inputs = [_widened(x) if x.dtype in _HALVES else x for x in inputs]
         assert composed is not None
         graph = trace(
             name, lambda *xs: composed(*xs, **attrs), list(map(spec_of, inputs)), autograph=False
@@ -218,93 +216,19 @@ class Lowering:
                 variables[id(each)], self._guarded[id(each)] = new, (old, new, len(self.ledger.checks))
         variables[id(iterations)] = step + 1
 
-    # A branch or loop passes on the state that it may change: variables, counts of runs, and the status.
-
-    def _carried(self, *graphs: Graph) -> tuple[Callable[[], Any], Callable[[Any], None]]:
-        """Functions that take that state, and put it back."""
-        written = dict.fromkeys(
-            id(x) for node, _ in nodes_in(graphs) for x in written_by(node.op, node.attrs)
-        )
-        regions = [self._region_of(each) for graph in graphs for each in graph.walk()]
-
-        def take() -> Any:
-            return [self.variables[key] for key in written], [self.runs[at] for at in regions], self.status
-
-        def put(carried: Any) -> None:
-            self.variables.update(zip(written, carried[0], strict=True))
-            self.runs.update(zip(regions, carried[1], strict=True))
-            self.status = carried[2]
-
-        return take, put
-
-    def _region_of(self, graph: Graph) -> int:
+    def region_of(self, graph: Graph) -> int:
         if id(graph) not in self._regions:
             self._regions[id(graph)], self.runs[self.ledger.regions] = self.ledger.regions, np.int64(0)
             self.ledger.regions += 1
         return self._regions[id(graph)]
 
-    def _walk_region(self, graph: Graph, inputs: Sequence[Value]) -> list[Value]:
-        outer, self._region = self._region, self._region_of(graph)
+    def walk_region(self, graph: Graph, inputs: Sequence[Value]) -> list[Value]:
+        outer, self._region = self._region, self.region_of(graph)
         self.runs[self._region] += 1
         try:
             return self.walk(graph, inputs)
         finally:
             self._region = outer
-
-    def _branch(
-        self, pred: Value, *captures: Value, then_branch: Graph, else_branch: Graph
-    ) -> Sequence[Value]:
-        split = len(then_branch.inputs)
-        sides = (then_branch, captures[:split]), (else_branch, captures[split:])
-        if isinstance(pred, np.ndarray | np.generic):
-            return self.walk(*sides[not _condition(pred)])
-        take, put = self._carried(then_branch, else_branch)
-        before, seen = take(), []
-
-        def side(graph: Graph, inputs: Sequence[Value]) -> Any:
-            put(before)
-            seen.append(outputs := self._walk_region(graph, inputs))
-            _check_shapes(seen[0], outputs, "the branches of a cond give different shapes")
-            return outputs, take()
-
-        outputs, after = lax.cond(_condition(pred), lambda: side(*sides[0]), lambda: side(*sides[1]))
-        put(after)
-        return outputs
-
-    def _loop(self, limit: Value, *inputs: Value, cond: Graph, body: Graph) -> Sequence[Value]:
-        count, split = len(body.outputs), len(cond.inputs)
-        take, put = self._carried(cond, body)
-
-        def goes_on(turns: Value, values: list[Value]) -> Value:
-            """It belongs to the loop's body, since the condition's graph may change state as well."""
-            allowed = (turns < limit) & ~self.failed()
-            before = take()
-
-            def test() -> Any:
-                put(before)
-                return _condition(self._walk_region(cond, [*values, *inputs[count:split]])[0]), take()
-
-            answer, after = lax.cond(allowed, test, lambda: (np.False_, before))
-            put(after)
-            return answer
-
-        def turn(carry: Any) -> Any:
-            turns, values, carried, _ = carry
-            put(carried)
-            holds, before = goes_on(turns, values), take()
-
-            def advance() -> Any:
-                put(before)
-                results = self._walk_region(body, [*values, *inputs[split:]])
-                _check_shapes(values, results, "a loop variable changes its shape")
-                return results, take()
-
-            return turns + 1, *lax.cond(holds, advance, lambda: (values, before)), holds
-
-        start = np.int64(0), list(inputs[:count]), take(), np.True_
-        _, outputs, after, _ = lax.while_loop(lambda carry: carry[3], turn, start)
-        put(after)
-        return outputs
 
 
 _HALVES = [each.dtype for each in dt.HALVES]
@@ -316,17 +240,6 @@ def spec_of(x: Value) -> TensorSpec:
 
 def _widened(x: Value) -> Value:
     return jnp.asarray(x, np.float32 if x.dtype in _HALVES else x.dtype)
-
-
-def _condition(pred: Value) -> Value:
-    if pred.size != 1:
-        raise NotCompilable(f"a condition has the shape {pred.shape}")
-    return pred.reshape(())
-
-
-def _check_shapes(expected: Sequence[Value], found: Sequence[Value], problem: str) -> None:
-    if [x.shape for x in expected] != [x.shape for x in found]:
-        raise NotCompilable(problem)
 
 
 def _resolved(node: Node, inputs: Sequence[Value]) -> tuple[dict[str, Any], Sequence[TensorSpec]]:
@@ -352,7 +265,7 @@ def _resolved(node: Node, inputs: Sequence[Value]) -> tuple[dict[str, Any], Sequ
     return attrs, specs
 
 
-def _on_the_host(op: Op, inputs: Sequence[Value], attrs: dict[str, Any], specs: Sequence[TensorSpec]) -> Any:
+def _folded(op: Op, inputs: Sequence[Value], attrs: dict[str, Any], specs: Sequence[TensorSpec]) -> Any:
     """Does arithmetic on sizes now, so that they can serve as shapes. None for anything else."""
     values = [*inputs, *jax.tree.leaves(attrs)]
     if any(isinstance(x, jax.Array) or getattr(x, "dtype", None) in _HALVES for x in values):

@@ -31,7 +31,7 @@ class NotCompilable(Exception):
 
 def has_lowering(op: Op) -> bool:
     tables = RULES, DRAWS, UPDATES, ASSIGNMENTS
-    return op is READ or op.definition.composed is not None or any(op.name in table for table in tables)
+    return op is READ or op.definition._composed is not None or any(op.name in table for table in tables)
 
 
 def is_masked(op: Op, dtypes: Sequence[np.dtype[Any]]) -> bool:

@@ -33,7 +33,7 @@ class Buffer(DeviceStorage):
     def copy_out(self) -> Tensor:
         cpu = current_scope().context.devices[0]
         self.stream.check(self.execution)  # Here, since that failure is not the copy's.
-        return counted(self.device.label, cpu, lambda: wrap(cpu._memory.adopt(self.arrays()[0]), cpu._memory))
+        return counted(self.device.label, cpu, lambda: host_tensor(self.arrays()[0]))
 
 
 class VariableBuffer(VariableStorage):
@@ -46,7 +46,7 @@ class VariableBuffer(VariableStorage):
         self._lease = device._memory.lease(self.data.nbytes)
 
     def write(self, value: Tensor | Array) -> None:
-        tensor = value if isinstance(value, Tensor) else _on_the_host(value)
+        tensor = value if isinstance(value, Tensor) else host_tensor(value)
         buffer = buffer_of(copy_to(tensor, self.device))
         self.stream.check(buffer.execution)
         # A tensor that was here already may go into other variables too, and only one can donate its buffer.
@@ -84,6 +84,6 @@ def buffer_of(tensor: Tensor) -> Buffer:
     return tensor._storage
 
 
-def _on_the_host(array: Array) -> Tensor:
+def host_tensor(array: Array) -> Tensor:
     memory = current_scope().context.devices[0]._memory
     return wrap(memory.adopt(array), memory)

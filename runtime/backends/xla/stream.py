@@ -50,7 +50,7 @@ class Stream:
         self.device = device
         self.lock = threading.RLock()
         """Held from taking variables' buffers until their successors are stored."""
-        self.flag = self._lowered = client.put(np.array(False), device)
+        self.flag = self._flag_down = client.put(np.array(False), device)
         self.failure: OpError | None = None
         self.last: Execution | None = None
         self.pending: queue.SimpleQueue[Execution] = queue.SimpleQueue()
@@ -83,10 +83,9 @@ class Stream:
         with self.lock:
             if self.failure is failure:
                 self.drain()
-                self.flag, self.failure = self._lowered, None
-        raise type(failure)(
-            *failure.args
-        )  # A new one, as the traceback would otherwise grow and hold frames.
+                self.flag, self.failure = self._flag_down, None
+        # A new exception, since the stored one's traceback would grow and hold frames.
+        raise type(failure)(*failure.args)
 
     def _watch(self) -> None:
         free_since = 0.0

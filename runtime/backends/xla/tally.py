@@ -38,8 +38,8 @@ class Tally:
             layer = self.caller.follow(work.layer)
             return [((layer.root, layer.label, "backward" if layer.is_backward else "forward"), 1.0)]
         owners = [device._samples.table.owner(variables[at]) for at in work.weights]
-        total = sum(owner[3] for owner in owners)
-        return [((*labels, "update"), size / total) for _, labels, _, size in owners]
+        total = sum(owner.size for owner in owners)
+        return [((*owner.labels, "update"), owner.size / total) for owner in owners]
 
     def book(self, runs: Array) -> None:
         totals = iter((self._amounts * runs[:, None]).sum(1).tolist())

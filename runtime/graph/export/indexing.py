@@ -15,7 +15,7 @@ from ...ops.lookup.coordinates import GATHER_ND, SCATTER_ND
 from ...ops.lookup.gathering import GATHER
 from ...ops.lookup.indexing import ADVANCED_INDEX, Pattern, numpy_index
 from ...ops.lookup.ranges import arange
-from ...ops.lookup.scattering import _TRANSPOSES, unpack_slices
+from ...ops.lookup.slice_gradients import _TRANSPOSES, unpack_slices
 from ...ops.product import reduce_prod
 from ...ops.shaping import reshape, transpose
 from ...ops.sizes import rank_of, size_of

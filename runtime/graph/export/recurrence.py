@@ -9,13 +9,13 @@ from ...core.conversion import constant
 from ...ops.creation import zeros
 from ...ops.lookup.coordinates import SCATTER_UPDATE
 from ...ops.nn.activations import bias_add
-from ...ops.nn.recurrence import GRU, LSTM, Sequence
+from ...ops.nn.recurrence import GRU, LSTM, SequenceOps
 from ...ops.shaping import transpose
 from ...ops.sizes import size_of
 from .writer import RULES, writer
 
 
-def _sequence(cell: Sequence, x: Tensor, matrix: Tensor, bias: Tensor, *first: Tensor) -> Any:
+def _sequence(cell: SequenceOps, x: Tensor, matrix: Tensor, bias: Tensor, *first: Tensor) -> Any:
     if x.shape[1] is not None:
         return cell.composed(x, matrix, bias, *first)
 

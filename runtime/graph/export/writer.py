@@ -113,7 +113,7 @@ class Writer(Tracer):
     def _lower(
         self, op: Op, inputs: Sequence[Tensor], attrs: dict[str, Any], specs: Sequence[TensorSpec]
     ) -> list[Tensor]:
-        if (lower := RULES.get(op.name) or op.definition.composed) is None:
+        if (lower := RULES.get(op.name) or op.definition._composed) is None:
             raise UnimplementedError(f"{op.name} cannot be exported to TensorFlow")
         outer, self.expected = self.expected, specs
         result = lower(*inputs, **attrs)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ...ops.nn.fused import ACTIVATIONS, FUSED_MATMUL
+from ...ops.nn.fused_matmul import ACTIVATIONS, FUSED_MATMUL
 from ..graph import Graph
 from ..node import Node, Output
 

@@ -15,7 +15,7 @@ from ...core._tensor import Tensor
 from ...core.conversion import TensorLike
 from ...core.registry import define
 from ...shapes import Dims, TensorSpec
-from ..families import safe_conj, total
+from ..families import add_present, safe_conj
 from . import equations
 
 _DTYPES = dt.INEXACT | dt.INDICES
@@ -66,7 +66,7 @@ def _gradient_vjp(op: Record, h: Tensor) -> list[Tensor | None]:
 
 def _multilinear_jvp(op: Record, *tangents: Tensor | None) -> Tensor | None:
     moved = [inserted(without(op.inputs, at), at, t) for at, t in enumerate(tangents) if t is not None]
-    return total([op.op(*inputs, **op.attrs) for inputs in moved])
+    return add_present([op.op(*inputs, **op.attrs) for inputs in moved])
 
 
 def _flops(equation: str, operands: Sequence[TensorSpec]) -> float:

@@ -15,7 +15,7 @@ from ...core.conversion import TensorLike, convert_together
 from ...core.registry import define
 from ...errors import InvalidArgumentError
 from ...shapes import TensorSpec
-from ..families import safe_conj, total
+from ..families import add_present, safe_conj
 from ..reduction import reduce_sum
 from . import matrices
 from .linalg import band_part, matmul
@@ -60,7 +60,7 @@ def _solve_vjp(op: Record, g: Tensor) -> Any:
 
 def _solve_jvp(op: Record, t: Tensor | None, u: Tensor | None) -> Tensor:
     matrix, x = op.saved
-    return SOLVE(matrix, total([u, None if t is None else -matmul(t, x)]))
+    return SOLVE(matrix, add_present([u, None if t is None else -matmul(t, x)]))
 
 
 SOLVE: Op = define(

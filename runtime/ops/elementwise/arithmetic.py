@@ -41,7 +41,7 @@ divide_no_nan: Op = elementwise(
     saves=("y", "z"),
     partials=[lambda t, y, z: divide_no_nan(t, y), lambda t, y, z: -t * divide_no_nan(z, y)],
 )
-exp = elementwise("Exp", np.exp, dtypes=INEXACT, saves=("y",), partials=[lambda t, y: t * y])
+exp = elementwise("Exp", dtypes=INEXACT, saves=("y",), partials=[lambda t, y: t * y])
 log = elementwise("Log", np.log, dtypes=INEXACT, saves=("x",), partials=[lambda t, x: t / x])
 log1p = elementwise("Log1p", np.log1p, dtypes=INEXACT, saves=("x",), partials=[lambda t, x: t / (1 + x)])
 
@@ -135,3 +135,9 @@ def divide(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
         wide = dt.float32 if x.dtype.size <= 2 else dt.float64
         x, y = cast(x, wide), cast(y, wide)
     return realdiv(x, y, name=name)
+
+
+def xlogy(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
+    """`x * log(y)`, and 0 where `x` is 0."""
+    x, y = convert_together(x, y)
+    return x * log(SELECT(x == 0, 1, y))

@@ -15,7 +15,7 @@ from ...core.opdef import Array
 from ...core.registry import define
 from ...errors import InvalidArgumentError
 from ...shapes import TensorSpec
-from ..families import elementwise, linear, total
+from ..families import add_present, elementwise, linear
 
 
 def _broadcast_with(x: TensorSpec, y: TensorSpec, z: TensorSpec) -> TensorSpec:
@@ -32,7 +32,6 @@ SELECT: Op = linear(
     cost=costs.COPY,
     inputs={"condition": dt.BOOLS, "x": "T", "y": "T"},
     output="z",
-    kernel=np.where,
     infer=lambda condition, x, y: _broadcast_with(x, y, condition),
     saves=("condition",),
     transpose=_unselect,
@@ -121,7 +120,7 @@ CLIP_BY_VALUE = define(
     infer=_clipped,
     saves=("t", "clip_value_min", "clip_value_max"),
     vjp=lambda op, g: _route_clipped(op, *[g if needed else None for needed in op.needs]),
-    jvp=lambda op, *tangents: total(_route_clipped(op, *tangents)),
+    jvp=lambda op, *tangents: add_present(_route_clipped(op, *tangents)),
     broadcasts=True,
     kernel_checks_shapes=True,
 )

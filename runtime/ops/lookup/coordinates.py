@@ -16,7 +16,7 @@ from ...shapes import Dims, TensorSpec
 from ..creation import zeros
 from ..elementwise.arithmetic import add, cast, subtract
 from ..elementwise.selection import maximum
-from ..families import linear, total
+from ..families import add_present, linear
 from ..joining import concat
 from ..shaping import broadcast_to, reshape, static_shape
 from ..sizes import sizes_of
@@ -97,7 +97,7 @@ def _extreme_vjp(op: Record, g: Tensor) -> Any:
 def _extreme_jvp(op: Record, t: Tensor | None, _: None, u: Tensor | None) -> Tensor | None:
     of_tensor, of_updates = _shares(op)
     written = None if u is None else SCATTER_ND(op.saved[1], u * of_updates, shape=op.shape())
-    return total([None if t is None else t * of_tensor, written])
+    return add_present([None if t is None else t * of_tensor, written])
 
 
 SCATTER_MAX, SCATTER_MIN = (

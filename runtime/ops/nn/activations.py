@@ -19,6 +19,7 @@ from ...errors import InvalidArgumentError
 from ...shapes import TensorSpec
 from ..creation import zeros
 from ..elementwise.arithmetic import cast, exp
+from ..elementwise.selection import where
 from ..families import alike, elementwise, fused, linear, unchanged
 from ..reduction import SUM, along_axis
 
@@ -83,7 +84,6 @@ RELU_GRAD: Op = elementwise(
 
 LEAKY_RELU = elementwise(
     "LeakyRelu",
-    lambda x, alpha: np.where(x > 0, x, x * alpha),
     dtypes=dt.FLOATS,
     attrs={"alpha": attr.number(0.2)},
     saves=("x",),
@@ -91,7 +91,6 @@ LEAKY_RELU = elementwise(
 )
 LEAKY_RELU_GRAD: Op = elementwise(
     "LeakyReluGrad",
-    lambda g, x, alpha: np.where(x > 0, g, g * alpha),
     dtypes=dt.FLOATS,
     attrs={"alpha": attr.number(0.2)},
     saves=("y",),
@@ -99,12 +98,11 @@ LEAKY_RELU_GRAD: Op = elementwise(
 )
 elu = elementwise(
     "Elu",
-    lambda x: np.where(x < 0, np.expm1(x), x),
     dtypes=dt.FLOATS,
     saves=("y",),
     partials=[lambda t, y: t * (1 - relu(-y))],
 )
-tanh = elementwise("Tanh", np.tanh, dtypes=dt.INEXACT, saves=("y",), partials=[lambda t, y: TANH_GRAD(y, t)])
+tanh = elementwise("Tanh", dtypes=dt.INEXACT, saves=("y",), partials=[lambda t, y: TANH_GRAD(y, t)])
 TANH_GRAD: Op = elementwise(
     "TanhGrad",
     dtypes=dt.INEXACT,
@@ -113,7 +111,6 @@ TANH_GRAD: Op = elementwise(
 )
 sigmoid = elementwise(
     "Sigmoid",
-    lambda x: 1 / (1 + np.exp(-x)),
     dtypes=dt.INEXACT,
     saves=("y",),
     partials=[lambda t, y: SIGMOID_GRAD(y, t)],
@@ -143,6 +140,24 @@ erfc = elementwise(
     saves=("x",),
     partials=[lambda t, x: t * (-2 / math.sqrt(math.pi)) * exp(-x * x)],
 )
+
+
+def relu6(features: TensorLike, name: str | None = None) -> Tensor:
+    x = convert_to_tensor(features)
+    return where(x >= 6, 6, relu(x), name=name)
+
+
+_SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
+
+
+def selu(features: TensorLike, name: str | None = None) -> Tensor:
+    x = convert_to_tensor(features)
+    return _SELU_SCALE * where(x < 0, _SELU_ALPHA * elu(x), x)
+
+
+def softsign(features: TensorLike, name: str | None = None) -> Tensor:
+    x = convert_to_tensor(features)
+    return x / (abs(x) + 1)
 
 
 def leaky_relu(features: TensorLike, alpha: float = 0.2, name: str | None = None) -> Tensor:

@@ -1,4 +1,4 @@
-"""Convolution over images.
+"""Convolution. The forms for sequences, for single channels and in transpose all run as the ops of `conv2d`.
 
 A convolution and its two gradients are each bilinear, and the gradients of any one are the other two.
 """
@@ -13,11 +13,11 @@ from ...core import costs
 from ...core._dispatch import Op
 from ...core._tape import Record
 from ...core._tensor import Tensor
-from ...core.conversion import TensorLike, convert_to_tensor, static, static_ints
-from ...errors import InvalidArgumentError
+from ...core.conversion import TensorLike, convert_to_tensor, convert_together, static, static_ints
+from ...errors import InvalidArgumentError, UnimplementedError
 from ...shapes import Dims, TensorSpec
 from ..families import bilinear
-from ..shaping import RESHAPE
+from ..shaping import RESHAPE, expand_dims, squeeze
 from .windows import Axes, check_format, output_dims, slide
 
 _ATTRS = {
@@ -115,6 +115,15 @@ BACKPROP_FILTER: Op = bilinear(
 )
 
 
+def _window_attrs(strides: Any, padding: Any, data_format: str | None, dilations: Any) -> dict[str, Any]:
+    return {
+        "strides": static_ints(1 if strides is None else strides),
+        "padding": static(padding),
+        "data_format": data_format or "NHWC",
+        "dilations": static_ints(1 if dilations is None else dilations),
+    }
+
+
 def conv2d(
     input: TensorLike,
     filters: TensorLike,
@@ -129,15 +138,7 @@ def conv2d(
     `padding` is "SAME", "VALID" or `[[0, 0], [top, bottom], [left, right], [0, 0]]`. If `in` is a fraction of the
     images' channels, those are cut into groups of `in`, and each group gives its own share of the `out` channels.
     """
-    return CONV_2D(
-        input,
-        filters,
-        strides=static_ints(1 if strides is None else strides),
-        padding=static(padding),
-        data_format=data_format or "NHWC",
-        dilations=static_ints(1 if dilations is None else dilations),
-        name=name,
-    )
+    return CONV_2D(input, filters, name=name, **_window_attrs(strides, padding, data_format, dilations))
 
 
 def depthwise_conv2d(
@@ -166,3 +167,55 @@ def depthwise_conv2d(
         )
     grouped = RESHAPE(filters, shape=(height, width, 1, -1))
     return conv2d(images, grouped, strides, padding, dilations=dilations, name=name)
+
+
+def _along_width(name: str, value: Any) -> tuple[int, ...]:
+    numbers = static_ints(1 if value is None else value)
+    if not isinstance(numbers, tuple) or len(numbers) not in (1, 3):
+        raise InvalidArgumentError(f"conv1d: {name} must be 1 or 3 numbers, got {value}")
+    return (1, *numbers) if len(numbers) == 1 else (numbers[0], 1, *numbers[1:])
+
+
+def conv1d(
+    input: TensorLike,
+    filters: TensorLike,
+    stride: Any,
+    padding: Any,
+    data_format: str = "NWC",
+    dilations: Any = None,
+    name: str | None = None,
+) -> Tensor:
+    """Slides `filters`, of shape (width, in, out), over sequences of shape (batch, width, in)."""
+    if data_format not in (None, "NWC", "NHWC"):
+        raise UnimplementedError(
+            f"conv1d: only NWC is implemented, got {data_format}. Use tw.transpose(x, [0, 2, 1])."
+        )
+    x, filters = convert_together(input, filters)
+    shapes.with_rank(x._dims, 3, "conv1d: input")
+    shapes.with_rank(filters._dims, 3, "conv1d: filters")
+    padding = static(padding)
+    y = conv2d(
+        expand_dims(x, 1),
+        expand_dims(filters, 0),
+        _along_width("stride", stride),
+        ((0, 0), *padding) if isinstance(padding, tuple) else padding,
+        dilations=_along_width("dilations", dilations),
+        name=name,
+    )
+    return squeeze(y, 1)
+
+
+def conv2d_transpose(
+    input: TensorLike,
+    filters: TensorLike,
+    output_shape: Any,
+    strides: Any,
+    padding: Any = "SAME",
+    data_format: str = "NHWC",
+    dilations: Any = None,
+    name: str | None = None,
+) -> Tensor:
+    """The transpose of a `conv2d` of images of `output_shape`. `filters` has the shape (height, width, out, in)."""
+    x, filters = convert_together(input, filters)
+    attrs = _window_attrs(strides, padding, data_format, dilations)
+    return BACKPROP_INPUT(filters, x, input_sizes=static_ints(output_shape), name=name, **attrs)

@@ -11,16 +11,16 @@ from ...core import costs
 from ...core._dispatch import Op
 from ...core._tape import Record
 from ...core._tensor import Tensor
-from ...core.conversion import TensorLike, convert_to_tensor, static
+from ...core.conversion import TensorLike, convert_to_tensor, convert_together, static
 from ...core.registry import define
 from ...errors import InvalidArgumentError
 from ...shapes import TensorSpec
 from ..creation import ones
 from ..elementwise.arithmetic import cast
-from ..families import total
+from ..families import add_present
 from ..reduction import SUM, along_axis, reduced
 from ..shaping import EXPAND_DIMS
-from .activations import LOG_SOFTMAX, SOFTMAX, sigmoid, softmax_derivative
+from .activations import LOG_SOFTMAX, SOFTMAX, sigmoid, softmax_derivative, softplus
 
 
 def _sparse_spec(logits: TensorSpec, labels: TensorSpec) -> TensorSpec:
@@ -103,7 +103,7 @@ def _softmax_vjp(op: Record, g: Tensor) -> Any:
 
 def _softmax_jvp(op: Record, *tangents: Tensor | None) -> Tensor:
     terms = [t * _softmax_slope(op, index) for index, t in enumerate(tangents) if t is not None]
-    return SUM(total(terms), keepdims=False, **op.attrs)
+    return SUM(add_present(terms), keepdims=False, **op.attrs)
 
 
 SOFTMAX_LOSS = define(
@@ -142,7 +142,7 @@ SIGMOID_LOSS = define(
     infer=_paired,
     saves=("logits", "labels"),
     vjp=lambda op, g: [g * _sigmoid_slope(op, at) if needed else None for at, needed in enumerate(op.needs)],
-    jvp=lambda op, *ts: total([t * _sigmoid_slope(op, at) for at, t in enumerate(ts) if t is not None]),
+    jvp=lambda op, *ts: add_present([t * _sigmoid_slope(op, at) for at, t in enumerate(ts) if t is not None]),
 )
 
 
@@ -151,6 +151,14 @@ def sigmoid_cross_entropy_with_logits(
 ) -> Tensor:
     """The loss of each logit against the probability, in `labels`, that its answer is yes."""
     return SIGMOID_LOSS(logits, labels, name=name)
+
+
+def weighted_cross_entropy_with_logits(
+    labels: TensorLike, logits: TensorLike, pos_weight: TensorLike, name: str | None = None
+) -> Tensor:
+    """Sigmoid cross-entropy, in which the positive class counts `pos_weight` times."""
+    logits, labels = convert_together(logits, labels)
+    return (1 - labels) * softplus(logits) + labels * pos_weight * softplus(-logits)
 
 
 def l2_loss(t: TensorLike, name: str | None = None) -> Tensor:

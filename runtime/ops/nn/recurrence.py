@@ -43,7 +43,7 @@ def gru_step(
     return [candidate + gate(x_update + h_update) * (states[0] - candidate)]
 
 
-class Sequence:
+class SequenceOps:
     """The op that takes a cell through every step, and the op of its gradient.
 
     `forward(x, matrix, bias, *states)` gives the outputs, the last states, and a record of the gates. The record
@@ -62,7 +62,7 @@ class Sequence:
             inputs={"*inputs": "T"},
             infer=self._forward_spec,
             vjp=self._vjp,
-            composed=self.composed,
+            _composed=self.composed,
             **common,
         )
         self.backward = define(
@@ -70,7 +70,7 @@ class Sequence:
             inputs={"record": frozenset({dt.int32}), "*inputs": "T"},
             infer=self._backward_spec,
             vjp=lambda op, *gradients: HOOKS.composed_vjp(op, *gradients),
-            composed=self._composed_backward,
+            _composed=self._composed_backward,
             **common,
         )
 
@@ -149,5 +149,5 @@ class Sequence:
 
 
 # An LSTM records its four gates and its memory, and a GRU its three and the candidate's part of the product.
-LSTM = Sequence("LSTM", lstm_step, gates=4, states=2, recorded=5)
-GRU = Sequence("GRU", gru_step, gates=3, states=1, recorded=4)
+LSTM = SequenceOps("LSTM", lstm_step, gates=4, states=2, recorded=5)
+GRU = SequenceOps("GRU", gru_step, gates=3, states=1, recorded=4)

@@ -20,6 +20,11 @@ class Axis(NamedTuple):
     before: int
     outputs: int
 
+    def margins(self, size: int) -> tuple[int, int]:
+        """How far the windows reach past the start and the end of an input of that size."""
+        reach = (self.outputs - 1) * self.stride + (self.taps - 1) * self.dilation + 1
+        return self.before, max(reach - self.before - size, 0)
+
 
 Axes: TypeAlias = tuple[Axis, Axis]
 

@@ -1,4 +1,4 @@
-"""What the compiled kernels do to an array before they take its address."""
+"""How the compiled kernels check and prepare their operands, and find room for their results."""
 
 cimport numpy as cnp
 
@@ -28,3 +28,21 @@ cdef inline bint is_single(cnp.ndarray array) noexcept:
 
 cdef inline void* data(cnp.ndarray array) noexcept:
     return cnp.PyArray_DATA(array)
+
+
+cdef inline bint is_nonempty_single(cnp.ndarray x) noexcept:
+    return cnp.PyArray_TYPE(x) == cnp.NPY_FLOAT32 and cnp.PyArray_SIZE(x) > 0
+
+
+cdef inline cnp.ndarray result_of(int rank, cnp.npy_intp* shape, int number, cnp.ndarray out):
+    """`out`, an input that the caller has no more use for, if it can take the result. Else a new array."""
+    if (
+        out is not None and cnp.PyArray_ISCARRAY(out) and cnp.PyArray_TYPE(out) == number
+        and cnp.PyArray_NDIM(out) == rank and cnp.PyArray_CompareLists(cnp.PyArray_DIMS(out), shape, rank)
+    ):
+        return out
+    return cnp.PyArray_SimpleNew(rank, shape, number)
+
+
+cdef inline cnp.ndarray result_like(cnp.ndarray x, cnp.ndarray out):
+    return result_of(cnp.PyArray_NDIM(x), cnp.PyArray_DIMS(x), cnp.PyArray_TYPE(x), out)

@@ -2,6 +2,7 @@
 """Attention of float32, and its gradient, for a block of queries at a time.
 
 A thread holds the scores of one block against all keys. The gradient computes them again.
+The result is None for arrays that this kernel does not take, and the op's composed form then runs.
 """
 
 cimport numpy as cnp
@@ -9,12 +10,11 @@ from libc.float cimport FLT_MAX, FLT_MIN
 from libc.stdint cimport uint32_t
 from libc.string cimport memset
 
-from ._arrays cimport data, empty, packed
-from ._fusing cimport is_floats, run_tasks
+from ._arrays cimport data, empty, is_nonempty_single, packed
 from ._heap cimport out_of_memory, release_scratch, take_scratch
 from ._paths cimport current_path
 from ._products cimport multiply
-from ._threads cimport count_tasks
+from ._threads cimport count_tasks, run_tasks
 
 cnp.import_array()
 
@@ -169,7 +169,9 @@ cdef void run_task(void* pointer, Py_ssize_t task) noexcept nogil:
 cdef bint fits(cnp.ndarray query, cnp.ndarray key, cnp.ndarray value, cnp.ndarray mask, cnp.ndarray seed) except -1:
     cdef cnp.ndarray x
     for x in (query, key, value):
-        if not is_floats(x) or x.ndim != 4 or x.shape[0] != query.shape[0] or x.shape[2] != query.shape[2]:
+        if not is_nonempty_single(x) or x.ndim != 4:
+            return False
+        if x.shape[0] != query.shape[0] or x.shape[2] != query.shape[2]:
             return False
     if key.shape[3] != query.shape[3] or key.shape[1] != value.shape[1] or seed.ndim != 1 or seed.shape[0] != 2:
         return False

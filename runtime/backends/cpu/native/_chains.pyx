@@ -5,10 +5,11 @@ cimport cython
 cimport numpy as cnp
 
 from ....execution._loops cimport Loop, find_loop
-from ._fusing cimport result_of, run_tasks
+from ._arrays cimport result_of
+from ._broadcasting cimport broadcast_shape, stride
 from ._heap cimport out_of_memory, release_scratch, take_scratch
-from ._strided cimport contiguous
-from ._threads cimport count_tasks
+from ._strided cimport in_order
+from ._threads cimport count_tasks, run_tasks
 
 cnp.import_array()
 
@@ -45,14 +46,6 @@ cdef void run_task(void* pointer, Py_ssize_t task) noexcept nogil:
         return
     run_chain(job, task, scratch)
     release_scratch(scratch)
-
-
-cdef inline Py_ssize_t size(cnp.ndarray x, int from_end) noexcept:
-    return cnp.PyArray_DIM(x, x.ndim - 1 - from_end) if from_end < x.ndim else 1
-
-
-cdef inline Py_ssize_t stride(cnp.ndarray x, int from_end) noexcept:
-    return 0 if size(x, from_end) == 1 else cnp.PyArray_STRIDE(x, x.ndim - 1 - from_end)
 
 
 cdef find_step(ChainStep* step, function, bint wide):
@@ -95,24 +88,18 @@ cdef class Chain:
         if len(arrays) != self.input_count or not all([cnp.PyArray_Check(each) for each in arrays]):
             return None
         cdef cnp.ndarray x = arrays[0]
-        cdef int at, axis, rank = 0, number = cnp.PyArray_TYPE(x)
+        cdef int at, axis, number = cnp.PyArray_TYPE(x)
         if number not in (cnp.NPY_FLOAT32, cnp.NPY_FLOAT64):
             return None
         for x in arrays:
             if cnp.PyArray_TYPE(x) != number or not cnp.PyArray_ISBEHAVED_RO(x):
                 return None
-            rank = max(rank, x.ndim)
         cdef cnp.npy_intp[64] shape
-        for axis in range(rank):
-            shape[rank - 1 - axis] = 1
-            for x in arrays:
-                if shape[rank - 1 - axis] == 1:
-                    shape[rank - 1 - axis] = size(x, axis)
-                elif size(x, axis) != 1 and size(x, axis) != shape[rank - 1 - axis]:
-                    return None
+        cdef int rank = broadcast_shape(arrays, shape)
+        if rank < 0:
+            return None
         cdef cnp.ndarray result = result_of(rank, shape, number, out)
-        # A transposed array is quicker to copy by squares than to read across its cache lines.
-        cdef list inputs = [contiguous(x) if abs(stride(x, 0)) >= 64 else x for x in arrays]
+        cdef list inputs = [in_order(x) for x in arrays]
         cdef Chaining job
         for at, x in enumerate(inputs):
             job.inputs[at].start, job.inputs[at].rank = cnp.PyArray_BYTES(x), 0

@@ -3,10 +3,9 @@
 
 cimport numpy as cnp
 
-from ._arrays cimport data, floats, is_single, packed
-from ._fusing cimport result_like
+from ._arrays cimport data, floats, is_single, packed, result_like
 from ._paths cimport current_path
-from ._threads cimport count_tasks, share
+from ._threads cimport count_tasks, run_tasks
 
 cnp.import_array()
 
@@ -36,11 +35,7 @@ cdef void run_task(void* pointer, Py_ssize_t task) noexcept nogil:
 cdef cnp.ndarray run(Pass kind, cnp.ndarray x, cnp.ndarray other, cnp.ndarray out, Py_ssize_t channels=64):
     cdef Py_ssize_t each = (TASK_SIZE // max(channels, 1) + 1) * max(channels, 1)  # Whole rows.
     cdef Job job = Job(kind, is_single(x), data(x), data(other), data(out), cnp.PyArray_SIZE(x), channels, each)
-    if job.size > job.each:
-        with nogil:
-            share(run_task, &job, count_tasks(job.size, job.each))
-    elif job.size:
-        run_task(&job, 0)
+    run_tasks(run_task, &job, count_tasks(job.size, job.each))
     return out
 
 

@@ -4,10 +4,9 @@
 cimport numpy as cnp
 from libc.stdint cimport int64_t
 
-from ._arrays cimport data, empty, floats, is_single, packed
-from ._fusing cimport result_like, run_tasks
+from ._arrays cimport data, empty, floats, is_single, packed, result_like
 from ._paths cimport current_path
-from ._threads cimport count_tasks
+from ._threads cimport count_tasks, run_tasks
 
 cnp.import_array()
 

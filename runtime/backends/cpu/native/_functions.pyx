@@ -7,7 +7,7 @@ from ._paths cimport current_path
 
 import numpy as np
 
-from . import _fused
+from . import _gradients
 
 cnp.import_array()
 cnp.import_ufunc()
@@ -72,5 +72,5 @@ erfc = ufunc_of("erfc", &tables[2], 2, 1)
 exp = replacing_floats(np.exp, "exp", &tables[3], <void*>exp_floats)
 tanh = replacing_floats(np.tanh, "tanh", &tables[4], <void*>tanh_floats)
 power = replacing_floats(np.power, "power", &tables[5], <void*>power_floats)
-tanh_grad = replacing_floats(_fused.tanh_grad, "tanh_grad", &tables[6], <void*>tanh_grad_floats)
-sigmoid_grad = replacing_floats(_fused.sigmoid_grad, "sigmoid_grad", &tables[7], <void*>sigmoid_grad_floats)
+tanh_grad = replacing_floats(_gradients.tanh_grad, "tanh_grad", &tables[6], <void*>tanh_grad_floats)
+sigmoid_grad = replacing_floats(_gradients.sigmoid_grad, "sigmoid_grad", &tables[7], <void*>sigmoid_grad_floats)

@@ -1,11 +1,10 @@
-"""GELU, SiLU and dropout of float32, and their gradients."""
+"""GELU, SiLU and dropout of float32, and their gradients. Each gives None for arrays that it does not take."""
 
 cimport numpy as cnp
 
-from ._arrays cimport data, packed
-from ._fusing cimport is_floats, result_like, run_tasks
+from ._arrays cimport data, is_nonempty_single, packed, result_like
 from ._paths cimport current_path
-from ._threads cimport count_tasks
+from ._threads cimport count_tasks, run_tasks
 
 cnp.import_array()
 
@@ -28,7 +27,7 @@ cdef extern from "gates.h" nogil:
 
 
 cdef apply(Gate gate, cnp.ndarray g, cnp.ndarray x, cnp.ndarray out, Dropout* dropping=NULL):
-    if not is_floats(x) or (g is not None and not cnp.PyArray_SAMESHAPE(g, x)):
+    if not is_nonempty_single(x) or (g is not None and not cnp.PyArray_SAMESHAPE(g, x)):
         return None
     x, out = packed(x, cnp.NPY_FLOAT32), result_like(x, out)
     cdef Gating job

@@ -1,12 +1,11 @@
 # cython: cdivision=True
-"""LayerNorm, RMSNorm and BatchNorm of float32, and their gradients."""
+"""LayerNorm, RMSNorm and BatchNorm of float32, and their gradients. Each gives None for arrays that it does not take."""
 
 cimport numpy as cnp
 
-from ._arrays cimport data, empty, packed
-from ._fusing cimport is_floats, result_like, run_tasks
+from ._arrays cimport data, empty, is_nonempty_single, packed, result_like
 from ._paths cimport current_path
-from ._threads cimport count_tasks
+from ._threads cimport count_tasks, run_tasks
 
 cnp.import_array()
 
@@ -57,7 +56,9 @@ cdef class _Job:
 
 
 cdef _Job job_for(cnp.ndarray g, cnp.ndarray x, cnp.ndarray scale, cnp.ndarray offset, double epsilon, out):
-    if not (is_floats(x) and x.ndim and epsilon >= 0) or (g is not None and not cnp.PyArray_SAMESHAPE(g, x)):
+    if not (is_nonempty_single(x) and x.ndim and epsilon >= 0):
+        return None
+    if g is not None and not cnp.PyArray_SAMESHAPE(g, x):
         return None
     cdef Py_ssize_t width = cnp.PyArray_DIM(x, x.ndim - 1), rows = cnp.PyArray_SIZE(x) // width
     cdef cnp.ndarray vector

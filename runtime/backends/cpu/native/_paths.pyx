@@ -1,4 +1,4 @@
-"""The instruction set that kernels use: the widest that this processor has, unless a test has chosen another."""
+"""The code path that kernels take, which is an instruction set: the widest here, unless a test has chosen another."""
 
 cdef extern from *:
     """

@@ -5,6 +5,7 @@ cimport cython
 cimport numpy as cnp
 
 from ._arrays cimport data, floats, packed
+from ._broadcasting cimport size
 from ._heap cimport out_of_memory, release_scratch, take_scratch
 from ._paths cimport current_path
 from ._threads cimport Worker, share, thread_count
@@ -69,10 +70,6 @@ cdef inline Py_ssize_t step(cnp.ndarray x, int from_end) noexcept:
     if axis < 0 or cnp.PyArray_DIM(x, axis) == 1:
         return 0
     return cnp.PyArray_STRIDE(x, axis) >> (2 if cnp.PyArray_ITEMSIZE(x) == 4 else 3)
-
-
-cdef inline Py_ssize_t size(cnp.ndarray x, int from_end) noexcept:
-    return cnp.PyArray_DIM(x, x.ndim - 1 - from_end) if from_end < x.ndim else 1
 
 
 cdef cnp.ndarray readable(cnp.ndarray x, int number):

@@ -22,14 +22,14 @@ cdef extern from "simd.h" nogil:
     #define TEMPLATE "cells.h"
     #include "each_path.h"
     #define lstm_step_on(path, ...) PICK(lstm_step, path)(__VA_ARGS__)
-    #define lstm_unstep_on(path, ...) PICK(lstm_unstep, path)(__VA_ARGS__)
+    #define lstm_step_grad_on(path, ...) PICK(lstm_step_grad, path)(__VA_ARGS__)
     #define gru_step_on(path, ...) PICK(gru_step, path)(__VA_ARGS__)
-    #define gru_unstep_on(path, ...) PICK(gru_unstep, path)(__VA_ARGS__)
+    #define gru_step_grad_on(path, ...) PICK(gru_step_grad, path)(__VA_ARGS__)
     """
     void lstm_step_on(int, const float*, const float*, const float*, float*, float*, float*, Py_ssize_t)
-    void lstm_unstep_on(int, const float*, const float*, const float*, float*, float*, float*, Py_ssize_t)
+    void lstm_step_grad_on(int, const float*, const float*, const float*, float*, float*, float*, Py_ssize_t)
     void gru_step_on(int, const float*, const float*, const float*, float*, float*, Py_ssize_t)
-    void gru_unstep_on(int, const float*, const float*, const float*, float*, float*, float*, Py_ssize_t)
+    void gru_step_grad_on(int, const float*, const float*, const float*, float*, float*, float*, Py_ssize_t)
 
 cdef enum:
     MOST_EXAMPLES = 48
@@ -95,10 +95,10 @@ cdef void backward_task(void* pointer, Py_ssize_t task) noexcept nogil:
             at = row * job.steps + step
             record = job.record + at * job.recorded
             if job.is_lstm:  # The memory is the last part of the step before's record.
-                lstm_unstep_on(job.path, record, record - n if step else job.first + row * n, job.g_outputs + at * n,
+                lstm_step_grad_on(job.path, record, record - n if step else job.first + row * n, job.g_outputs + at * n,
                                job.h + row * n, job.c + row * n, job.x + at * job.width, n)
             else:
-                gru_unstep_on(job.path, record, job.outputs + (at - 1) * n if step else job.first + row * n,
+                gru_step_grad_on(job.path, record, job.outputs + (at - 1) * n if step else job.first + row * n,
                               job.g_outputs + at * n, job.h + row * n, job.x + at * job.width,
                               job.g_product + at * job.width, n)
         multiply_by_panels(job, rows, n, job.width, job.g_product + (top * job.steps + step) * job.width,
@@ -178,7 +178,8 @@ def backward(record, x, matrix, bias, *rest):
     g_x = run.empty(job.width)
     g_product = g_x if job.is_lstm else run.empty(job.width)
     job.x, job.g_product = run.by_step(g_x, job.width), run.by_step(g_product, job.width)
-    job.record, job.first = run.by_step(record.view(np.float32), job.recorded), run.address(rest[count - 1], (job.batch, job.units))
+    job.record = run.by_step(record.view(np.float32), job.recorded)
+    job.first = run.address(rest[count - 1], (job.batch, job.units))
     job.outputs, job.g_outputs = run.by_step(rest[count], job.units), run.by_step(rest[count + 1], job.units)
     run.run(True, matrix)
     return (g_x, g_product, *run.states)

@@ -5,8 +5,9 @@ cimport cython
 cimport numpy as cnp
 
 from ....execution._loops cimport InnerLoops, Loop
+from ._broadcasting cimport broadcast_shape, size, stride
 from ._paths cimport current_path
-from ._threads cimport Worker, share
+from ._threads cimport run_tasks
 
 import numpy as np
 
@@ -39,14 +40,6 @@ cdef extern from "strided.h" nogil:
     void map_task(void*, Py_ssize_t) noexcept
 
 
-cdef inline Py_ssize_t size(cnp.ndarray x, int from_end) noexcept:
-    return cnp.PyArray_DIM(x, x.ndim - 1 - from_end) if from_end < x.ndim else 1
-
-
-cdef inline Py_ssize_t stride(cnp.ndarray x, int from_end) noexcept:
-    return 0 if size(x, from_end) == 1 else cnp.PyArray_STRIDE(x, x.ndim - 1 - from_end)
-
-
 cdef void start_walk(Walk* walk, cnp.ndarray shaped, tuple arrays) noexcept:
     cdef int axis, at
     cdef Dimension along
@@ -63,18 +56,8 @@ cdef void start_walk(Walk* walk, cnp.ndarray shaped, tuple arrays) noexcept:
 cdef cnp.ndarray new_result(tuple inputs, int number):
     """With the shape that the inputs broadcast to, or None if they do not."""
     cdef cnp.npy_intp[64] shape
-    cdef cnp.ndarray x
-    cdef int axis, rank = 0
-    for x in inputs:
-        rank = max(rank, x.ndim)
-    for axis in range(rank):
-        shape[rank - 1 - axis] = 1
-        for x in inputs:
-            if shape[rank - 1 - axis] == 1:
-                shape[rank - 1 - axis] = size(x, axis)
-            elif size(x, axis) != 1 and size(x, axis) != shape[rank - 1 - axis]:
-                return None
-    return cnp.PyArray_SimpleNew(rank, shape, number)
+    cdef int rank = broadcast_shape(inputs, shape)
+    return None if rank < 0 else cnp.PyArray_SimpleNew(rank, shape, number)
 
 
 cdef bint is_plain(cnp.ndarray x, cnp.ndarray like) noexcept:
@@ -84,14 +67,6 @@ cdef bint is_plain(cnp.ndarray x, cnp.ndarray like) noexcept:
         and cnp.PyArray_ISNUMBER(x) and not cnp.PyArray_ISCOMPLEX(x)
         and cnp.PyArray_ISBEHAVED_RO(x) and cnp.PyArray_ISBEHAVED_RO(like)
     )
-
-
-cdef void run_tasks(Worker work, void* job, Py_ssize_t tasks) noexcept:
-    if tasks == 1:
-        work(job, 0)
-    else:
-        with nogil:
-            share(work, job, tasks)
 
 
 cdef bint broadcasts_to(cnp.ndarray x, cnp.ndarray target) noexcept:

@@ -108,6 +108,6 @@ def _assertion(condition: Value, *data: Value, template: tuple[str, ...], summar
 
     def describe(*numbers: float) -> str:
         arrays: Any = [np.reshape(numbers[at : at + n], shape).astype(t) for at, n, shape, t in shown]
-        return printing.filled(tuple(pieces), arrays, summarize)
+        return printing.fill_template(tuple(pieces), arrays, summarize)
 
     yield Check(~condition.all(), describe, details)

@@ -11,7 +11,7 @@ import numpy as np
 
 from ....ops.lookup.gathering import GATHER, gather_axes
 from ....ops.lookup.indexing import numpy_index
-from ....ops.lookup.scattering import unpack_slices
+from ....ops.lookup.slice_gradients import unpack_slices
 from ....ops.lookup.sorting import ALL
 from .table import Check, Value, checks, first_where, lowers, transposed
 

@@ -16,8 +16,7 @@ Shape = tuple[int, ...]
 
 
 def _padding(shape: Shape, axes: Axes) -> list[tuple[int, int]]:
-    ends = [(axis.outputs - 1) * axis.stride + (axis.taps - 1) * axis.dilation + 1 for axis in axes]
-    return [(a.before, max(end - a.before - n, 0)) for a, end, n in zip(axes, ends, shape[1:3], strict=True)]
+    return [axis.margins(size) for axis, size in zip(axes, shape[1:3], strict=True)]
 
 
 @lowers("Conv2D", product=True)

@@ -21,8 +21,8 @@ KERNEL void NAMED(lstm_step)(const real *x, const real *product, const real *bia
 
 /* `g` is the gradient of this step's output. `g_h` and `g_c` come as those of the new states, and leave as those of
    the old ones, apart from what passes through the product. */
-KERNEL void NAMED(lstm_unstep)(const real *record, const real *c_before, const real *g, real *g_h, real *g_c,
-                               real *g_x, ptrdiff_t n) {
+KERNEL void NAMED(lstm_step_grad)(const real *record, const real *c_before, const real *g, real *g_h, real *g_c,
+                                  real *g_x, ptrdiff_t n) {
   EACH_VECTOR_OF(n) {
     const vec write = GET(record, 0), forget = GET(record, 1), candidate = GET(record, 2), read = GET(record, 3);
     const vec squashed = v_tanh(GET(record, 4)), by_h = GET(g, 0) + GET(g_h, 0);
@@ -46,8 +46,8 @@ KERNEL void NAMED(gru_step)(const real *x, const real *product, const real *bias
   }
 }
 
-KERNEL void NAMED(gru_unstep)(const real *record, const real *h_before, const real *g, real *g_h, real *g_x,
-                              real *g_product, ptrdiff_t n) {
+KERNEL void NAMED(gru_step_grad)(const real *record, const real *h_before, const real *g, real *g_h, real *g_x,
+                                 real *g_product, ptrdiff_t n) {
   EACH_VECTOR_OF(n) {
     const vec update = GET(record, 0), reset = GET(record, 1), candidate = GET(record, 2);
     const vec by_h = GET(g, 0) + GET(g_h, 0);

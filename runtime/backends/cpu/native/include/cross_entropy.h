@@ -22,10 +22,6 @@ static void cross_entropy_task(void *pointer, ptrdiff_t task) {
 
 #else
 
-INLINE vec NAMED(logits_at)(const real *x, ptrdiff_t n) {
-  return n >= LANES ? v_load(x) : v_select(v_first(n), v_load_n(x, n), v_set(-INFINITY));
-}
-
 INLINE vec NAMED(weights_of)(vec x) {
 #if REAL_BYTES == 4
   return v_exp(x);
@@ -41,13 +37,13 @@ KERNEL void NAMED(cross_entropy)(const CrossEntropy job, ptrdiff_t row, ptrdiff_
     const real *x = (const real *)job.logits + row * n;
     real *out = (real *)job.out + (job.g ? row * n : row);
     vec largest = v_set(-INFINITY);
-    for (ptrdiff_t i = 0; i < n; i += LANES) largest = v_max(NAMED(logits_at)(x + i, n - i), largest);
+    for (ptrdiff_t i = 0; i < n; i += LANES) largest = v_max(v_load_logits(x + i, n - i), largest);
     const real top = v_largest(largest);
     double total = 0; /* Vectors take only short blocks, so that the error does not grow with `n`. */
     for (ptrdiff_t i = 0; i < n;) {
       vec sum = v_set(0);
       for (const ptrdiff_t stop = lesser(n, i + 32 * LANES); i < stop; i += LANES) {
-        const vec weight = NAMED(weights_of)(NAMED(logits_at)(x + i, n - i) - top);
+        const vec weight = NAMED(weights_of)(v_load_logits(x + i, n - i) - top);
         if (job.g) v_store_n(out + i, weight, n - i);
         sum += weight;
       }

@@ -45,7 +45,7 @@ static inline ptrdiff_t round_up(ptrdiff_t a, ptrdiff_t b) { return divide_up(a,
 #define v_max NAMED(v_max)
 #define v_min NAMED(v_min)
 #define v_abs NAMED(v_abs)
-#define v_sqrt NAMED(v_sqrt)
+#define v_load_logits NAMED(v_load_logits)
 #define v_sum NAMED(v_sum)
 #define v_largest NAMED(v_largest)
 #define v_transpose NAMED(v_transpose)

@@ -9,20 +9,16 @@
 
 #else
 
-INLINE vec NAMED(logits_at)(const float *x, ptrdiff_t n) {
-  return n >= LANES ? v_load(x) : v_select(v_first(n), v_load_n(x, n), v_set(-INFINITY));
-}
-
 KERNEL void NAMED(softmax)(const float *x, float *y, ptrdiff_t rows, ptrdiff_t n, int logarithm) {
   for (; rows > 0; rows--, x += n, y += n) {
     vec largest = v_set(-INFINITY);
-    for (ptrdiff_t i = 0; i < n; i += LANES) largest = v_max(NAMED(logits_at)(x + i, n - i), largest);
+    for (ptrdiff_t i = 0; i < n; i += LANES) largest = v_max(v_load_logits(x + i, n - i), largest);
     const float top = v_largest(largest);
     double total = 0; /* Floats take only short blocks, so that the error does not grow with `n`. */
     for (ptrdiff_t i = 0; i < n;) {
       vec sum = v_set(0);
       for (const ptrdiff_t end = lesser(n, i + 32 * LANES); i < end; i += LANES) {
-        const vec weight = v_exp(NAMED(logits_at)(x + i, n - i) - top);
+        const vec weight = v_exp(v_load_logits(x + i, n - i) - top);
         if (!logarithm) v_store_n(y + i, weight, n - i);
         sum += weight;
       }

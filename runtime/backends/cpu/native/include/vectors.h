@@ -85,6 +85,11 @@ INLINE vec v_fma(vec a, vec b, vec c) {
 
 INLINE vec v_select(ivec holds, vec yes, vec no) { return (vec)((holds & (ivec)yes) | (~holds & (ivec)no)); }
 
+/* Like v_load_n, but the other lanes are minus infinity, which changes no maximum and no sum of exponentials. */
+INLINE vec v_load_logits(const real *from, ptrdiff_t n) {
+  return n >= LANES ? v_load(from) : v_select(v_first(n), v_load_n(from, n), v_set(-INFINITY));
+}
+
 /* Where either is NaN, these give `b`. */
 #if VECTOR_BYTES == 64
 INLINE vec v_max(vec a, vec b) { return BY_TYPE(_mm512_max)(a, b); }
@@ -98,17 +103,6 @@ INLINE vec v_min(vec a, vec b) { return v_select(a < b, a, b); }
 #endif
 
 INLINE vec v_abs(vec x) { return (vec)((ivec)x & ~(ivec)v_set(-0.0)); }
-
-INLINE vec v_sqrt(vec x) {
-#if VECTOR_BYTES == 64
-  return BY_TYPE(_mm512_sqrt)(x);
-#elif VECTOR_BYTES == 32
-  return BY_TYPE(_mm256_sqrt)(x);
-#else
-  for (int i = 0; i < LANES; i++) x[i] = REAL_BYTES == 4 ? sqrtf(x[i]) : sqrt(x[i]);
-  return x;
-#endif
-}
 
 INLINE real v_sum(vec x) {
   UNROLLED for (int left = LANES; left > 1; left /= 2) x = SHUFFLE(x, x, ZIP_LOW) + SHUFFLE(x, x, ZIP_HIGH);

@@ -17,7 +17,7 @@ from ..elementwise.components import divide_or_zero
 from ..families import fused
 from ..reduction import MEAN
 from ..shaping import SUM_TO_SHAPE, static_shape, stop_gradient
-from ..spreads import STANDARDIZE, VARIANCE, standardize_derivative
+from ..variance import STANDARDIZE, VARIANCE, standardize_derivative
 
 Axes = Callable[[Tensor], Any]
 

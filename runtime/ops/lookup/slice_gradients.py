@@ -139,9 +139,8 @@ class _Deferred(Storage):
     """A gradient that is mostly zeros, such as an embedding's. They are written when its value is first read."""
 
     def __init__(self, run: Callable[[], Tensor], scope: Scope) -> None:
-        cursor = (
-            Cursor()
-        )  # The backward pass moves its own on, but the work stays that of the layer it is at now.
+        # The backward pass will move its cursor on, and this work must still count for the present layer.
+        cursor = Cursor()
         cursor.layer = scope.position()
         self._state: Tensor | tuple[Callable[[], Tensor], Scope] = run, scope.with_cursor(cursor)
 
