@@ -20,6 +20,7 @@ TensorLike: TypeAlias = Any
 """A tensor, a variable, an array, a number, or nested lists of them."""
 
 _KIND_ORDER = {"b": 0, "u": 1, "i": 1, "f": 2, "c": 3}
+_MAX_NESTING = 100
 _COMMON_DTYPES = frozenset(t.dtype for t in dt.FLOATS | dt.INDICES)
 
 
@@ -185,7 +186,7 @@ def holds_tensors(value: object, depth: int = 0) -> bool:
     return not kinds <= {float, int} and any(holds_tensors(item, depth + 1) for item in value)
 
 
-def static(value: Any) -> Any:
+def static(value: Any, depth: int = 0) -> Any:
     """An attribute in plain Python: arrays and tensors become numbers, and lists tuples.
 
     A tensor of a graph being traced stays as it is. The tracer then feeds its value in when the graph runs.
@@ -193,7 +194,11 @@ def static(value: Any) -> Any:
     if value is None or type(value) is int:
         return value
     if isinstance(value, list | tuple | range):
-        return tuple([item if type(item) is int else static(item) for item in value])
+        if depth > _MAX_NESTING:
+            raise InvalidArgumentError(
+                f"a shape or setting holds itself, or is nested more than {_MAX_NESTING} deep"
+            )
+        return tuple([item if type(item) is int else static(item, depth + 1) for item in value])
     if isinstance(value, Operand):
         value = convert_to_tensor(value)
         if is_symbolic(value) or (

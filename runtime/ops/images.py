@@ -1,5 +1,7 @@
 """Flipping images, and changing the range of their values."""
 
+import math
+
 from .. import dtypes as dt
 from ..core._tensor import Tensor
 from ..core.conversion import TensorLike, convert_to_tensor
@@ -45,7 +47,7 @@ def convert_image_dtype(
             cast(x, dt.float64 if target is dt.float64 else dt.float32) * (1 / x.dtype.max), target, name
         )
     if target.is_integer:
-        return cast(
-            clip_by_value(cast(x, dt.float64) * (target.max + 0.5), target.min, target.max), target, name
-        )
+        highest = math.nextafter(target.max + 1, 0)  # As a float, the largest 64-bit integer is out of range.
+        scaled = cast(x, dt.float64) * (target.max + 0.5)
+        return cast(clip_by_value(scaled, target.min, highest), target, name)
     return cast(x, target, name)

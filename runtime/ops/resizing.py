@@ -95,7 +95,11 @@ def resize(
     antialias: bool = False,
     name: str | None = None,
 ) -> Tensor:
-    """An image, or a batch of them, at a new (height, width). The result is float32, unless `method` is "nearest"."""
+    """An image, or a batch of them, at a new (height, width). The result is float32, unless `method` is "nearest".
+
+    Apart from "nearest" and plain "bilinear", the methods multiply by dense matrices, so a NaN or an infinity in one
+    pixel spreads over its whole channel.
+    """
     x, sizes = convert_to_tensor(images), as_sizes(size)
     if x.shape.rank not in (3, 4) or 0 in x.shape[-3:-1]:
         raise InvalidArgumentError(f"resize: takes an image or a batch of them, got shape {x.shape}")

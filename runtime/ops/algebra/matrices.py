@@ -42,7 +42,7 @@ def matvec(
 
 def _offset(k: Any, function: str) -> int:
     offsets = static_ints(k)
-    if not isinstance(offsets, tuple) or type(offsets[0]) is not int or len(set(offsets)) > 1:
+    if not isinstance(offsets, tuple) or len(set(offsets)) != 1 or type(offsets[0]) is not int:
         raise UnimplementedError(f"{function} takes one diagonal, whose k is known when tracing, got {k}")
     return offsets[0]
 

@@ -1,6 +1,7 @@
 """Counts of labels and predictions."""
 
 from ... import dtypes as dt
+from ... import shapes
 from ...core._tensor import Tensor
 from ...core.conversion import TensorLike, convert_to_tensor
 from ..assertions import assert_less, assert_non_negative
@@ -9,8 +10,10 @@ from ..elementwise.arithmetic import cast
 from ..elementwise.comparison import is_finite
 from ..elementwise.selection import maximum, minimum
 from ..extremes import reduce_max
+from ..joining import stack
 from ..reduction import reduce_sum
 from ..shaping import reshape
+from .coordinates import scatter_nd
 from .gathering import gather
 from .segments import unsorted_segment_sum
 
@@ -43,14 +46,13 @@ def confusion_matrix(
 ) -> Tensor:
     """A row for each true class, and a column for each predicted one."""
     rows, columns = (reshape(cast(x, dt.int64), (-1,)) for x in (labels, predictions))
-    largest = maximum(rows, columns)
-    classes = reduce_max(largest) + 1 if num_classes is None else cast(num_classes, dt.int64)
-    assert_non_negative(minimum(rows, columns), "confusion_matrix: a class is negative.")
-    assert_less(largest, classes, "confusion_matrix: a class is beyond num_classes.")
+    shapes.merge(rows._dims, columns._dims, "confusion_matrix: the numbers of labels and predictions")
+    pairs = stack([rows, columns], 1)
+    classes = maximum(reduce_max(pairs), -1) + 1 if num_classes is None else cast(num_classes, dt.int64)
+    assert_non_negative(pairs, "confusion_matrix: a class is negative.")
+    assert_less(pairs, classes, "confusion_matrix: a class is beyond num_classes.")
     amounts = ones_like(rows, dtype) if weights is None else cast(reshape(weights, (-1,)), dtype)
-    return reshape(
-        unsorted_segment_sum(amounts, rows * classes + columns, classes * classes), (classes, classes)
-    )
+    return scatter_nd(pairs, amounts, (classes, classes), name)
 
 
 def in_top_k(targets: TensorLike, predictions: TensorLike, k: TensorLike, name: str | None = None) -> Tensor:

@@ -1,5 +1,6 @@
 """Reductions over the rows that share a segment id. A row whose id is negative is left out."""
 
+import math
 from typing import Any
 
 from ... import dtypes as dt
@@ -60,9 +61,8 @@ def unsorted_segment_sqrt_n(
     return realdiv(sums, sqrt(counts), name=name)
 
 
-def _extreme(op: Op, data: TensorLike, segment_ids: TensorLike, count: Any, name: str | None) -> Tensor:
-    x = convert_to_tensor(data)
-    neutral = convert_to_tensor(x.dtype.min if op is SCATTER_MAX else x.dtype.max, x.dtype)
+def _extreme(op: Op, x: Tensor, segment_ids: TensorLike, count: Any, start: Any, name: str | None) -> Tensor:
+    neutral = convert_to_tensor(start, x.dtype)
     indices, rows, shape = _arguments(x, segment_ids, count, neutral)
     return op(fill(shape, neutral), indices, rows, name=name)
 
@@ -71,14 +71,16 @@ def unsorted_segment_max(
     data: TensorLike, segment_ids: TensorLike, num_segments: Any, name: str | None = None
 ) -> Tensor:
     """An empty segment gives the dtype's lowest value."""
-    return _extreme(SCATTER_MAX, data, segment_ids, num_segments, name)
+    x = convert_to_tensor(data)
+    return _extreme(SCATTER_MAX, x, segment_ids, num_segments, x.dtype.min, name)
 
 
 def unsorted_segment_min(
     data: TensorLike, segment_ids: TensorLike, num_segments: Any, name: str | None = None
 ) -> Tensor:
     """An empty segment gives the dtype's highest value."""
-    return _extreme(SCATTER_MIN, data, segment_ids, num_segments, name)
+    x = convert_to_tensor(data)
+    return _extreme(SCATTER_MIN, x, segment_ids, num_segments, x.dtype.max, name)
 
 
 def _count(segment_ids: TensorLike) -> Tensor:
@@ -86,7 +88,7 @@ def _count(segment_ids: TensorLike) -> Tensor:
 
 
 def segment_sum(data: TensorLike, segment_ids: TensorLike, name: str | None = None) -> Tensor:
-    """Has a row for each id up to the largest. In this and the following, an empty segment gives 0."""
+    """Has a row for each id up to the largest. An empty segment gives 0."""
     return unsorted_segment_sum(data, segment_ids, _count(segment_ids), name)
 
 
@@ -96,8 +98,9 @@ def segment_mean(data: TensorLike, segment_ids: TensorLike, name: str | None = N
 
 
 def _extreme_or_zero(op: Op, data: TensorLike, segment_ids: TensorLike, name: str | None) -> Tensor:
-    count = _count(segment_ids)
-    result = _extreme(op, data, segment_ids, count, None)
+    x, count = convert_to_tensor(data), _count(segment_ids)
+    lowest, highest = (-math.inf, math.inf) if x.dtype.is_floating else (x.dtype.min, x.dtype.max)
+    result = _extreme(op, x, segment_ids, count, lowest if op is SCATTER_MAX else highest, None)
     return SELECT(_counts(segment_ids, count, result) > 0, result, 0, name=name)
 
 

@@ -168,3 +168,11 @@ def test_nonsense_for_an_argument_is_refused_by_kernel_and_shape_rule_alike(row)
                     outcome(tensors, keywords, scope) for scope in (contextlib.nullcontext(), Veil())
                 )
                 assert eager == traced, keywords
+
+
+@pytest.mark.parametrize("call", [tw.zeros, lambda axis: tw.reduce_sum([1.0], axis)])
+def test_a_setting_that_is_nested_without_end_is_refused(call):
+    endless = []
+    endless.append(endless)
+    with pytest.raises(tw.errors.InvalidArgumentError, match="nested more than 100 deep"):
+        call(endless)

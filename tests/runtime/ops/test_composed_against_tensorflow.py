@@ -74,6 +74,7 @@ EXPRESSIONS = [
     *(f"tf.math.unsorted_segment_{how}(m, ids, n + 2)" for how in ("mean", "sqrt_n")),
     "tf.math.unsorted_segment_sum(t, tf.transpose(pairs), 3)",
     *(f"tf.math.segment_{how}(m, tf.sort(ids))" for how in ("sum", "mean", "max", "min")),
+    "tf.math.confusion_matrix(ids, ids[::-1], weights=ids + 1)",
     "tf.math.count_nonzero(pairs, 0)",
     "tf.math.log_sigmoid(v * 50)",
     "tf.tensordot(t, m, 2)",
@@ -203,6 +204,7 @@ def test_complex_matrices_decompose_as_in_tensorflow_but_have_no_gradient(tf, ex
         ("tf.math.top_k(v, -1)", "cannot be negative"),
         ("tf.math.unsorted_segment_sum(m, ids, 2)", "does not index into shape"),
         ("tf.math.segment_sum(v, ids)", "must be equal"),
+        ("tf.math.confusion_matrix(ids, [1])", "the numbers of labels and predictions must be equal"),
         ("tf.tensordot(m, m, 1)", "the summed sizes must be equal"),
         ("tf.gather_nd(t, pairs, 1)", "the batch axes must be equal"),
         ("tf.linalg.set_diag(m, v)", "has 3 elements"),
@@ -249,3 +251,19 @@ def test_each_image_of_a_batch_is_flipped_at_random():
     flipped = tw.image.random_flip_left_right(np.tile([[[[0], [1]]]], (400, 1, 1, 1))).numpy().reshape(400, 2)
     assert (flipped.sum(1) == 1).all()
     assert 150 < flipped[:, 0].sum() < 250
+
+
+def test_a_segment_of_infinities_keeps_them():
+    assert tw.math.segment_max([-np.inf, 1.0], [0, 2]).numpy().tolist() == [-np.inf, 0, 1]
+    assert tw.math.segment_min([np.inf, 1.0], [0, 2]).numpy().tolist() == [np.inf, 0, 1]
+
+
+def test_no_labels_give_an_empty_confusion_matrix():
+    assert tw.math.confusion_matrix(tw.zeros([0]), tw.zeros([0])).shape == (0, 0)
+
+
+@pytest.mark.parametrize("dtype", [tw.uint8, tw.int32, tw.int64, tw.uint64])
+def test_white_and_beyond_become_the_largest_integer(dtype):
+    black, *white = tw.image.convert_image_dtype([0.0, 1.0, 7.0], dtype).numpy().tolist()
+    assert black == 0
+    assert white == pytest.approx([dtype.max] * 2, rel=1e-15)

@@ -66,6 +66,19 @@ def test_a_gpts_losses_follow_the_cpus(device, read):
     assert mixed != pytest.approx(expected, rel=1e-5)
 
 
+def test_adam_takes_the_cpus_steps_for_gradients_whose_squares_vanish_or_overflow(device):
+    def trained(name):
+        with tw.device(name):
+            weights, optimizer = tw.Variable(tw.ones([4])), tw.optimizers.Adam(0.1, epsilon=0.0)
+            for gradient in [0.0, 1e30, 1.0, np.inf], [1.0] * 4:
+                optimizer.apply_gradients([(tw.constant(gradient), weights)])
+        return weights.numpy()
+
+    expected = trained("CPU:0")
+    assert np.isnan(expected).tolist() == [False, False, False, True]
+    np.testing.assert_allclose(trained(device), expected, 1e-5)
+
+
 def test_the_host_starts_a_step_before_it_waits_for_the_last(device, monkeypatch):
     events, start, wait = [], Stepper._start, Execution.wait
     monkeypatch.setattr(Stepper, "_start", lambda *arguments: events.append("start") or start(*arguments))

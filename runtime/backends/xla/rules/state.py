@@ -63,8 +63,11 @@ def _momentum(
 def _adam(
     g: Value, rate: Value, choose: Choose, m: Value, v: Value, *, beta_1: float, beta_2: float, epsilon: float
 ) -> list[Value]:
+    """As in the CPU's loops.h, the gradient and the divisor stay where a square neither overflows nor vanishes."""
+    least = math.sqrt(jnp.finfo(g.dtype).tiny)
+    g = jnp.where(jnp.isinf(g), np.nan, jnp.clip(g, -1 / least, 1 / least))
     m, v = choose(m, m + (g - m) * (1 - beta_1)), choose(v, v + (g * g - v) * (1 - beta_2))
-    return [rate * m / (jnp.sqrt(v) + epsilon), m, v]
+    return [rate * m / jnp.maximum(jnp.sqrt(v) + epsilon, least), m, v]
 
 
 def _rms_prop(
