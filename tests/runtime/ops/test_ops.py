@@ -51,8 +51,9 @@ def with_derivatives(row, case, tensors):
 
 
 @pytest.fixture(autouse=True)
-def _own_random_state():
-    with tw.Context():
+def _own_context(registry):
+    """With a random state of its own, and a registry that is quick to read since it holds only this test's ops."""
+    with tw.Context(registry):
         yield
 
 
@@ -172,11 +173,11 @@ def test_an_op_without_derivatives_gives_constants(row):
 
 
 @rows()
-def test_each_execution_is_counted_and_timed_once(row, metrics):
+def test_each_execution_is_counted_and_timed_once(row, watched):
     case, runs = row.cases[0], row.runs or {row.op: 1}
     tensors = case.tensors(row.dtypes_of(case)[0])
-    with metrics.watch() as watched:
-        run(row, case, tensors)
+    watched.reset()
+    run(row, case, tensors)
     for op, count in runs.items():
         watched.assert_delta(EXECUTIONS, count, op=op, device="CPU:0")
         watched.assert_samples(DURATION, count=count, op=op, device="CPU:0")
@@ -184,21 +185,21 @@ def test_each_execution_is_counted_and_timed_once(row, metrics):
     watched.assert_delta(ERRORS, 0)
 
 
-def assert_counted_as_invalid(metrics, op, count):
-    metrics.assert_delta(ERRORS, count, op=op, device="CPU:0", code="INVALID_ARGUMENT")
-    metrics.assert_delta(ERRORS, count)
-    metrics.assert_delta(EXECUTIONS, count, op=op)
+def assert_counted_as_invalid(watched, op, count):
+    watched.assert_delta(ERRORS, count, op=op, device="CPU:0", code="INVALID_ARGUMENT")
+    watched.assert_delta(ERRORS, count)
+    watched.assert_delta(EXECUTIONS, count, op=op)
 
 
 @rows(lambda row: row.refuses)
-def test_bad_arguments_are_explained_and_counted_and_do_no_harm(row, metrics):
+def test_bad_arguments_are_explained_and_counted_and_do_no_harm(row, watched):
     attempts = [(case, case.tensors(row.dtypes_of(case)[0])) for case in row.refuses]
-    metrics.reset()
+    watched.reset()
     for case, tensors in attempts:
         with pytest.raises(tw.errors.InvalidArgumentError, match=f"^{row.op}: ") as raised:
             run(row, case, tensors)
         assert case.says in str(raised.value)
-    assert_counted_as_invalid(metrics, row.op, len(attempts))
+    assert_counted_as_invalid(watched, row.op, len(attempts))
     case = row.cases[0]
     dtype = row.dtypes_of(case)[0]
     row.assert_right(case, dtype, run(row, case, case.tensors(dtype)))
@@ -210,7 +211,7 @@ def constraints(definition, count):
 
 
 @rows(lambda row: row.definition.inputs)
-def test_undeclared_and_mixed_dtypes_are_refused(row, metrics):
+def test_undeclared_and_mixed_dtypes_are_refused(row, watched):
     case = row.cases[0]
     with Veil() as veil:
         run(row, case, case.tensors(row.dtypes_of(case)[0]))
@@ -224,8 +225,8 @@ def test_undeclared_and_mixed_dtypes_are_refused(row, metrics):
         for dtype in dt.ALL - allowed:
             wrong = tw.constant(np.zeros(inputs[at].shape, dtype.dtype))
             attempts.append((dtype, [*inputs[:at], wrong, *inputs[at + 1 :]]))
-    metrics.reset()
+    watched.reset()
     for dtype, arguments in attempts:
         with pytest.raises(tw.errors.InvalidArgumentError, match=rf"^{row.op}: .*\b{dtype.name}\b"):
             op(*arguments, **attrs)
-    assert_counted_as_invalid(metrics, row.op, len(attempts))
+    assert_counted_as_invalid(watched, row.op, len(attempts))

@@ -158,9 +158,8 @@ def test_checks_of_values_fail_in_a_compiled_function(call, says, device, read):
     assert read("xla/fallbacks") == 0
 
 
-def test_a_users_op_runs_on_the_cpu_with_counted_copies_and_one_warning(device, read, caplog):
-    definition = tw.OpDef(name="XlaTwice", inputs={"x": "T"}, infer=lambda x: x, kernel=lambda x: 2 * x)
-    twice = tw.register_op(definition, replace=True)
+def test_a_users_op_runs_on_the_cpu_with_counted_copies_and_one_warning(device, read, caplog, new_op):
+    twice = new_op("XlaTwice", kernel=lambda x: 2 * x)
     with tw.device(device), caplog.at_level(logging.WARNING, "tapewatch"):
         f = tw.function(lambda x: twice(-x))
         assert [float(f(tw.constant(2.0))) for _ in range(2)] == [-4, -4]
