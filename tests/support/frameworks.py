@@ -15,6 +15,20 @@ from tapewatch.monitoring.phase_names import PHASES
 from tapewatch.runtime.training import load_digits
 
 TRAIN = "/tapewatch/train/"
+# A framework's import makes most of a million objects, and collecting garbage among them took a quarter of the time.
+_START_CASES = """
+import gc, sys
+gc.disable()
+import pytest
+
+class FreezeImports:
+    def pytest_collection_finish(self):
+        gc.freeze()
+        gc.enable()
+
+sys.modules.update(dict.fromkeys({hidden!r}))
+sys.exit(pytest.main(plugins=[FreezeImports()]))
+"""
 
 
 def require_modules(*names):
@@ -30,7 +44,7 @@ def environment(**variables):
 
 def run_cases(*arguments, hidden=(), **variables):
     """The `hidden` modules cannot be imported there."""
-    start = f"import sys, pytest; sys.modules.update(dict.fromkeys({hidden!r})); sys.exit(pytest.main())"
+    start = _START_CASES.format(hidden=hidden)
     command = [sys.executable, "-c", start, "-q", "-p", "no:cacheprovider", *map(str, arguments)]
     done = subprocess.run(
         command,

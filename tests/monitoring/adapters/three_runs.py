@@ -4,6 +4,7 @@ It prints the ports as JSON. At the first line of input, each learning rate beco
 """
 
 # ruff: noqa: E402
+import gc
 import json
 import os
 import sys
@@ -11,6 +12,7 @@ import threading
 import time
 
 sys.modules["tensorflow"] = None  # Keras would spend seconds importing it.
+gc.disable()  # Until the imports are frozen. Collecting garbage among them would take seconds.
 
 import jax
 import keras
@@ -20,6 +22,9 @@ import torch
 from support.frameworks import digits
 from tapewatch import exporters
 from tapewatch.monitoring import CollectionRegistry, adapters
+
+gc.freeze()
+gc.enable()
 
 X, LABELS = digits(128)
 Y = np.eye(10, dtype=np.float32)[LABELS]

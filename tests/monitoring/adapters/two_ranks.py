@@ -5,6 +5,8 @@
 The ranks are forked, so that the frameworks are imported once. When watched, rank 1 dawdles, and both save slowly.
 """
 
+# ruff: noqa: E402
+import gc
 import json
 import multiprocessing
 import os
@@ -13,11 +15,16 @@ import warnings
 from functools import partial
 from pathlib import Path
 
+gc.disable()  # Until the imports are frozen. Collecting garbage among them would take seconds.
+
 import lightning.pytorch
 import pytorch_lightning
 import torch
 import trainer_scripts as scripts
 from transformers import Trainer  # noqa: F401
+
+gc.freeze()
+gc.enable()
 
 FOLDER, IS_WATCHED = Path(sys.argv[1]), len(sys.argv) > 2
 DDP = {"strategy": "ddp", "devices": 2}
