@@ -61,12 +61,12 @@ class Listener(socketserver.ThreadingTCPServer):
         self._tls, self._client_timeout, self._capacity = tls, timeout, capacity
         self._connections: dict[socket.socket, _Connection] = {}
         self._changed = threading.Condition()
-        self._stopping = False
+        self.is_stopping = False
         super().__init__(address, handler)  # type: ignore[arg-type]
 
     def run(self) -> None:
         try:
-            while not self._stopping:
+            while not self.is_stopping:
                 self.handle_request()
                 self._drop_overdue(time.monotonic())
         finally:
@@ -74,7 +74,7 @@ class Listener(socketserver.ThreadingTCPServer):
             self.server_close()
 
     def stop(self) -> None:
-        self._stopping = True
+        self.is_stopping = True
         with suppress(OSError):  # Wakes `run` at once on Linux. Elsewhere its poll ends soon enough.
             self.socket.shutdown(socket.SHUT_RDWR)
 
@@ -101,7 +101,7 @@ class Listener(socketserver.ThreadingTCPServer):
         try:
             request, address = self.socket.accept()
         except OSError:
-            if not self._stopping:
+            if not self.is_stopping:
                 time.sleep(_POLL_SECONDS)  # Out of descriptors, the port stays readable: do not spin.
             raise
         request.settimeout(None)  # Whatever socket.setdefaulttimeout says.

@@ -163,6 +163,8 @@ class _Handler(BoundedHandler):
         else:
             began = self._endpoint.health.begin()
             failure = self._scrape(query)
+            if failure is not None and self.server.is_stopping:
+                return  # Closing the server cut the reply short, which is no outage.
             self._endpoint.health.end(began, failure)
             if failure is None and self.command == "GET" and "name[]" not in parse_qs(query):
                 scraper = self.client_address[0], self.headers.get("User-Agent")

@@ -131,3 +131,22 @@ def test_scrapes_that_wait_together_share_one_fresh_collection(registry, monkeyp
         assert "\napp_calls 1.0\n" in first.result()
         assert not any("\napp_calls 1.0\n" in page.result() for page in later)
     assert len(calls) < 6
+
+
+def test_a_reply_that_closing_cuts_short_is_no_failure(registry, watched, connect, caplog):
+    collecting, closed, threads = threading.Event(), threading.Event(), []
+
+    def wait_until_closed():
+        if threading.current_thread() is not threading.main_thread():
+            threads.append(threading.current_thread())
+            collecting.set()
+            closed.wait(60)
+
+    registry._refreshers["test"] = wait_until_closed
+    with exporters.serve_prometheus(0, registry=registry) as server:
+        client = connect(server, REQUEST)
+        assert collecting.wait(60)
+    assert is_closed(client)
+    closed.set()
+    threads[0].join(60)
+    assert (watched.delta("/tapewatch/export/failures"), caplog.records) == (0, [])
