@@ -1,5 +1,7 @@
 """Every op and its derivatives in single precision against double, on the cases in `support.op_accuracy`."""
 
+import functools
+
 import numpy as np
 import pytest
 
@@ -18,6 +20,11 @@ def test_every_row_has_hard_cases_or_says_why_not():
     assert all(ACCURACY.values())
 
 
+@functools.lru_cache(maxsize=16)
+def coin_flips(seed, shape):
+    return np.random.default_rng(seed).integers(0, 2, shape).astype(np.int8)
+
+
 def weights_like(tensors):
     """Two values only, so that a sum of them drifts as a constant's does.
 
@@ -25,8 +32,8 @@ def weights_like(tensors):
     """
     weights = []
     for at, tensor in enumerate(tensors, 1):
-        shared, own = (np.random.default_rng(seed).integers(0, 2, tuple(tensor.shape)) for seed in (0, at))
-        weights.append(np.asarray(np.float32([0.1, 0.2])[shared | own] / at, tensor.dtype.dtype))
+        is_high = coin_flips(0, tuple(tensor.shape)) | coin_flips(at, tuple(tensor.shape))
+        weights.append(np.asarray(np.float32([0.1, 0.2]) / at, tensor.dtype.dtype).take(is_high))
     return list(map(tw.constant, weights))
 
 
@@ -47,16 +54,18 @@ def results(row, case, arrays):
 
 def relative_error(single, double):
     """Only values that single precision can hold count. Below its smallest normal number, digits go in any case."""
-    single, double = np.array(single), np.array(double)
+    single, double = single._value(), double._value()
     if single.dtype.kind not in "fc":
         return float(not np.array_equal(single, double))
     limits = np.finfo(np.float16 if single.dtype == np.float16 else np.float32)
     with np.errstate(all="ignore"):
-        held = np.abs(double) < limits.max
-        if np.isfinite(single[np.abs(double) / 2 > limits.max]).any():
-            return np.inf
-        scale = max(np.abs(double[held]).max(initial=0), float(limits.tiny) / TOLERANCE)
-        return np.abs(single[held] - double[held]).max(initial=0) / scale
+        size = np.abs(double)
+        if not (held := size < limits.max).all():
+            if np.isfinite(single[size / 2 > limits.max]).any():
+                return np.inf
+            single, double, size = single[held], double[held], size[held]
+        scale = max(size.max(initial=0), float(limits.tiny) / TOLERANCE)
+        return np.abs(single - double).max(initial=0) / scale
 
 
 def is_long(case):

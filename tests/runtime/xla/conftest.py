@@ -1,4 +1,5 @@
 from collections import Counter
+from functools import partialmethod
 
 import jax
 import pytest
@@ -13,6 +14,13 @@ def _quick_compilations():
     jax.config.update("jax_disable_most_optimizations", True)
     yield
     jax.config.update("jax_disable_most_optimizations", before)
+
+
+@pytest.fixture
+def _older_code_generator(monkeypatch):
+    """XLA's older generator of CPU code compiles four times as fast, and is given the same lowered module."""
+    options = {"xla_cpu_use_fusion_emitters": False}
+    monkeypatch.setattr(jax.stages.Lowered, "compile", partialmethod(jax.stages.Lowered.compile, options))
 
 
 @pytest.fixture(params=["XLA_CPU:0", pytest.param("GPU:0", marks=pytest.mark.gpu)])

@@ -9,6 +9,8 @@ from support.random_programs import generate
 from tapewatch.runtime import dtypes as dt
 from tapewatch.runtime.backends.xla.manifest import has_lowering
 
+pytestmark = pytest.mark.usefixtures("_older_code_generator")
+
 ON_THE_CPU = {
     "Cholesky", "CollectiveBarrier", "CollectiveBcast", "CollectiveReduce", "CollectiveReduceV2",
     "CollectiveWeightedMean", "LogMatrixDeterminant", "MatrixDeterminant", "MatrixInverse", "MatrixSolve", "PrintV2",

@@ -79,6 +79,7 @@ def test_adam_takes_the_cpus_steps_for_gradients_whose_squares_vanish_or_overflo
     np.testing.assert_allclose(trained(device), expected, 1e-5)
 
 
+@pytest.mark.usefixtures("_older_code_generator")
 def test_the_host_starts_a_step_before_it_waits_for_the_last(device, monkeypatch):
     events, start, wait = [], Stepper._start, Execution.wait
     monkeypatch.setattr(Stepper, "_start", lambda *arguments: events.append("start") or start(*arguments))
@@ -97,6 +98,7 @@ def test_the_host_starts_a_step_before_it_waits_for_the_last(device, monkeypatch
     ]
 
 
+@pytest.mark.usefixtures("_older_code_generator")
 def test_failed_steps_change_nothing_and_are_explained(device, read):
     batches = rows(7)
     batches[2][0][0, 0], batches[4][1][0] = np.nan, 3
@@ -112,6 +114,7 @@ def test_failed_steps_change_nothing_and_are_explained(device, read):
     np.testing.assert_array_equal(weights(actual), before)
 
 
+@pytest.mark.usefixtures("_older_code_generator")
 def test_an_interrupt_leaves_every_applied_step_counted(device, read):
     def interrupted():
         yield from rows(3)
@@ -123,6 +126,7 @@ def test_an_interrupt_leaves_every_applied_step_counted(device, read):
     assert trainer.steps == int(trainer.optimizer.iterations) == read("train/steps") == 3
 
 
+@pytest.mark.usefixtures("_older_code_generator")
 def test_checkpoints_resume_exactly_and_move_between_devices(device, tmp_path):
     x, y = map(np.concatenate, zip(*rows(5), strict=True))
     np.savez(tmp_path / "data.npz", x_train=x[:32], y_train=y[:32], x_test=x[32:], y_test=y[32:])
