@@ -5,7 +5,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
+from urllib.parse import urlencode
 
+from ...grafana.promql import name
 from ..scrape import Endpoint, Page, ScrapeError
 from .declaration import Drill
 from .processes import Process
@@ -53,7 +55,7 @@ class Judge:
         if self.drill.alert in (self.fired or ()):
             self.fail("its alert fired before its fault")
         try:
-            self._before = {endpoint: endpoint.read(30) for endpoint in map(Endpoint, self.targets)}
+            self._before = {endpoint: endpoint.read(30) for endpoint in map(self._endpoint, self.targets)}
         except ScrapeError as error:
             self.fail(f"its endpoint failed: {error}")
         (self.folder / "go").touch()
@@ -89,6 +91,13 @@ class Judge:
             "skip" if self._missing else "FAIL" if self._problem else "pass",
             self._problem,
         )
+
+    def _endpoint(self, target: str) -> Endpoint:
+        """It asks only for the signs' metrics, since reading whole pages so often would take half a core."""
+        names = [
+            name(sign.metric) + suffix for sign in self.drill.signs for suffix in ("", "_count", "_bucket")
+        ]
+        return Endpoint(f"{target}/metrics?{urlencode({'name[]': names}, doseq=True)}")
 
     def _unmoved(self) -> list[str]:
         return [sign.metric.name for at, sign in enumerate(self.drill.signs) if at not in self._seen]

@@ -4,6 +4,7 @@ It talks to the rehearsal through files in FOLDER, which works under any launche
 `PID.target`, trains well until `go` appears, then runs the drill's script. It lives while `alive` is fresh.
 """
 
+import gc
 import importlib
 import itertools
 import os
@@ -11,7 +12,7 @@ import re
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,8 @@ from ...runtime.distribute.agreement import any_rank
 
 PACE = 0.1
 """The pause between steps, which lets all the drills share a small machine. No metric times it."""
+_PACE_BEFORE_THE_FAULT = 0.5
+"""Slower still, which leaves the cores to the drills that have yet to start."""
 _ORPHANED_AFTER = 60
 
 
@@ -97,11 +100,19 @@ def _supervisors_address(folder: Path) -> str:
     return str(re.findall(r"http://(127\.0\.0\.1:\d+)", (folder / "0.log").read_text())[0])
 
 
+def _import(modules: Iterable[str]) -> None:
+    """Before training, where a slow import would look like a stall."""
+    gc.disable()  # Searching PyTorch's new objects for garbage would take a third of its import.
+    for module in modules:
+        importlib.import_module(module)
+    gc.freeze()
+    gc.enable()
+
+
 def main(module: str, name: str, folder: Path) -> None:
     threading.Thread(target=_end_with_the_rehearsal, args=(folder,), daemon=True).start()
     drill, run = importlib.import_module(module).DRILLS[name], Run(folder)
-    for needed in drill.needs:
-        importlib.import_module(needed)  # A slow import would otherwise look like a stall.
+    _import(drill.needs)
     address = _supervisors_address(folder) if drill.supervised else _serve(bool(drill.launcher))
     run.train(3)
     if drill.prepare is not None:
@@ -110,7 +121,7 @@ def main(module: str, name: str, folder: Path) -> None:
     draft.write_text(address)
     draft.rename(draft.with_suffix(".target"))
     while not any_rank("the start of the drill", (folder / "go").exists()):
-        run.train(3)
+        run.train(1, pace=_PACE_BEFORE_THE_FAULT)
     drill.script(run)
     threading.Event().wait()
 

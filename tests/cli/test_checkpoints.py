@@ -1,7 +1,6 @@
 """`tapewatch train --checkpoint-dir` and `tapewatch inspect`."""
 
 import json
-import logging
 import os
 import signal
 import subprocess
@@ -10,24 +9,9 @@ import time
 import zipfile
 
 import pytest
-from typer.testing import CliRunner
 
 import tapewatch.runtime as tw
 from support.storage import flip
-from tapewatch.cli import app
-
-
-@pytest.fixture
-def tapewatch(monkeypatch):
-    logger = logging.getLogger("tapewatch")
-    for name in ("handlers", "propagate"):  # The command replaces them.
-        monkeypatch.setattr(logger, name, getattr(logger, name))
-
-    def invoke(*arguments):
-        with tw.Context():
-            return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
-
-    return invoke
 
 
 def training(directory, *more):

@@ -50,10 +50,22 @@ def test_the_manual_lists_every_drill():
     assert [name for name in DRILLS if f"| `{name}` |" not in manual] == []
 
 
+class HastyRehearsal(Rehearsal):
+    """Ends once all has happened that will, instead of waiting out its timeout for what never does."""
+
+    def _all_have_shown(self):
+        assert not super()._all_have_shown()
+        judges = {judge.drill.name: judge for judge in self._judges}
+        overflowing = judges["wrong-alert"], judges["not-silent"]
+        return all(
+            "CardinalityOverflow" in each.fired and not each._unmoved() for each in overflowing
+        ) and all(judges[name].look() for name in ("crash", "pair", "launched"))
+
+
 def test_a_drill_that_proves_nothing_fails(monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(Path(broken_drills.__file__).parents[1]))
     monkeypatch.setenv("OTEL_SERVICE_NAME", "the user's")
-    with Rehearsal(list(broken_drills.DRILLS.values()), require("prometheus"), timeout=30) as rehearsal:
+    with HastyRehearsal(list(broken_drills.DRILLS.values()), require("prometheus"), timeout=300) as rehearsal:
         outcomes = {verdict.drill: (verdict.result, verdict.problem) for verdict in rehearsal.run()}
         targets = [labels["instance"] for labels in rehearsal.prometheus.labels('up{job=~"pair|launched"}')]
     assert outcomes == {

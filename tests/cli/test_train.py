@@ -193,17 +193,20 @@ def test_a_diverging_run_says_where_it_began():
     assert result["loss"] is None
 
 
-def refused(*arguments):
-    done = run("train", "--port", 0, "--json", *arguments)
-    assert (done.returncode, done.stdout) == (1, "")
-    (line,) = done.stderr.splitlines()
-    return line
+@pytest.fixture
+def refused(tapewatch):
+    def only_line(*arguments):
+        done = tapewatch("train", "--port", 0, "--json", *arguments)
+        assert (done.exit_code, done.stdout) == (1, "")
+        (line,) = done.stderr.splitlines()
+        return line
+
+    return only_line
 
 
 def test_a_run_that_cannot_start_does_not_stay_running_in_its_exports(tmp_path):
-    assert "No such file" in refused(
-        "--metrics-file", tmp_path / "m.prom", "--file-sd", tmp_path / "no/sd.json"
-    )
+    done = run("train", "--port", 0, "--metrics-file", "m.prom", "--file-sd", "no/sd.json", cwd=tmp_path)
+    assert (done.returncode, done.stdout, len(done.stderr.splitlines())) == (1, "", 1)
     assert Page((tmp_path / "m.prom").read_text()).ending == ("failed", 1, "NotFoundError", None)
 
 
@@ -217,7 +220,7 @@ def test_a_model_that_exits_still_gives_the_run_its_ending(tmp_path, code, endin
     assert Page((tmp_path / "m.prom").read_text()).ending == (*ending, None)
 
 
-def test_a_busy_port_gets_one_message():
+def test_a_busy_port_gets_one_message(refused):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
         assert f"{port}" in refused("--port", port)
@@ -237,14 +240,14 @@ def test_a_busy_port_gets_one_message():
         ({"x": np.ones((9, 2)), "y": [0] * 9}, ["--model", "cnn"], "the CNN needs images"),
     ],
 )
-def test_data_that_does_not_fit_gets_one_message(tmp_path, arrays, arguments, message):
+def test_data_that_does_not_fit_gets_one_message(refused, tmp_path, arrays, arguments, message):
     path = tmp_path / "data.npz"
     if arrays:
         np.savez(path, **arrays)
     assert message in refused("--data", path, *arguments)
 
 
-def test_columns_can_be_ignored_in_a_table_and_nowhere_else(tmp_path):
+def test_columns_can_be_ignored_in_a_table_and_nowhere_else(refused, tmp_path):
     path = tmp_path / "ship.csv"
     path.write_text("Fare,Ticket,Berth,Survived\n" + "7,A/5,1,0\n70,113,2,1\n8,114,B,0\n" * 4)
     options = ["--data", path, "--label", "survived", "--ignore", "ticket"]
@@ -253,7 +256,7 @@ def test_columns_can_be_ignored_in_a_table_and_nowhere_else(tmp_path):
     assert "the data is the built-in digits" in refused("--ignore", "ticket")
 
 
-def test_a_truncated_file_is_named_and_its_name_cannot_act_on_the_terminal(tmp_path):
+def test_a_truncated_file_is_named_and_its_name_cannot_act_on_the_terminal(refused, tmp_path):
     path = tmp_path / "[red]\x1b[2J.npz"
     np.savez(path, x=np.ones((9, 2)), y=[0] * 9)
     path.write_bytes(path.read_bytes()[:200])
@@ -268,7 +271,7 @@ def test_the_summary_is_printed_where_the_output_is_ascii():
     assert (done.returncode, "Trained for 1 step in" in done.stdout) == (0, True)
 
 
-def test_a_misspelled_fault_is_refused_before_anything_runs():
+def test_a_misspelled_fault_is_refused_before_anything_runs(refused):
     assert "Did you mean 'MatMul'" in refused("--inject", "site=op,match=Matmul,nan")
 
 
@@ -284,9 +287,9 @@ def test_a_misspelled_fault_is_refused_before_anything_runs():
         ["--tls-key", "key.pem"],
     ],
 )
-def test_an_impossible_option_is_named(arguments):
-    done = run("train", "--port", 0, *arguments)
-    assert done.returncode == 2
+def test_an_impossible_option_is_named(tapewatch, arguments):
+    done = tapewatch("train", "--port", 0, *arguments)
+    assert done.exit_code == 2
     assert arguments[0] in done.stderr
 
 

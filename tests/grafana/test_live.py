@@ -19,6 +19,8 @@ VARIABLES = {"$job": ".*", "$instance": ".*", "$__rate_interval": "30s", "$__ran
 
 # What has a panel but is in no drill, since nothing about it is a failure.
 OTHER_WORK = """
+import gc
+gc.disable()  # It would add a third to the time that these imports take.
 import time
 from fsspec.implementations.memory import MemoryFileSystem
 import jax
@@ -60,6 +62,8 @@ monitor.set_planned_steps(10**6)
 monitor.set_step_flops(1e6)
 monitor.set_peak_flops(1e9)
 monitor.record_scalar("validation_loss", 1)
+gc.freeze()
+gc.enable()
 print("Metrics at", exporters.serve_prometheus(port=0).url, flush=True)
 while True:
     with tw.io.open_random_access("remote://bucket/data") as file:

@@ -5,15 +5,20 @@ trains on until the file `stop` appears. Each rank that finishes writes how many
 """
 
 import ctypes
+import gc
 import os
 import signal
 import sys
 import time
 from pathlib import Path
 
-import torch
-import torch._dynamo  # The optimizer imports it, which two forked ranks would each spend seconds on.
-import torch.distributed as dist
+gc.disable()  # Searching PyTorch's new objects for garbage would take a third of its import.
+import torch  # noqa: E402
+import torch._dynamo  # noqa: E402 - the optimizer imports it, which two forked ranks would each spend seconds on.
+import torch.distributed as dist  # noqa: E402
+
+gc.freeze()
+gc.enable()
 
 os.chdir(sys.argv[1])
 FAULT, RANKS = sys.argv[2], int(sys.argv[3])
