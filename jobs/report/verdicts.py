@@ -46,7 +46,10 @@ def _failed(training: Training) -> Iterator[Finding]:
             yield Finding(
                 "failed",
                 [f"The record stops {when} and {duration(training.last.time)}, without an ending."],
-                ["tapewatch itself was killed, the host went down or the disk filled. See the system's log."],
+                [
+                    "See the system's log. Unless the run is still going on another host, tapewatch itself was "
+                    "killed, the host went down or the disk filled."
+                ],
             )
         return
     if ending.state not in (State.FAILED, State.KILLED):
