@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -22,6 +23,8 @@ from .declaration import SHORT, Drill
 
 # MPICH would otherwise open a port on each network interface.
 _LOCAL_MPI = {"UCX_TLS": "self,sm", "FI_PROVIDER": "shm", "HYDRA_IFACE": "lo"}
+
+_EXCEPTION = re.compile(r"^Traceback \(most recent call last\):\n(?: .*\n)+(.+)", re.MULTILINE)
 
 IGNORING_ITS_OWN_TIMEOUTS = {
     "metric_relabel_configs": [
@@ -61,10 +64,12 @@ class Process:
         return self._log.read_text(errors="replace")
 
     def last_words(self) -> str | None:
-        """None while it runs."""
+        """None while it runs. An exception comes before the log's last line, which another thread may write."""
         if (status := self._child.poll()) is None:
             return None
-        return ": ".join([f"exited with status {status}", *self.log().strip().splitlines()[-1:]])
+        log = self.log()
+        lines = _EXCEPTION.findall(log) or log.strip().splitlines()
+        return ": ".join([f"exited with status {status}", *lines[-1:]])
 
     def end(self) -> None:
         if self._child.poll() is None:

@@ -21,6 +21,7 @@ _TIMEOUT = 5
 class Model:
     losses: deque[float] = field(default_factory=lambda: deque(maxlen=_LONGEST_LINE))
     throughputs: deque[float] = field(default_factory=lambda: deque(maxlen=_LONGEST_LINE))
+    step_rates: deque[float] = field(default_factory=lambda: deque(maxlen=_LONGEST_LINE))
 
 
 class Op(NamedTuple):
@@ -63,6 +64,7 @@ class History:
                 model.losses.append(losses[name])
             if name in earlier and (elapsed := page.taken - self.pages[-1].taken) > 0:
                 model.throughputs.append((examples.get(name, 0) - earlier[name]) / elapsed)
+                model.step_rates.append((steps(page, name) - steps(self.pages[-1], name)) / elapsed)
         self.pages.append(page)
 
     def ops(self) -> tuple[list[Op], bool]:
@@ -77,6 +79,11 @@ def by(page: Page, metric: Metric, label: str, suffix: str = "", **labels: str) 
     for sample in page.of(metric, suffix, **labels):
         sums[sample.labels.get(label, "")] += sample.value
     return dict(sums)
+
+
+def steps(page: Page, model: str) -> float:
+    """Ranks take their steps together, so their counts do not add."""
+    return max((each.value for each in page.of(c.TRAIN_STEPS, model=model)), default=0)
 
 
 def quantile(rank: float, cumulative: Mapping[float, float]) -> float:

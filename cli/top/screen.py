@@ -17,7 +17,7 @@ from ...monitoring.layers import NONE
 from ..scrape import Page
 from ..terminal import printable
 from . import job
-from .history import History, Model, by
+from .history import History, Model, by, steps
 
 _MODELS, _RANKS, _OPS, _ERRORS = 3, 8, 12, 5
 _LAYERS, _HEIGHT_FOR_LAYERS = 5, 30
@@ -75,7 +75,7 @@ class Screen:
     def _ops(self, rows: int, plain: bool) -> Table | Text:
         ops, are_recent = self._history.ops()
         if not ops:
-            return _text("No op has run.", "dim")
+            return _text("No op has run on tapewatch's own runtime.", "dim")
         title = "op" if are_recent else "op (idle, so since the start)"
         numbers = [
             Column(name, justify="right", width=8, no_wrap=True) for name in ("runs/s", "p50", "p99", "time")
@@ -141,14 +141,14 @@ def _model(name: str, model: Model, page: Page, width: int, plain: bool) -> Iter
     def of_ranks(metric: Metric, **labels: str) -> list[float]:
         return [each.value for each in page.of(metric, model=name, **labels)]
 
-    # Ranks take their steps together, so their counts do not add.
-    step = max(of_ranks(c.TRAIN_CURRENT_STEP) or of_ranks(c.TRAIN_STEPS), default=0)
+    step = max(of_ranks(c.TRAIN_CURRENT_STEP), default=steps(page, name))
     facts = [
         f"step {step:,.0f}" + "".join(f" of {last:,.0f}" for last in of_ranks(c.TRAIN_PLANNED_STEPS)[:1])
     ]
     if running and (left := of_ranks(c.TRAIN_TIME_LEFT)):
         facts += [f"{max(left) / 60:,.0f} min left"]
-    facts += [f"{max(of_ranks(c.TRAIN_EPOCHS), default=0):,.0f} epochs"]
+    if epochs := max(of_ranks(c.TRAIN_EPOCHS), default=0):  # Many loops never tell of one.
+        facts += [f"{epochs:,.0f} epochs"]
     for split in ("train", "validation", "test"):
         if shares := of_ranks(c.TRAIN_ACCURACY, split=split):
             facts += [f"{split} {sum(shares) / len(shares):.1%}"]
@@ -156,10 +156,9 @@ def _model(name: str, model: Model, page: Page, width: int, plain: bool) -> Iter
     label = _text(name, "bold")
     label.truncate(24, overflow="ellipsis")
     yield Text.assemble(label, state, "  ", "  ".join(facts))
-    for title, values, colour in (
-        ("loss", model.losses, "cyan"),
-        ("examples/s", model.throughputs, "magenta"),
-    ):
+    counts_examples = any(of_ranks(c.TRAIN_EXAMPLES)) or not steps(page, name)
+    speed = ("examples/s", model.throughputs) if counts_examples else ("steps/s", model.step_rates)
+    for title, values, colour in ("loss", model.losses, "cyan"), (*speed, "magenta"):
         is_loss, shown = values is model.losses, list(values)[-max(width - 22, 1) :]
         latest = "-" if not shown else f"{shown[-1]:.4g}" if is_loss else _amount(shown[-1])
         line = sparkline(shown, _ASCII_BLOCKS if plain else _BLOCKS, from_zero=not is_loss)

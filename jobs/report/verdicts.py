@@ -9,10 +9,11 @@ from itertools import pairwise
 from statistics import fmean
 from typing import NamedTuple
 
+from ...monitoring.layers import NONE
 from ...monitoring.phase_names import WORK
 from ...monitoring.thresholds import Thresholds
 from ..outcome import EXIT_CODE, OOM_KILL, State
-from .tables import layer_name, layers
+from .tables import layer_name, layers, ops
 from .training import Training, split
 from .units import duration, number, ratio, share, size
 
@@ -70,7 +71,7 @@ def _failed(training: Training) -> Iterator[Finding]:
             "Find what sent the signal: a scheduler's time limit, a preemption, or a crash in compiled code."
         )
     else:
-        advice = "Read the error's message in the job's own output. The record keeps no messages."
+        advice = "Read the error's message in the job's output."
     yield Finding("failed", evidence, [advice])
 
 
@@ -228,10 +229,7 @@ def _compute_bound(training: Training) -> Finding:
         f"Steps took {share(work)} of the time, and waiting for data {share(waiting)}. No limit was passed."
     ]
     advice = ["Use a larger batch, a compiled step or a faster device."]
-    if (rows := layers(training)) and rows[0]["share"]:
-        advice.insert(
-            0, f"Begin with {layer_name(rows[0])}, which takes {share(rows[0]['share'])} of the layers' time."
-        )
+    advice[:0] = _where_to_begin(training)
     for phase, where, remedy in (
         ("evaluation", "in evaluations", "Evaluate less often, or on less data."),
         (
@@ -244,6 +242,18 @@ def _compute_bound(training: Training) -> Finding:
             evidence.append(f"More time than in steps, {share(part)}, passed {where}.")
             advice.insert(0, remedy)
     return Finding("compute_bound", evidence, advice)
+
+
+def _where_to_begin(training: Training) -> list[str]:
+    """The costliest layer or, if more time passes outside any layer than in that, the costliest op."""
+    for row in layers(training)[:1]:
+        if row["share"] and (row["root"], row["layer"]) != (NONE, NONE):
+            return [f"Begin with {layer_name(row)}, which takes {share(row['share'])} of the layers' time."]
+    return [
+        f"Begin with {row['op']}, which takes {share(row['share'])} of the ops' time."
+        for row in ops(training)[:1]
+        if row["share"]
+    ]
 
 
 def _of(rank: str) -> str:

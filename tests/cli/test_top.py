@@ -188,10 +188,16 @@ def job_of(ranks, cpu_time=0, stalled=0, last_step=0, silent=None):
 def test_ranks_are_shown_apart_and_their_steps_do_not_add():
     history = history_of(job_of(2), job_of(2, cpu_time=3))
     lines = [" ".join(line.split()) for line in drawn(history).splitlines()]
-    assert {"job running", "m running step 40 0 epochs", "0 40 0 150% 3.0 MiB", "1 40 1 150% 3.0 MiB"} <= {
-        *lines
-    }
+    assert {"job running", "m running step 40", "0 40 0 150% 3.0 MiB", "1 40 1 150% 3.0 MiB"} <= {*lines}
     assert list(history.models["m"].losses) == [0.5, 0.5]
+
+
+def test_a_run_that_counts_no_examples_shows_its_steps_a_second():
+    def at(steps):
+        line = 'tapewatch_train_{}_total{{model="m",rank="{}"}} {}\n'.format
+        return "".join(line("steps", rank, steps) + line("examples", rank, 0) for rank in (0, 1))
+
+    assert drawn(history_of(at(10), at(50))).split("steps/s")[1].split()[0] == "20"
 
 
 def test_the_silent_rank_of_many_is_in_sight():

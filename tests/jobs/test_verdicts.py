@@ -12,7 +12,9 @@ import pytest
 from support.mpi import LOCAL
 from support.records import SimulatedRun
 from support.supervised import finished, python
+from tapewatch.jobs.report.summary import summarize
 from tapewatch.monitoring import catalogue
+from tapewatch.monitoring.thresholds import Thresholds
 
 LOOP = """
 import tapewatch.runtime as tw
@@ -163,6 +165,15 @@ def test_memory_grows_only_if_its_low_point_keeps_rising(megabytes, verdict):
         run.cell(catalogue.PROCESS_RESIDENT_MEMORY, "main").set(int(megabytes(run.now / 60) * 1e6))
         run.step(step=30.0)
     assert run.verdict() == verdict
+
+
+@pytest.mark.parametrize(("outside", "first"), [(1.0, "net/head"), (9.0, "MatMul")])
+def test_the_advice_names_an_op_where_most_time_is_in_no_layer(outside, first):
+    run = SimulatedRun()
+    run.cell(catalogue.LAYER_TIME, "(none)", "(none)", "forward").increase_by(outside)
+    run.cell(catalogue.OP_DURATION, "MatMul", "CPU:0").add(5.0)
+    run.step(layers={"head": 2.0}, step=20.0)
+    assert summarize(run.end(), Thresholds())["advice"][0].startswith(f"Begin with {first}, which takes")
 
 
 def test_a_job_that_took_no_step_has_no_verdict():

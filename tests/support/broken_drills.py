@@ -1,6 +1,8 @@
 """Drills that must not pass, and one with two targets. A drill's process imports them by this module's name."""
 
+import atexit
 import os
+import sys
 
 from tapewatch.cli.drill.declaration import Drill, rises
 from tapewatch.cli.drill.scenarios import DRILLS as REAL
@@ -12,6 +14,7 @@ def train(run):
 
 
 def crash(run):
+    atexit.register(print, "a later line", file=sys.stderr)
     raise RuntimeError("the script is wrong")
 
 
