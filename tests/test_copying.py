@@ -3,9 +3,7 @@
 import copy
 import dataclasses
 import enum
-import importlib
 import pickle
-import types
 from contextlib import ExitStack
 
 import numpy as np
@@ -46,15 +44,8 @@ def made(kind, make, cleanup):
 
 
 def public_classes():
-    for path in public_api.current():
-        if path.startswith(("$", "/", "monitoring.adapters.")):  # An adapter is tested with its framework.
-            continue
-        package, *names = path.split(".")
-        found = importlib.import_module(f"tapewatch.{package}")
-        for name in names:
-            found = getattr(found, name) if isinstance(found, types.ModuleType) else None
-        if isinstance(found, type) and found.__module__.startswith("tapewatch"):
-            yield found
+    """An adapter's are left out, and tested with its framework."""
+    return [kind for kind in public_api.classes() if kind.__module__.startswith("tapewatch")]
 
 
 def test_every_public_class_is_in_a_table():

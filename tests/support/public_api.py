@@ -7,14 +7,12 @@ underscore is not enough.
 
 import argparse
 import ast
-import contextlib
 import enum
 import functools
 import importlib
 import inspect
 import re
 import sys
-import textwrap
 import types
 from pathlib import Path
 
@@ -106,18 +104,29 @@ def _walk_members(kind, paths):
 
 
 def _members(kind):
-    """With the attributes that its methods set, which no class lists."""
-    names = set()
-    for base in filter(_is_ours, kind.__mro__):
-        names |= {name for name, member in vars(base).items() if not isinstance(member, Absent)}
-        names |= {*inspect.get_annotations(base)}
-        with contextlib.suppress(OSError, TypeError):  # A compiled class has no source.
-            tree = ast.parse(textwrap.dedent(inspect.getsource(base)))
-            stores = [
-                n for n in ast.walk(tree) if isinstance(n, ast.Attribute) and isinstance(n.ctx, ast.Store)
-            ]
-            names |= {n.attr for n in stores if getattr(n.value, "id", "") == "self"}
+    names = {name for base in filter(_is_ours, kind.__mro__) for name in _own_members(base)}
     return {name for name in names - _HOOKS if not name.startswith("_")}
+
+
+@functools.cache
+def _own_members(kind):
+    """With the attributes that its methods set, which no class lists."""
+    names = {name for name, member in vars(kind).items() if not isinstance(member, Absent)}
+    names |= {*inspect.get_annotations(kind)}
+    for node in _class_trees(kind.__module__).get(kind.__name__, ()):
+        stores = [n for n in ast.walk(node) if isinstance(n, ast.Attribute) and isinstance(n.ctx, ast.Store)]
+        names |= {n.attr for n in stores if getattr(n.value, "id", "") == "self"}
+    return names
+
+
+@functools.cache
+def _class_trees(module):
+    """By name. A compiled module has no source."""
+    path, found = Path(sys.modules[module].__file__), {}
+    for node in ast.walk(ast.parse(path.read_text() if path.suffix == ".py" else "")):
+        if isinstance(node, ast.ClassDef):
+            found.setdefault(node.name, []).append(node)
+    return found
 
 
 def _adapter(name):
@@ -199,6 +208,7 @@ def broken(before, after):
     return [name for name, old in before.items() if name not in after or not _keeps(name, after[name], old)]
 
 
+@functools.cache
 def _mentioned():
     """The words that stand as code in the written pages, and in the docstrings of what modules offer."""
     pages = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("docs/guides/*.md")]

@@ -89,7 +89,7 @@ def ends_a_python_loop(n):
 
 
 def ends_a_loop_of_known_length(n):
-    for i in tw.range(100_000):
+    for i in tw.range(3000):  # More rounds than are ever traced one by one.
         if i * i > n:
             break
     return i
