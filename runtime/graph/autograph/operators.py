@@ -57,13 +57,33 @@ def not_(value: Any) -> Any:
 def and_(left: Thunk, right: Thunk) -> Any:
     if not is_traced(value := left()):
         return value and right()
-    return if_exp(value, lambda: _truth(right()), lambda: False, "and")
+    return _right_if(_truth(value), value, right, otherwise=False)
 
 
 def or_(left: Thunk, right: Thunk) -> Any:
     if not is_traced(value := left()):
         return value or right()
-    return if_exp(value, lambda: True, lambda: _truth(right()), "or")
+    if value.dtype is dt.bool:
+        return if_exp(value, lambda: True, lambda: _truth(right()), "or")
+    return _right_if(logical_not(_truth(value)), value, right, otherwise=True)
+
+
+def _right_if(test: Tensor, left: Operand, right: Thunk, otherwise: bool) -> Any:
+    """Gives one of the operands, as Python does, if one dtype can hold both. If not, it gives that one's truth."""
+    alike = False
+
+    def right_branch() -> Any:
+        nonlocal alike
+        value = right()
+        if isinstance(value, Operand):
+            alike = value.dtype is left.dtype is not dt.bool
+        elif left.dtype.is_floating:
+            alike = type(value) in (int, float)
+        else:
+            alike = type(value) is int and left.dtype.is_integer
+        return value if alike else _truth(value)
+
+    return if_exp(test, right_branch, lambda: left if alike else otherwise, "")
 
 
 def compare(left: Any, link: tuple[Callable[[Any, Any], Any], Thunk], *rest: Any) -> Any:

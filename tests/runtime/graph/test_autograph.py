@@ -88,6 +88,10 @@ def ends_a_python_loop(n):
     return n, weight
 
 
+def operands_of_logic(n):
+    return n or 5, n % 3 and n * 2, float(n) / 2 or 0.25, bool(n and n > 4), bool(n % 2 or n > 4)
+
+
 def ends_a_loop_of_known_length(n):
     for i in tw.range(3000):  # More rounds than are ever traced one by one.
         if i * i > n:
@@ -153,7 +157,7 @@ def in_callbacks(n):
     [
         early_returns, collatz, jumps, return_from_loops, endless, logic, first_assigned_in_a_loop, ends_a_python_loop,
         ends_a_loop_of_known_length, attributes_and_items, builtins, backwards, with_handlers,
-        grows, in_callbacks, functools.partial(collatz),
+        grows, in_callbacks, operands_of_logic, functools.partial(collatz),
     ],
 )  # fmt: skip
 def test_one_trace_does_what_python_does(function):
