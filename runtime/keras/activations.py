@@ -41,4 +41,4 @@ def relu(
 
 
 def get(identifier: str | Activation | None) -> Activation:
-    return exponential if identifier == "exponential" else find_activation(identifier) or linear
+    return find_activation(identifier) or linear

@@ -14,7 +14,7 @@ from ..core.conversion import convert_to_tensor
 from ..core.opdef import Array
 from ..errors import ArgumentValueError, UnimplementedError
 from ..nn.layers import weight
-from ..nn.members import members_of
+from ..nn.members import members, members_of
 from ..ops.elementwise.arithmetic import cast
 from ..shapes import TensorSpec
 from ..variables import Variable
@@ -88,13 +88,14 @@ class Layer(nn.Layer):
         if regularizer is not None:
             self._own_penalties += (_Penalty(regularizers.get(regularizer), variable),)
         # The layer has it even if no attribute is given it.
-        self._added_weights: list[Variable] = [*vars(self).get("_added_weights", ()), variable]
+        super().__setattr__("_added_weights", [*vars(self).get("_added_weights", ()), variable])
         return variable
 
     def __setattr__(self, name: str, value: object) -> None:
-        """A weight that is given an attribute goes by that name in checkpoints."""
+        """A weight that is given an attribute, alone or in a list or dict, goes by that name in checkpoints."""
         if added := vars(self).get("_added_weights"):
-            added[:] = [variable for variable in added if variable is not value]
+            named = {id(value), *(id(member) for _, member in members(value) or ())}
+            added[:] = [variable for variable in added if id(variable) not in named]
         super().__setattr__(name, value)
 
     weights = nn.Layer.variables

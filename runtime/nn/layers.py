@@ -13,6 +13,7 @@ from ..core.registry import did_you_mean
 from ..errors import InvalidArgumentError
 from ..initializers import Initializer
 from ..ops.algebra.linalg import matmul
+from ..ops.elementwise.arithmetic import exp
 from ..ops.nn import activations
 from ..ops.nn.activations import bias_add, relu6, selu, softsign
 from ..ops.nn.dropout import checked_rate, dropout
@@ -27,7 +28,13 @@ Activation: TypeAlias = Callable[[Tensor], Tensor]
 
 _OPS = ("elu", "gelu", "leaky_relu", "log_softmax", "relu", "sigmoid", "silu", "softmax", "softplus", "tanh")
 _ACTIVATIONS: dict[str, Activation] = {name: getattr(activations, name) for name in _OPS}
-_ACTIVATIONS |= {"relu6": relu6, "selu": selu, "softsign": softsign, "swish": activations.silu}
+_ACTIVATIONS |= {
+    "exponential": exp,
+    "relu6": relu6,
+    "selu": selu,
+    "softsign": softsign,
+    "swish": activations.silu,
+}
 
 
 def find_activation(activation: str | Activation | None) -> Activation | None:

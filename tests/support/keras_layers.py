@@ -14,7 +14,7 @@ LAYERS = {
         IMAGES,
     ),
     "Conv2DTranspose": ({"filters": 1, "kernel_size": 3, "strides": 2}, IMAGES),
-    "DepthwiseConv2D": ({"kernel_size": 2}, IMAGES),
+    "DepthwiseConv2D": ({"kernel_size": 2, "activation": "exponential"}, IMAGES),
     "LSTM": ({"units": 2, "return_state": True}, STEPS),
     "GRU": ({"units": 2, "return_sequences": True}, STEPS),
     "BatchNormalization": ({"axis": -1}, ROWS),

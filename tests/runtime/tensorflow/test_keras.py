@@ -63,6 +63,13 @@ def test_a_layer_of_ones_own_is_built_once_from_shapes_and_keeps_its_weights():
     assert float(*layer.losses) == pytest.approx(0.06)
 
 
+def test_weights_in_a_list_or_dict_go_by_its_name():
+    layer = keras.layers.Layer()
+    layer.taps = [layer.add_weight(shape=(2,)) for _ in range(2)]
+    layer.gates = {"forget": layer.add_weight(shape=(2,))}
+    assert list(layer.named_variables()) == ["taps/0", "taps/1", "gates/forget"]
+
+
 def test_weights_of_a_wrong_shape_change_nothing():
     model = keras.Sequential([keras.layers.Dense(2, input_shape=(3,), name="only")])
     before = model.get_weights()
