@@ -10,6 +10,7 @@ import tapewatch.runtime as tw
 from tapewatch.monitoring import CollectionRegistry
 from tapewatch.monitoring.testing import Metrics
 from tapewatch.runtime.core import locks
+from tapewatch.runtime.graph.autograph import conversion
 
 
 def wait_for_waiters(count):
@@ -65,6 +66,21 @@ def test_functions_that_call_each_other_can_be_first_called_from_two_threads():
     pong = tw.function(lambda x, depth: body(ping, x * 10, depth))
     results = together(lambda: ping(tw.constant(1), 1), lambda: pong(tw.constant(2), 1))
     assert [int(y) for y in results] == [11, 21]
+
+
+def test_threads_convert_their_functions_one_at_a_time(monkeypatch):
+    real, parsed = conversion.definition_of, []
+
+    def slow(code):
+        if not parsed:
+            wait_for_waiters(1)
+        parsed.append(code)
+        return real(code)
+
+    monkeypatch.setattr(conversion, "definition_of", slow)
+    functions = tw.function(lambda: tw.ones([]) + 1), tw.function(lambda: tw.ones([]) + 2)
+    assert [float(y) for y in together(*functions)] == [2, 3]
+    assert len(parsed) == 2
 
 
 @pytest.mark.parametrize("subject", ["tw.function(hold)", "Held()"])

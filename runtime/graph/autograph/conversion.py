@@ -10,6 +10,7 @@ from types import CellType, CodeType, FunctionType, MethodType, SimpleNamespace
 from typing import Any
 
 from ...core._dispatch import current_scope
+from ...core.locks import FirstUseLock
 from ...errors import OperatorNotAllowedInGraphError
 from . import operators, syntax
 from .builtins import OVERLOADS
@@ -20,6 +21,9 @@ _LIBRARIES = frozenset(
     {"tapewatch", "_pytest", "jax", "keras", "malt", "matplotlib", "numpy", "pandas", "pytest", "rich", "scipy",
      "tensorflow", "torch", "tqdm", "wrapt"}
 )  # fmt: skip
+
+_PARSING = FirstUseLock()
+"""On Python 3.11, `ast.parse` can fail with a SystemError if two threads run it at once."""
 
 
 def converted(function: Any) -> Any:
@@ -49,7 +53,7 @@ def _converted_function(function: FunctionType) -> Callable[..., Any]:
     if package in _LIBRARIES or OPERATORS in original.co_freevars or _is_standard(original.co_filename):
         return function
     linecache.lazycache(original.co_filename, function.__globals__)  # For a module in a zip file.
-    code, obstacle = _converted_code(original.co_filename, original)
+    code, obstacle = _PARSING.run(lambda: _converted_code(original.co_filename, original))
     cells = {
         OPERATORS: _OPERATORS,
         **dict(zip(original.co_freevars, function.__closure__ or (), strict=True)),
