@@ -70,7 +70,10 @@ class Judge:
                 for at, sign in enumerate(self.drill.signs):
                     if at not in self._seen and (change := sign.seen(before, now)):
                         self._seen[at] = f"{sign.metric.name}: {change}"
-        return not self._unmoved() and not self._awaits_alert()
+        if self._unmoved() or self._awaits_alert():
+            return False
+        (self.folder / "shown").touch()
+        return True
 
     def verdict(self) -> Verdict:
         drill, fired = self.drill, self.fired

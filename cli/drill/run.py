@@ -1,7 +1,8 @@
 """The process in which a drill trains: `python -m tapewatch.cli.drill.run MODULE NAME FOLDER`.
 
 It talks to the rehearsal through files in FOLDER, which works under any launcher. It writes its address to
-`PID.target`, trains well until `go` appears, then runs the drill's script. It lives while `alive` is fresh.
+`PID.target`, trains well until `go` appears, then runs the drill's script. It slows down once `shown` appears,
+and lives while `alive` is fresh.
 """
 
 import gc
@@ -24,8 +25,8 @@ from ...runtime.distribute.agreement import any_rank
 
 PACE = 0.1
 """The pause between steps, which lets all the drills share a small machine. No metric times it."""
-_PACE_BEFORE_THE_FAULT = 0.5
-"""Slower still, which leaves the cores to the drills that have yet to start."""
+_IDLE_PACE = 0.5
+"""Before the fault, and once it has shown. This leaves the cores to the drills that are still at work."""
 _ORPHANED_AFTER = 60
 
 
@@ -61,7 +62,7 @@ class Run:
             with suppress(tw.errors.OpError):
                 trainer.step(x, tw.random.uniform(y.shape, 0, 10, y.dtype) if wrong_labels else y)
             each_step()
-            time.sleep(pace)
+            time.sleep(_IDLE_PACE if pace and (self.folder / "shown").exists() else pace)
 
     def leak(self, bytes_a_second: float, allocate: Callable[[int], object]) -> None:
         """Trains for good, and keeps what `allocate(size)` gives."""
@@ -121,7 +122,7 @@ def main(module: str, name: str, folder: Path) -> None:
     draft.write_text(address)
     draft.rename(draft.with_suffix(".target"))
     while not any_rank("the start of the drill", (folder / "go").exists()):
-        run.train(1, pace=_PACE_BEFORE_THE_FAULT)
+        run.train(1, pace=_IDLE_PACE)
     drill.script(run)
     threading.Event().wait()
 
