@@ -25,15 +25,19 @@ def is_about_to_call_exit(frame):
 
 
 def interrupt_at(point, work, events=("call", "line", "return"), skip=lambda frame: False):
-    """Runs `work` with an interrupt at that one of its events. Gives False if it has fewer events than that."""
-    left, lost = point, []
+    """Runs `work` with an interrupt at that one of its events. Gives False if it has fewer events than that.
+
+    Where `skip` says so, the interrupt comes at the next event.
+    """
+    left, raised, lost = point, False, []
 
     def hook(frame, event, argument):
-        nonlocal left
+        nonlocal left, raised
         # Python handles no signal in a generator that it is closing, but it does call a trace hook there.
-        if frame.f_code.co_name not in ("<genexpr>", "isolated") and event in events and not skip(frame):
+        if frame.f_code.co_name not in ("<genexpr>", "isolated") and event in events:
             left -= 1
-            if left == -1:
+            if left < 0 and not raised and not skip(frame):
+                raised = True
                 raise KeyboardInterrupt
         return hook
 
@@ -51,7 +55,7 @@ def interrupt_at(point, work, events=("call", "line", "return"), skip=lambda fra
     finally:
         sys.settrace(earlier)
         sys.unraisablehook = earlier_hook
-    assert left >= 0, f"the interrupt at point {point} was lost in {lost}"
+    assert not raised, f"the interrupt at point {point} was lost in {lost}"
     return False
 
 

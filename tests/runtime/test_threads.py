@@ -46,7 +46,10 @@ def test_threads_that_take_an_optimizers_first_step_together_share_its_slots():
     class Slow(tw.Variable):
         @property
         def shape(self):
-            wait_for_waiters(1)
+            if not optimizer.variables[
+                1:
+            ]:  # While its slots are made. Later reads have no rival to wait for.
+                wait_for_waiters(1)
             return super().shape
 
     weight, optimizer = Slow(0.0), tw.optimizers.SGD(1.0, momentum=0.5)
