@@ -27,8 +27,8 @@ from ...graph.graph import Graph
 from ...ops.state import READ
 from . import client, eager
 from .cache import Cache, Key
+from .control_flow import STATUS_SIZE
 from .executable import Executable
-from .lowering import STATUS_SIZE
 from .manifest import SMALL, Manifest, NotCompilable, has_lowering, is_masked
 from .profile import Sampler
 from .rules.shaping import MEASURES

@@ -21,7 +21,8 @@ from ...execution.device import Device
 from ...graph.graph import Graph
 from ...shapes import TensorSpec
 from . import client
-from .lowering import STATUS_SIZE, Lowering, spec_of
+from .control_flow import STATUS_SIZE
+from .lowering import Lowering, spec_of
 from .manifest import Manifest
 from .rules.table import Value
 from .storage import Buffer, VariableBuffer, buffer_of, tensor_of
@@ -64,6 +65,7 @@ class Executable:
             raise client.translated(error) from None
         self._execute = self.compiled.runtime_executable().execute
         self.ledger = lowering.ledger
+        self.ledger.regions += len(lowering.runs)
         self._check_memory()
 
     def _trace(self, graph: Graph, lowering: Lowering, stopped: Value, *arguments: Value) -> list[Value]:

@@ -24,14 +24,12 @@ from ...graph.node import CONST, PLACEHOLDER, Node, Output, fill
 from ...graph.tracer import GRADIENT_SITE, trace
 from ...ops.state import READ
 from ...shapes import TensorSpec
-from .control_flow import lower_branch, lower_loop
+from .control_flow import ControlFlow
 from .manifest import SMALL, Manifest, NotCompilable, is_masked
 from .rules import state
 from .rules.products import fused_attention
 from .rules.table import CHECKS, MAX_DETAILS, RULES, Check, Value
 
-STATUS_SIZE = 1 + MAX_DETAILS
-"""The number of the first check that failed, from 1, and then its details."""
 SCOPE_PREFIX = "tapewatch_"
 _INDEXED_LATE = ("StridedSlice", "StridedSliceGrad", "AdvancedIndex", "AdvancedIndexGrad", "AddSlices")
 """These can take an index that is known only on the device. Any other fed attribute must be known when compiling."""
@@ -61,21 +59,14 @@ class Ledger:
     regions: int = 1
 
 
-class Lowering:
+class Lowering(ControlFlow):
     def __init__(self, manifest: Manifest, device: Any, precision: dt.DType) -> None:
+        super().__init__()
         self.manifest, self.device, self.precision = manifest, device, precision
         self.ledger = Ledger()
-        self.variables: dict[int, Value] = {}
         self.constants: dict[int, Value] = {}
         self.words: Value = None
         self.rates: Value = None
-        self.status: Value = np.zeros(STATUS_SIZE)
-        self.runs: dict[int, Value] = {}
-        """How often each region has run."""
-        self.stopped: Value = np.False_
-        """Whether an earlier execution has failed, so that this one's inputs mean nothing."""
-        self._regions: dict[int, int] = {}
-        self._region = 0
         self._guarded: dict[int, tuple[Value, Value, int]] = {}
         """For an updated variable: its value before and after, and how many checks came before the update."""
         self._blamed: Node | None = None  # The fused node whose composed form is being lowered.
@@ -88,9 +79,6 @@ class Lowering:
                     zip(node.outputs, self._node(node, [values[x] for x in node.inputs]), strict=True)
                 )
         return [values[y] for y in graph.outputs]
-
-    def failed(self) -> Value:
-        return self.stopped | (self.status[0] != 0)
 
     def final_value(self, key: int, initial: Value) -> Value:
         """The variable's last value or, after a failure, its first.
@@ -109,9 +97,9 @@ class Lowering:
         if node.op is GRADIENT_SITE:
             return inputs
         if node.op is IF:
-            return lower_branch(self, *inputs, **node.attrs)
+            return self._branch(*inputs, **node.attrs)
         if node.op is WHILE:
-            return lower_loop(self, *inputs, **node.attrs)
+            return self._loop(*inputs, **node.attrs)
         attrs, specs = _resolved(node, inputs)
         inputs = inputs[: node.arity]
         if self._blamed is not None:
@@ -215,20 +203,6 @@ class Lowering:
             for each, old, new in zip(group, before, after, strict=True):
                 variables[id(each)], self._guarded[id(each)] = new, (old, new, len(self.ledger.checks))
         variables[id(iterations)] = step + 1
-
-    def region_of(self, graph: Graph) -> int:
-        if id(graph) not in self._regions:
-            self._regions[id(graph)], self.runs[self.ledger.regions] = self.ledger.regions, np.int64(0)
-            self.ledger.regions += 1
-        return self._regions[id(graph)]
-
-    def walk_region(self, graph: Graph, inputs: Sequence[Value]) -> list[Value]:
-        outer, self._region = self._region, self.region_of(graph)
-        self.runs[self._region] += 1
-        try:
-            return self.walk(graph, inputs)
-        finally:
-            self._region = outer
 
 
 _HALVES = [each.dtype for each in dt.HALVES]
