@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
+from itertools import compress
 from typing import Self
 
 from ..values import Histogram, Percentiles
@@ -33,9 +34,9 @@ class Samples:
     def _of(cls, value: Histogram | Percentiles) -> Self:
         if isinstance(value, Percentiles):
             return cls(value.total_samples, value.accumulator, math.nan, _window=value)
-        counts = dict(zip([*value.bucket_limit[:-1], math.inf], value.bucket, strict=True))
-        samples = cls._bucketed(counts, value.sum)
-        return replace(samples, sum_squares=value.sum_squares, _floor=value.min, _ceiling=value.max)
+        limits = (*value.bucket_limit[:-1], math.inf)
+        occupied = dict(compress(zip(limits, value.bucket, strict=True), value.bucket))
+        return cls(value.num, value.sum, value.sum_squares, occupied, limits, value.min, value.max)
 
     def __add__(self, other: "Samples") -> "Samples":
         if not (self.num and other.num):

@@ -13,6 +13,7 @@ from ... import catalogue
 from ...training import TrainingMonitor
 from ..faults import log
 from .device import DeviceQueue, local_part
+from .layer_names import LayerNames
 
 
 @dataclass(slots=True)
@@ -45,8 +46,8 @@ class _Clipping:
 class GradientInspector:
     """Inspects an optimizer's gradients once in `every` updates. A norm from clipping is free, so each is used."""
 
-    def __init__(self, model: Any, monitor: TrainingMonitor, queue: DeviceQueue, every: int) -> None:
-        self._model, self._monitor, self._queue, self._every = model, monitor, queue, every
+    def __init__(self, names: LayerNames, monitor: TrainingMonitor, queue: DeviceQueue, every: int) -> None:
+        self._names, self._monitor, self._queue, self._every = names, monitor, queue, every
         self._checks = catalogue.TRAIN_GRADIENT_CHECKS.on(monitor._registry).get_cell(monitor.model)
         self._nonfinite = catalogue.TRAIN_NONFINITE_GRADIENTS.on(monitor._registry)
         self._logged = False
@@ -154,7 +155,7 @@ class GradientInspector:
 
     def _log(self, step: int, culprits: list[tuple[str, Any]]) -> None:
         self._logged = True
-        names = {id(p): name for name, p in self._model.named_parameters()} if self._model is not None else {}
+        names = self._names.parameter_names()
         found = [names.get(id(p), f"a {tuple(p.shape)} parameter of group {label}") for label, p in culprits]
         more = f" and {len(found) - 5} more" if len(found) > 5 else ""
         log.warning("In step %d, the gradient is not finite for %s%s.", step, ", ".join(found[:5]), more)

@@ -33,6 +33,8 @@ class LayerNames:
         self._searched: weakref.WeakSet[Any] | None = None if model is not None else weakref.WeakSet()
         self._admitted: set[Labels] = registry._attached.setdefault("torch_layers", set())
         self._searches, self._next_search = 0, 0.0
+        self._given = model
+        """Held, since it may be a wrapper that was made only for the call. Those that are found are not."""
         if model is not None:
             self._add(model, None if name == "default" else name)
 
@@ -82,6 +84,11 @@ class LayerNames:
                         found.setdefault(id(member), admitted)
         return found
 
+    def parameter_names(self) -> dict[int, str]:
+        """PyTorch's own name for each parameter, by its id."""
+        models = [model for reference, _ in self._roots if (model := reference()) is not None]
+        return {id(parameter): name for model in models for name, parameter in model.named_parameters()}
+
     def _admit(self, root: str, layer: str) -> Labels:
         if len(self._admitted) < MAX_LAYERS:
             self._admitted.add((root, layer))
@@ -113,7 +120,7 @@ def _outermost_modules() -> list[Any]:
     pick_modules = partial(found.extend, compress(objects, map(Module.__subclasscheck__, map(type, objects))))
     # One C call makes all three, so no other thread runs meanwhile. It would fail to finish building a tuple that
     # the list refers to. The list also holds itself, and would keep every tensor alive if it were not cleared.
-    any(map(call, (list_all, pick_modules, objects.clear)))
+    any(map(call, (list_all, pick_modules, objects.clear)))  # type: ignore[arg-type]
     modules = [module for module in found if "_modules" in vars(module)]
     children = {id(child) for module in modules for child in module._modules.values()}
     return [module for module in modules if id(module) not in children]

@@ -67,9 +67,9 @@ class Recorder(Handle, Listener):
         self._clock = StepClock(monitor, self._queue)
         self._host_clock = self._clock.host
         self._loss = StepLoss(self._queue, monitor.record_loss)
-        self._gradients = GradientInspector(model, monitor, self._queue, sample_every)
-        self._layers_guard = Guard(adapter, "layers", registry)
         names = LayerNames(model, monitor.model, registry)
+        self._gradients = GradientInspector(names, monitor, self._queue, sample_every)
+        self._layers_guard = Guard(adapter, "layers", registry)
         self._health = LayerHealth(names, self._gradients, self._queue, sample_every**2, registry)
         self._samples_layers = 1
         """While above 0, dead units and gradients before clipping are looked at. Each step counts it down."""

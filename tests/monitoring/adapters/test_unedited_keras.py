@@ -23,7 +23,8 @@ main()
 def test_one_job_gives_exact_counts_its_compilations_and_its_gpu(tmp_path):
     require_modules("keras", "torch", "jax")
     script = """
-        import sys
+        import gc, sys
+        gc.disable()  # It would add seconds to the imports.
         sys.modules["tensorflow"] = None  # Keras would spend seconds importing it.
         import jax, keras, numpy as np, torch
 

@@ -11,7 +11,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn.functional import cross_entropy
 from torch.utils.data import DataLoader, Dataset, IterableDataset, TensorDataset
 
-from support.frameworks import TRAIN, FakeClock, counts, digits, faults, gauge, phase_times
+from support.frameworks import TRAIN, FakeClock, counts, digits, faults, gauge, logged, phase_times
 from tapewatch.monitoring import TrainingMonitor
 from tapewatch.monitoring.adapters.automatic import torch as torch_auto
 from tapewatch.monitoring.adapters.pytorch import hooks as torch_hooks
@@ -117,6 +117,13 @@ def test_a_new_optimizer_for_each_task_does_not_bring_a_search_for_each(metrics,
     step(model, optimizer)
     norm = metrics.value("/tapewatch/layer/gradient_norm", root="linear", layer="(root)")
     assert (len(searches), norm) == (5, pytest.approx(gauge(metrics, "gradient_norm"), rel=1e-5))
+
+
+def test_a_gradient_that_is_not_finite_is_logged_by_its_parameters_name(caplog):
+    model, optimizer = build()
+    model.bias.register_hook(lambda gradient: gradient * torch.nan)
+    step(model, optimizer)
+    assert logged(caplog) == ["In step 1, the gradient is not finite for bias."]
 
 
 class Slow(Dataset):

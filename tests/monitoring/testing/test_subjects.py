@@ -68,6 +68,8 @@ def test_the_passing_of_time_is_no_change(registry, watched):
 def test_with_the_real_pytorch(run_python):
     require_modules("torch")
     run_python("""
+        import gc
+        gc.disable()  # It would add seconds to the imports.
         import pytest, torch
         import tapewatch.runtime
         from tapewatch.monitoring import adapters
