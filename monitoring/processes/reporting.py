@@ -4,6 +4,7 @@ import atexit
 import functools
 import os
 import sys
+import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple, NoReturn
@@ -53,6 +54,8 @@ def _connect(helper: bool, forked: bool) -> None:
         with suppress(OSError, RuntimeError):  # The receiver has gone, or no file or thread is left.
             _sender = Sender(*_destination, helper=helper, forked=forked)
             _watch_the_ending()
+            # From 3.12, Python would warn of the sender's thread at each fork. A child uses none of its state.
+            warnings.filterwarnings("ignore", "This process .* is multi-threaded", DeprecationWarning)
 
 
 def _after_fork() -> None:
