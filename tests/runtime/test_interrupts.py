@@ -4,21 +4,26 @@ import dis
 import gc
 import itertools
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
 
 import tapewatch.runtime as tw
 from tapewatch.runtime.core._dispatch import current_scope
+from tapewatch.runtime.core.locks import FirstUseLock
 
 X = np.random.default_rng(0).normal(size=(6, 3)).astype(np.float32)
 Y = np.array([0, 1, 0, 1, 1, 0])
 
 
-def is_about_to_call_exit(frame):
-    """A trace hook can raise between a `with` block's body and its `__exit__`. A signal's handler cannot."""
+def is_out_of_a_signals_reach(frame):
+    """A trace hook can raise between a `with` block's body and its `__exit__`. A signal's handler cannot.
+
+    Nor can it at the NOP that stands for `try:`, which Python 3.13 leaves outside the protection of such a block.
+    """
     coming = [dis.opname[code] for code in frame.f_code.co_code[frame.f_lasti : frame.f_lasti + 6 : 2]]
-    return coming[0] == "PUSH_EXC_INFO" or coming in (
+    return coming[0] in ("PUSH_EXC_INFO", "NOP") or coming in (
         ["LOAD_CONST"] * 3,
         ["SWAP", "LOAD_CONST", "LOAD_CONST"],
     )
@@ -115,11 +120,20 @@ def test_an_interrupt_while_the_first_step_builds_and_traces_spoils_nothing(trac
     before = scope_fields()
     for point in np.random.default_rng(1).geometric(1 / (12_000 if traced else 1_500), 40):
         trainer = new_trainer(traced=traced)
-        interrupt_at(point, lambda trainer=trainer: trainer.step(X, Y), skip=is_about_to_call_exit)
+        interrupt_at(point, lambda trainer=trainer: trainer.step(X, Y), skip=is_out_of_a_signals_reach)
         assert scope_fields() == before
         assert np.isfinite(trainer.step(X, Y))
         assert int(trainer.optimizer.iterations) == trainer.steps
         assert len(trainer.optimizer.variables) == 1 + 2 * len(trainer.model.trainable_variables) == 9
+
+
+def test_an_interrupt_never_leaves_the_lock_of_a_first_use_held():
+    for point in itertools.count():
+        lock = FirstUseLock()
+        if not interrupt_at(point, partial(lock.run, lambda: None), skip=is_out_of_a_signals_reach):
+            break
+        assert not any(each._is_owned() for each in lock._locks.values()), point
+    assert point > 10
 
 
 def test_the_blocks_of_a_loop_of_ones_own_never_leak_or_swallow_an_interrupt():
@@ -139,7 +153,7 @@ def test_the_blocks_of_a_loop_of_ones_own_never_leak_or_swallow_an_interrupt():
     step()
     before = scope_fields(), current_scope().cancellation
     for point in itertools.count():
-        if not interrupt_at(point, step, ("call", "line"), skip=is_about_to_call_exit):
+        if not interrupt_at(point, step, ("call", "line"), skip=is_out_of_a_signals_reach):
             break
         assert (scope_fields(), current_scope().cancellation) == before, point
     assert point > 500
