@@ -5,7 +5,6 @@ Prometheus, and `tests` on the path.
 """
 
 import json
-import signal
 import subprocess
 import sys
 import tempfile
@@ -70,7 +69,7 @@ def soak(minutes: float, folder: Path) -> bool:
             print(f"{minutes * reading / READINGS:5.1f} min: {sizes}", flush=True)
         window = f"up[{int(minutes * 60) + 60}s]"
         scrapes, answered = (server.query(f"{how}_over_time({window})")[0][1] for how in ("count", "sum"))
-        run.send_signal(signal.SIGINT)
+        run.terminate()  # Not SIGINT, which a command that a script starts in the background ignores.
         result = json.loads(run.stdout.readline())
         run.wait()  # For the last push.
 
