@@ -13,6 +13,7 @@ from ...training import TrainingMonitor
 from ..handle import first_length
 from .clock import Totals
 from .events import EXHAUSTED, NOTHING
+from .flops import nodes_of
 from .gradients import OptimizerState
 from .passes import Measure, Pass, Passes, count_tokens
 from .recorder import Recorder
@@ -174,6 +175,8 @@ class LoopRecorder(Recorder):
     def _backward_began(self, roots: Sequence[Any]) -> None:
         if self._script_monitors and self._give_way():
             return
+        if get_ident() != self._thread and not self._trains_our_weights(roots):
+            return
         if self._resumes is not None:  # It was no evaluation after all, or is over.
             if self._evaluated is not None and (module := self._evaluated()) is not None:
                 self._trained_in_evaluation_mode.add(module)
@@ -185,6 +188,14 @@ class LoopRecorder(Recorder):
             for source in passes.claim():
                 self._take_batch(source)
         Recorder._backward_began(self, roots)
+
+    def _trains_our_weights(self, roots: Sequence[Any]) -> bool:
+        """Tells a loop that has moved to another thread from another model's, which trains beside it."""
+        if self._optimizers is None:
+            return True
+        groups = [group for each in self._optimizers.values() for group in getattr(each, "param_groups", ())]
+        ours = {id(parameter) for group in groups for parameter in group["params"]}
+        return any(id(getattr(node, "variable", None)) in ours for node in nodes_of(roots))
 
     def _take_batch(self, source: Pass) -> None:
         if source.was_rebooked:

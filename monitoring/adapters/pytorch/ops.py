@@ -7,6 +7,7 @@ The Kineto profiler belongs to the whole process, and a second session crashes o
 import re
 import warnings
 from contextlib import AbstractContextManager, nullcontext
+from threading import get_ident
 from typing import Any
 
 import torch
@@ -28,6 +29,8 @@ class OpSampler:
         self._name, self.every, self._registry = name, every, registry
         self._guard = Guard("torch", "ops", registry)
         self.profiler: Any = None
+        self._thread = 0
+        """The profiler's. No other can stop it, and one that tried would leave it running for good."""
         self._saw_batches = False
 
     def unseen(self) -> AbstractContextManager[object]:
@@ -36,11 +39,12 @@ class OpSampler:
 
     def step_began(self, step: int) -> None:
         self._saw_batches = True
-        if self.every and step % self.every == 0:
+        self.discard()  # If the step before ended in another thread.
+        if self.every and step % self.every == 0 and self.profiler is None:
             with self._guard, warnings.catch_warnings(action="ignore"):
                 from torch.autograd.profiler_legacy import profile
 
-                self.profiler = profile().__enter__()
+                self.profiler, self._thread = profile().__enter__(), get_ident()
 
     def step_ended(self, step: int) -> bool:
         """Whether the step was sampled."""
@@ -48,6 +52,8 @@ class OpSampler:
             if self.every and step % self.every == 0 and not self._saw_batches:
                 with self._guard:
                     raise RuntimeError("ops_every needs batches(), which tells where a step begins")
+            return False
+        if get_ident() != self._thread:
             return False
         with self._guard:
             events = self._stop()
@@ -59,7 +65,7 @@ class OpSampler:
 
     def discard(self) -> None:
         """Gives up on a sampled step that is under way, since part of one would skew the ops per step."""
-        if self.profiler is not None:
+        if self.profiler is not None and get_ident() == self._thread:
             with self._guard:
                 self._stop()
 

@@ -184,6 +184,8 @@ class Recorder(Handle, Listener):
                 self._flops = so_far + flops
 
     def _backward_ended(self) -> None:
+        if get_ident() != self._thread:
+            return
         if self._costs is not None:
             self._costs.backward_ended()
         if self._host_clock.phase == "backward":
@@ -204,7 +206,7 @@ class Recorder(Handle, Listener):
         ):
             return
         state = self._updating = gradients.states.get(key) or self._add_optimizer(optimizer)
-        self._inspects_after, self._closure_ran = has_closure, False
+        self._inspects_after, self._closure_ran, self._thread = has_closure, False, get_ident()
         self._clock.enter("forward" if has_closure else "optimizer")
         if state.updates >= state.next_layer_sample and not self._queue.is_capturing():
             with self._layers_guard, self._ops.unseen():

@@ -4,6 +4,7 @@ import io
 import math
 import time
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 
 import pytest
@@ -277,6 +278,31 @@ def test_batch_sizes_come_from_nested_batches_or_from_a_function(metrics):
         list(run.batches([X[:, :5]], size=lambda batch: batch.shape[1]))
         step(model, optimizer)
     assert counts(metrics, "examples") == [12]
+
+
+def test_a_model_that_trains_in_another_thread_is_left_out(metrics):
+    (model, optimizer), (other, its_optimizer) = build(), build()
+
+    def train_and_evaluate():
+        step(other.train(), its_optimizer, X[:5], Y[:5])
+        other.eval()
+
+    with ThreadPoolExecutor(1) as pool, watch(model, optimizer, ops_every=1) as run:
+        for batch in run.batches([(X, Y)] * 3):
+            pool.submit(train_and_evaluate).result()
+            loss = step(model, optimizer, *batch)
+    assert metrics.delta("/tapewatch/torch/sampled_steps") == metrics.delta(TRAIN + "steps") == 3
+    assert metrics.delta(TRAIN + "phase_time", phase="evaluation") == 0
+    assert metrics.value(TRAIN + "loss", model="default") == loss.item()
+    assert not torch.autograd._profiler_enabled()
+
+
+def test_a_loop_may_run_in_another_thread_than_made_its_watch(metrics):
+    model, optimizer = build()
+    with ThreadPoolExecutor(1) as pool, watch(model, optimizer):
+        loss = pool.submit(step, model, optimizer).result()
+    assert metrics.delta(TRAIN + "steps") == 1
+    assert metrics.value(TRAIN + "loss", model="default") == loss.item()
 
 
 def test_sampled_ops_are_those_of_the_step_alone(metrics):
