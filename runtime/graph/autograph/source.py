@@ -92,6 +92,8 @@ def _outline(code: CodeType) -> list[tuple[str, Any]]:
     for step in dis.get_instructions(code):
         if isinstance(step.argval, CodeType):
             steps += _outline(step.argval)
+        elif step.opname == "STORE_NAME" and step.argval == "__qualname__":
+            steps.pop()  # A local class's, which tells where the function was compiled.
         elif step.opname not in _INCIDENTAL:
             steps.append(
                 (step.opname.replace("METHOD", "ATTR"), None if step.opcode in _JUMPS else step.argval)

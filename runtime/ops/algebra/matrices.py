@@ -93,6 +93,8 @@ def diag(
 def set_diag(input: TensorLike, diagonal: TensorLike, name: str | None = None, k: Any = 0) -> Tensor:
     x, values = convert_together(input, diagonal)
     *_, rows, columns = sizes_of(x, "set_diag", 2)
+    rank_of(values, "set_diag", 1)
+    shapes.merge(x.shape[:-2], values.shape[:-1], "set_diag: the batch axes of input and diagonal")
     return _with_diagonal(values, x, rows, columns, _offset(k, "set_diag"), "set_diag")
 
 

@@ -420,6 +420,20 @@ def test_what_cannot_be_converted_still_traces_and_says_why_it_fails():
             function(tw.constant(6), "other")
 
 
+def test_a_function_with_a_class_in_it_has_its_calls_converted_and_says_why_it_is_not():
+    def with_class(x, calls):
+        class Options:
+            scale = 2
+
+        if calls:
+            return collatz(x) * Options.scale
+        return x if x > 0 else -x
+
+    assert tw.function(with_class)(tw.constant(6), True) == 16
+    with pytest.raises(tw.errors.OperatorNotAllowedInGraphError, match="it has class at line"):
+        tw.function(with_class)(tw.constant(6), False)
+
+
 def test_a_file_that_was_edited_after_it_ran_is_not_believed(tmp_path):
     path = tmp_path / "edited.py"
     exec(compile("def f(x):\n  return x + 1 if True else x\n", str(path), "exec"), namespace := {})
