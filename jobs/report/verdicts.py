@@ -66,10 +66,12 @@ def _failed(training: Training) -> Iterator[Finding]:
     evidence += [f"It was raised in {frame.removeprefix('File ')}." for frame in own[-1:]]
     if ending.cause in (OOM_KILL, "MemoryError", "OutOfMemoryError", "ResourceExhaustedError"):
         advice = "Use a smaller batch or fewer loader workers, and see which layers keep most activations."
-    elif ending.state == State.KILLED:
+    elif ending.cause in ("SIGSEGV", "SIGABRT", "SIGBUS", "SIGFPE", "SIGILL"):
         advice = (
-            "Find what sent the signal: a scheduler's time limit, a preemption, or a crash in compiled code."
+            "Compiled code crashed. Run the job with PYTHONFAULTHANDLER=1 to see the line that called it."
         )
+    elif ending.state == State.KILLED:
+        advice = "Find what sent the signal, such as a scheduler's time limit or a preemption."
     else:
         advice = "Read the error's message in the job's output."
     yield Finding("failed", evidence, [advice])

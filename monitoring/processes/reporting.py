@@ -107,7 +107,24 @@ def _watch_the_ending() -> None:
 
     atexit.register(_finish)
     os._exit, os.waitpid = finish_and_exit, wait_and_note
+    os.execv, os.execve = _flushing_first(os.execv), _flushing_first(os.execve)
     after_import("multiprocessing.process", _note_exceptions)
+
+
+def _flushing_first(execute: Callable[..., NoReturn]) -> Any:
+    """An exec skips atexit too. It ends no run, because it may fail and let the program go on."""
+
+    @functools.wraps(execute)
+    def flush_and_execute(*arguments: Any, **options: Any) -> NoReturn:
+        if _sender is not None and _sender.pid == os.getpid():
+            _sender.flush()
+        try:
+            execute(*arguments, **options)
+        except BaseException as error:
+            _drop_our_frame(error)
+            raise
+
+    return flush_and_execute
 
 
 def _note_exceptions(module: Any) -> None:

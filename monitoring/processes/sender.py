@@ -67,6 +67,9 @@ class Sender:
             self.close()
             raise
 
+    def flush(self) -> None:
+        self._send(_TIMEOUT)
+
     def finish(self) -> None:
         """Sends the last snapshot. The connection stays open, so that its end tells when the process has gone."""
         self._send(_TIMEOUT, ending=True)
@@ -134,7 +137,7 @@ class Sender:
             if asker.recv(1) == protocol.STACKS:
                 faulthandler.dump_traceback(self._stacks)
             else:
-                self._send(_TIMEOUT)
+                self.flush()
 
     def _owns_its_files(self) -> bool:
         """A program may close every descriptor. Their numbers then go to files of its own."""

@@ -178,6 +178,22 @@ sys.exit(int(sys.argv[1]))
     )
 
 
+@pytest.mark.parametrize("execute", ["os.execlp('true', 'true')", "os.execlpe('true', 'true', os.environ)"])
+def test_what_was_counted_just_before_an_exec_arrives(tmp_path, execute):
+    script = f"""
+        flush()
+        count(2)
+        try:
+            os.execv("missing", ["missing"])
+        except FileNotFoundError as error:
+            assert error.__traceback__.tb_next is None
+            count(3)
+        {execute}
+    """
+    page = finished(tmp_path, script).page
+    assert (page.ending[0], page.value("app_items_total")) == ("succeeded", 5)
+
+
 def test_an_endpoint_that_was_scraped_stays_until_the_ending_has_been(tmp_path):
     with started(tmp_path, "input(); sys.exit(5)") as job:
         assert job.scrape().ending == ("running", None, None, None)

@@ -92,6 +92,15 @@ def test_a_run_with_a_fault_gets_its_verdict(tmp_path, verdict):
     assert summary["verdict"] == verdict, summary["evidence"]
 
 
+def test_the_advice_after_a_crash_in_compiled_code_shows_the_line(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONFAULTHANDLER", "1")
+    script = "import resource; resource.setrlimit(resource.RLIMIT_CORE, (0, 0)); os.abort()"
+    job = finished(tmp_path, script, "--record", "record")
+    (advice,) = json.loads((tmp_path / "record" / "summary.json").read_text())["advice"]
+    assert "PYTHONFAULTHANDLER=1" in advice
+    assert 'job.py", line' in job.said
+
+
 def test_a_rank_that_keeps_its_peer_waiting_is_named(tmp_path, monkeypatch):
     for name, value in LOCAL.items():
         monkeypatch.setenv(name, value)
