@@ -19,6 +19,8 @@ from .units import duration, number, ratio, share, size
 
 # No alert watches these two shares.
 _COMPILE_SHARE, _CHECKPOINT_SHARE = 0.5, 0.25
+_LEAST_COMPILE_SECONDS = 1.0
+"""A few traces that take less, as those that save a model do, are not worth a verdict however short the run."""
 _FEWEST_WINDOWS, _FEWEST_LOSSES = 4, 3
 """A run is divided into at least this many windows, and a window needs this many losses."""
 
@@ -169,8 +171,8 @@ def _compile_bound(training: Training, limits: Thresholds) -> Iterator[Finding]:
     span = training.whole(training.lead or "")
     # A loop that reports no phases has its compilations inside its steps, or before the first.
     seconds = max(span.phases["compile"], span.totals["compile_time"])
-    if (part := ratio(seconds, max(span.seconds, seconds)) or 0) > _COMPILE_SHARE:
-        count = span.totals["compilations"]
+    count, part = span.totals["compilations"], ratio(seconds, max(span.seconds, seconds)) or 0
+    if part > _COMPILE_SHARE and (seconds >= _LEAST_COMPILE_SECONDS or count > limits.retraces):
         advice = "Keep the compiled programs in a cache on disk, or do not compile so short a run."
         if count > limits.retraces:
             advice = (

@@ -185,5 +185,17 @@ def test_the_advice_names_an_op_where_most_time_is_in_no_layer(outside, first):
     assert summarize(run.end(), Thresholds())["advice"][0].startswith(f"Begin with {first}, which takes")
 
 
+@pytest.mark.parametrize(
+    ("seconds", "compilations", "verdict"),
+    [(0.05, 2, "compute_bound"), (0.05, 11, "compile_bound"), (1.5, 2, "compile_bound")],
+)
+def test_a_few_quick_traces_do_not_make_a_short_run_compile_bound(seconds, compilations, verdict):
+    run = SimulatedRun()
+    for _ in range(compilations):
+        run.cell(catalogue.FUNCTION_TRACES, "f", "first_call").increase_by(1)
+    run.step(step=0.01, compile=seconds)
+    assert run.verdict() == verdict
+
+
 def test_a_job_that_took_no_step_has_no_verdict():
     assert SimulatedRun().verdict() is None
