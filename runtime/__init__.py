@@ -125,7 +125,7 @@ def __getattr__(name: str) -> _typing.Any:
         return _importlib.import_module("importlib.metadata").version("tapewatch")
     if name not in _LAZY:
         return _missing.getattr_of(__name__)(name)
-    globals()[name] = _missing.explain_in(_importlib.import_module(f"{__name__}.{_LAZY[name]}"))
+    globals()[name] = _importlib.import_module(f"{__name__}.{_LAZY[name]}")
     return globals()[name]
 
 
@@ -139,7 +139,9 @@ def __dir__() -> list[str]:
     return sorted({*globals(), *_LAZY})
 
 
+# A module that is imported at first use does this itself.
 for _module in (
+    autodiff,
     debugging,
     distribute,
     dtypes,
@@ -150,9 +152,11 @@ for _module in (
     nest,
     nn,
     optimizers,
+    optimizers.schedules,
+    profiler,
     random,
 ):
-    _missing.explain_in(_module)
+    _missing.explain_in(_module.__name__)
 
 _moved.keep_former_names()
 _copyreg.pickle(graph.ConcreteFunction, _reduce_concrete_function)

@@ -9,9 +9,9 @@ come from `tw.cond`, `tw.case`, `tw.switch_case` and `tw.while_loop`. `tw.map_fn
 
 import functools
 from collections.abc import Callable
-from types import SimpleNamespace
 from typing import Any
 
+from . import missing
 from .core._dispatch import current_scope
 from .errors import UnimplementedError
 
@@ -53,4 +53,9 @@ def set_verbosity(level: int, alsologtostdout: bool = False) -> None:
     """Has no effect, as conversion logs nothing."""
 
 
-experimental = SimpleNamespace(do_not_convert=_do_not_convert, set_loop_options=_set_loop_options)
+experimental = missing.Namespace(
+    _path="autograph.experimental", do_not_convert=_do_not_convert, set_loop_options=_set_loop_options
+)
+
+
+missing.explain_in(__name__)

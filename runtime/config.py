@@ -10,9 +10,9 @@
 """
 
 from collections.abc import Sequence
-from types import SimpleNamespace
 from typing import NamedTuple
 
+from . import missing
 from .backends.cpu.native import _threads
 from .errors import ArgumentValueError
 from .execution.context import context
@@ -74,14 +74,16 @@ def _set_threads(num_threads: int) -> None:
     _threads.set_count(num_threads or _threads.count())
 
 
-threading = SimpleNamespace(
+threading = missing.Namespace(
+    _path="config.threading",
     set_intra_op_parallelism_threads=_set_threads,
     get_intra_op_parallelism_threads=_threads.count,
     # Ops run one at a time.
     set_inter_op_parallelism_threads=lambda num_threads: None,
     get_inter_op_parallelism_threads=lambda: 1,
 )
-experimental = SimpleNamespace(
+experimental = missing.Namespace(
+    _path="config.experimental",
     list_physical_devices=list_physical_devices,
     list_logical_devices=list_logical_devices,
     set_visible_devices=set_visible_devices,
@@ -89,3 +91,6 @@ experimental = SimpleNamespace(
     set_memory_growth=lambda device, enable: None,
     enable_op_determinism=lambda: None,
 )
+
+
+missing.explain_in(__name__)

@@ -6,9 +6,13 @@ of `tw.image.ResizeMethod`. Except with `"nearest"`, the result is float32. `tw.
 `flip_up_down`, `random_flip_left_right` and `convert_image_dtype`.
 """
 
+from . import missing
 from .ops.images import convert_image_dtype, flip_left_right, flip_up_down, random_flip_left_right
 from .ops.resizing import ResizeMethod, resize
 
 __all__ = [
     "ResizeMethod", "convert_image_dtype", "flip_left_right", "flip_up_down", "random_flip_left_right", "resize",
 ]  # fmt: skip
+
+
+missing.explain_in(__name__)

@@ -23,7 +23,7 @@ from collections.abc import Callable
 from typing import Any, ClassVar
 
 from . import dtypes as dt
-from . import shapes
+from . import missing, shapes
 from .core._tensor import Tensor
 from .core.conversion import TensorLike, convert_to_tensor
 from .core.registry import did_you_mean
@@ -363,3 +363,6 @@ def get(identifier: str | Callable[..., Tensor]) -> Callable[..., Tensor]:
         raise InvalidArgumentError(f"there is no loss {identifier!r}.{did_you_mean(identifier, known)}")
     found: Callable[..., Any] = globals()[identifier]
     return found() if isinstance(found, type) else found
+
+
+missing.explain_in(__name__)

@@ -20,7 +20,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from . import dtypes as dt
-from . import losses, shapes
+from . import losses, missing, shapes
 from .core._tensor import Tensor
 from .core.conversion import TensorLike, convert_to_tensor
 from .errors import InvalidArgumentError
@@ -280,3 +280,6 @@ class AUC(_Confusion):
         return cast(
             reduce_sum((false_alarms[:-1] - false_alarms[1:]) * (found[:-1] + found[1:])) / 2, self.dtype
         )
+
+
+missing.explain_in(__name__)

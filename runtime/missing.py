@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable
-from types import ModuleType
+from types import SimpleNamespace
 from typing import Any, NoReturn
 
 from .core.registry import did_you_mean
@@ -16,6 +16,7 @@ _FILES = "Read the files in Python, and use tw.data.Dataset.from_tensor_slices o
 _VERSION_1 = "Only TensorFlow 2's style is supported: use tw.function and tw.GradientTape."
 _SAVING = "Use tw.train.Checkpoint for weights, and tw.saved_model for functions."
 _METRICS = "Record values with tapewatch.monitoring, and view them with `tapewatch top` or Grafana."
+_OTHERWISE = "Compose it from the ops that exist, or add it with tw.register_op or tw.py_function."
 
 # By the path under `tw`, or under `tw.keras` for a class. A path that ends in `*` stands for the rest of a module.
 _REMEDIES = {
@@ -33,6 +34,10 @@ _REMEDIES = {
     "io.* data.* data.Dataset.list_files train.Example train.Feature train.Features": _FILES,
     "data.Dataset.*": "Do this step in a Python generator, and pass that to Dataset.from_generator.",
     "distribute.*": "There are no strategies. Start ranks with mpiexec, and average with tw.distribute.all_reduce.",
+    "optimizers.*": "Use SGD, Adam, AdamW or RMSprop, or update the variables yourself with assign_sub.",
+    "schedules.*": "Any function from the step to a float can be an optimizer's learning_rate.",
+    "profiler.*": "Every op is always measured. Run the script under `tapewatch run --record DIR` for a report.",
+    "io.gfile.*": "Use pathlib for local files, and fsspec for others.",
     "random.*": "Seed tw.random with set_seed, or draw with NumPy.",
     "config.*": "tw.Context sets the devices, and a tw.function that runs on an XLA device is compiled.",
     "debugging.*": "tw.debugging.NumericsWatch finds where NaN begins, and Assert checks any condition.",
@@ -42,13 +47,13 @@ _REMEDIES = {
     "keras.datasets keras.preprocessing keras.applications keras.utils.*": _FILES,
     "Layer.add_loss": "Return the term from `call`, and add it to the loss in your step.",
     "keras.constraints": "Assign the constrained value to the variable after each step.",
+    "keras.activations.* keras.backend.* keras.regularizers.*": _OTHERWISE,
     "keras.layers.*": "Write it as a subclass of tw.keras.layers.Layer.",
     "Model.compile Model.fit Model.train_on_batch Model.evaluate Model.test_on_batch": _LOOP,
     "Model.predict Model.predict_on_batch": "Call the model: model(x, training=False).numpy().",
     "Model.save Model.save_weights Model.load_weights keras.models.*": _SAVING,
 }
 _BY_PATH = {path: remedy for paths, remedy in _REMEDIES.items() for path in paths.split()}
-_OTHERWISE = "Compose it from the ops that exist, or add it with tw.register_op or tw.py_function."
 
 
 def error(owner: str, name: str, known: Any = ()) -> AttributeError:
@@ -59,7 +64,7 @@ def error(owner: str, name: str, known: Any = ()) -> AttributeError:
         path = path if path in _BY_PATH else f"{owner}.*"
         return AttributeError(f"tapewatch does not have {shown}. {_BY_PATH[path]}")
     hint = did_you_mean(name, [each for each in known if not each.startswith("_")])
-    remedy = _BY_PATH.get(f"{owner}.*", _OTHERWISE)
+    remedy = _BY_PATH.get(f"{owner}.*") or _BY_PATH.get(f"{owner.partition('.')[0]}.*", _OTHERWISE)
     return AttributeError(
         f"tw.{path} does not exist.{hint} If TensorFlow has it, tapewatch does not. {remedy}"
     )
@@ -78,9 +83,18 @@ def getattr_of(module: str) -> Callable[[str], Any]:
     return explain
 
 
-def explain_in(module: ModuleType) -> ModuleType:
-    vars(module).setdefault("__getattr__", getattr_of(module.__name__))
-    return module
+def explain_in(module: str) -> None:
+    """Unlike an assignment to `__getattr__`, this leaves mypy able to find a misspelled name of the module."""
+    vars(sys.modules[module])["__getattr__"] = getattr_of(module)
+
+
+class Namespace(SimpleNamespace):
+    """A module of TensorFlow's that is too small for a file. `_path` is its path under `tw`."""
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        raise error(self._path, name, vars(self))
 
 
 class Absent:

@@ -45,17 +45,16 @@ their metrics. Row numbers are read up to 256 ahead. Under `tapewatch run`, a Py
 phase `data`.
 """
 
-from types import SimpleNamespace
-
 from .. import missing
 from .iterators import Iterator
 from .pipeline import AUTOTUNE, INFINITE_CARDINALITY, UNKNOWN_CARDINALITY, Dataset
 
 __all__ = ["AUTOTUNE", "INFINITE_CARDINALITY", "UNKNOWN_CARDINALITY", "Dataset", "Iterator", "experimental"]
 
-__getattr__ = missing.getattr_of(__name__)
+missing.explain_in(__name__)
 
-experimental = SimpleNamespace(
+experimental = missing.Namespace(
+    _path="data.experimental",
     AUTOTUNE=AUTOTUNE,
     INFINITE_CARDINALITY=INFINITE_CARDINALITY,
     UNKNOWN_CARDINALITY=UNKNOWN_CARDINALITY,

@@ -30,6 +30,7 @@ is `open_atomic`, `append`, `sync` and `commit`. A file is measured in the conte
 one filesystem adds no transferred bytes.
 """
 
+from .. import missing
 from . import gfile
 from .block_cache import BlockCache
 from .clouds import GcsFileSystem, S3FileSystem
@@ -82,3 +83,6 @@ __all__ = [
     "open_stream", "open_writable", "register_filesystem", "registered_schemes", "rename", "stat",
     "sweep_leftovers", "unregister_filesystem",
 ]  # fmt: skip
+
+
+missing.explain_in(__name__)

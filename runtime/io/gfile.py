@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from io import BufferedReader, UnsupportedOperation
 from typing import Any, Self
 
+from .. import missing
 from ..core.copying import Uncopyable
 from ..errors import (
     AlreadyExistsError,
@@ -192,3 +193,6 @@ def walk(
 def _check_target(path: PathLike, overwrite: bool) -> None:
     if not overwrite and exists(path):
         raise AlreadyExistsError(f"{paths.as_text(path)} exists; pass overwrite=True to replace it")
+
+
+missing.explain_in(__name__)

@@ -35,7 +35,7 @@ __all__ = [
 
 # So that `from tapewatch.runtime.keras.optimizers import Adam` works.
 for _module in (initializers, losses, metrics, optimizers):
-    sys.modules[f"{__name__}.{_module.__name__.rpartition('.')[2]}"] = missing.explain_in(_module)
-sys.modules[f"{__name__}.optimizers.schedules"] = missing.explain_in(optimizers.schedules)
+    sys.modules[f"{__name__}.{_module.__name__.rpartition('.')[2]}"] = _module
+sys.modules[f"{__name__}.optimizers.schedules"] = optimizers.schedules
 for _module in (sys.modules[__name__], activations, backend, layers, models, regularizers, utils):
-    missing.explain_in(_module)
+    missing.explain_in(_module.__name__)

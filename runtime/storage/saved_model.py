@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from .. import io
+from .. import io, missing
 from ..core._tensor import Tensor
 from ..core.conversion import from_array
 from ..errors import FailedPreconditionError, NotFoundError, UnimplementedError
@@ -87,3 +87,6 @@ def _find(path: str) -> str:
             f"{path} is TensorFlow's SavedModel, which cannot be run; tw.train.load_checkpoint reads its variables"
         )
     raise NotFoundError(f"there is no saved function in {path}: it has no {SAVED_MODEL_FILE}")
+
+
+missing.explain_in(__name__)

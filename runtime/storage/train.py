@@ -1,5 +1,6 @@
 """`tw.train`: checkpoints, under TensorFlow's names."""
 
+from .. import missing
 from .checkpoint import Checkpoint
 from .locating import latest_checkpoint
 from .manager import CheckpointManager
@@ -9,3 +10,6 @@ __all__ = [
     "Checkpoint", "CheckpointManager", "CheckpointReader", "latest_checkpoint", "list_variables", "load_checkpoint",
     "load_variable",
 ]  # fmt: skip
+
+
+missing.explain_in(__name__)

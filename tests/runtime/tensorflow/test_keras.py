@@ -3,6 +3,8 @@
 import copy
 import importlib
 import pickle
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -120,6 +122,11 @@ def test_submodules_can_be_imported_by_kerass_paths():
             lambda: tw.data.Dataset.range(1).window,
             "does not have TensorFlow's tf.data.Dataset.window.* generator",
         ),
+        (lambda: tw.data.experimental.make_csv_dataset, "from_generator"),
+        (lambda: tw.config.experimental.get_memory_info, "tw.Context"),
+        (lambda: tw.optimizers.Adagrad, "RMSprop"),
+        (lambda: tw.optimizers.schedules.CosineDecayRestarts, "Any function from the step"),
+        (lambda: tw.io.gfile.Watch, "fsspec"),
         (lambda: keras.datasets, "from_tensor_slices"),
         (lambda: keras.layers.TextVectorization, "subclass"),
         (lambda: keras.Sequential().fit, "does not have Keras's Model.fit.* tw.GradientTape"),
@@ -129,6 +136,20 @@ def test_submodules_can_be_imported_by_kerass_paths():
 def test_a_name_that_we_lack_says_what_to_use(use, says):
     with pytest.raises(AttributeError, match=says):
         use()
+
+
+def test_a_module_says_what_it_lacks_however_it_was_imported():
+    script = """
+from tapewatch.runtime import autograph, config, data, experimental, image, io, keras, losses, metrics
+from tapewatch.runtime.storage import saved_model, train
+
+for module in autograph, config, data, experimental, image, io, keras, losses, metrics, saved_model, train:
+    try:
+        module.absent
+    except AttributeError as error:
+        print("If TensorFlow has it" in str(error))
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == ["True"] * 11
 
 
 def test_what_a_layer_cannot_do_is_refused():
