@@ -53,6 +53,7 @@ class Run:
             precision=options.precision,
         )
         self.trainer._on_step_may_lag = True  # Our callback only draws the progress.
+        self.trainer._keeps_history = False
         self.checkpoints, self.resumed_at = None, 0
         self.error: Exception | None = None
         """The first error that this rank met."""

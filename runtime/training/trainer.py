@@ -72,6 +72,8 @@ class Trainer(Stepper):
     _chosen_loss: Loss | None = None
     _on_step_may_lag = False
     """Whether `on_step` only reports, and so may be called when the next step is already under way."""
+    _keeps_history = True
+    """A caller that never reads it can save its memory, which grows with each epoch."""
 
     def __init__(
         self,
@@ -306,6 +308,8 @@ class Trainer(Stepper):
             figures |= {
                 f"validation_{k}": v for k, v in {"loss": result.loss, **accuracy, **result.metrics}.items()
             }
+        if not self._keeps_history:
+            return
         earlier = len(history.get("loss", ()))
         for name in figures | history:  # An epoch whose steps all failed has few figures.
             history.setdefault(name, [math.nan] * earlier).append(figures.get(name, math.nan))

@@ -15,6 +15,7 @@ from support.otlp import GrpcReceiver, HttpReceiver
 from support.prometheus import Prometheus, Pushgateway, fetch, promtool_check_metrics
 from support.supervised import Page
 from tapewatch.monitoring.testing import Metrics
+from tapewatch.runtime.training import Trainer
 
 STEPS = "/tapewatch/train/steps"
 MODEL_THAT_EXITS = """
@@ -36,6 +37,13 @@ def test_the_default_run_reaches_96_percent_and_shows_where_the_time_went():
     assert lines[-2].startswith("Trained for 504 steps")
     assert float(lines[-1].split()[2].rstrip("%,")) >= 96
     assert "leaves out" not in done.stderr
+
+
+def test_the_command_keeps_no_figures_of_past_epochs(tapewatch, monkeypatch):
+    fit, histories = Trainer.fit, []
+    monkeypatch.setattr(Trainer, "fit", lambda *arguments: histories.append(fit(*arguments)))
+    assert tapewatch("train", "--port", 0, "--epochs", 2).exit_code == 0
+    assert histories == [{}]
 
 
 def test_a_compiled_run_learns_and_says_that_the_table_leaves_out_its_steps():
