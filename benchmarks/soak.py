@@ -5,19 +5,16 @@ Prometheus, and `tests` on the path.
 """
 
 import json
-import subprocess
 import sys
 import tempfile
-import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from support.command import COMMAND
 from support.otlp import HttpReceiver
 from support.prometheus import Prometheus
+from support.supervised import started
 
 # Each of the first two fails a step after its eight products, and no step can meet both.
 FAULTS = [
@@ -34,30 +31,14 @@ MAX_GROWTH = 1.02
 READINGS = 6
 
 
-@contextmanager
-def supervised(folder: Path, otlp_endpoint: str) -> Iterator[tuple["subprocess.Popen[str]", str]]:
-    """`tapewatch train` under `tapewatch run`, and the address at which the latter serves."""
-    run = ["run", "--port", 0, "--otlp-endpoint", otlp_endpoint, "--record", folder / "record"]
-    train = ["train", "--port", 0, "--json", "--epochs", 10**8, "--on-error", "skip"]
-    train += ["--checkpoint-dir", folder / "run", "--checkpoint-every", 500]
-    train += [word for fault in FAULTS for word in ("--inject", fault)]
-    command = [str(word) for word in (COMMAND, *run, "--", COMMAND, *train)]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
-        try:
-            address = urlsplit(process.stderr.readline().split()[-1]).netloc
-            threading.Thread(
-                target=process.stderr.read, daemon=True
-            ).start()  # A full pipe would stall the run.
-            yield process, address
-        finally:
-            process.terminate()  # Which reaches the job too.
-
-
 def soak(minutes: float, folder: Path) -> bool:
+    train = [COMMAND, "train", "--port", "0", "--json", "--epochs", str(10**8), "--on-error", "skip"]
+    train += ["--checkpoint-dir", str(folder / "run"), "--checkpoint-every", "500"]
+    train += [word for fault in FAULTS for word in ("--inject", fault)]
     with (
         HttpReceiver() as receiver,
-        supervised(folder, receiver.url) as (run, address),
-        Prometheus(folder, [address], scrape_interval="1s") as server,
+        started(folder, train, "--otlp-endpoint", receiver.url, "--record", folder / "record") as run,
+        Prometheus(folder, [urlsplit(run.url).netloc], scrape_interval="1s") as server,
     ):
         resident: dict[str, list[float]] = {who: [] for who in MEMORY}
         for reading in range(1, READINGS + 1):
@@ -69,8 +50,8 @@ def soak(minutes: float, folder: Path) -> bool:
             print(f"{minutes * reading / READINGS:5.1f} min: {sizes}", flush=True)
         window = f"up[{int(minutes * 60) + 60}s]"
         scrapes, answered = (server.query(f"{how}_over_time({window})")[0][1] for how in ("count", "sum"))
-        run.terminate()  # Not SIGINT, which a command that a script starts in the background ignores.
-        result = json.loads(run.stdout.readline())
+        run.terminate()
+        result = json.loads(run.line())
         run.wait()  # For the last push.
 
         def pushed(name: str, **labels: str) -> int:

@@ -32,9 +32,8 @@ class CancellationManager(Unpicklable, scopes.Block):
         self._tokens = itertools.count()
         self._callbacks: dict[int, Callable[[], object]] = {}
         self._children: weakref.WeakSet[CancellationManager] = weakref.WeakSet()
-        self._parent = (
-            parent  # Children are held weakly, so this keeps a grandparent's cancellation reaching us.
-        )
+        # Children are held weakly, so this keeps a grandparent's cancellation reaching us.
+        self._parent = parent
         if parent is not None:
             with parent._lock:
                 parent._children.add(self)

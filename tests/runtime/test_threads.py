@@ -46,9 +46,8 @@ def test_threads_that_take_an_optimizers_first_step_together_share_its_slots():
     class Slow(tw.Variable):
         @property
         def shape(self):
-            if not optimizer.variables[
-                1:
-            ]:  # While its slots are made. Later reads have no rival to wait for.
+            # While its slots are made. Later reads have no rival to wait for.
+            if not optimizer.variables[1:]:
                 wait_for_waiters(1)
             return super().shape
 
