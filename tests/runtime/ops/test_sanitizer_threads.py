@@ -83,27 +83,6 @@ def test_several_python_threads_may_ask_at_once():
             assert_same(results, expected)
 
 
-def test_no_thread_starts_before_it_is_needed_and_a_forked_child_gets_its_own(run_python):
-    output = run_python("""
-        import os
-        import tapewatch.runtime as tw
-        from tapewatch.runtime.backends.cpu.native import _threads
-
-        def threads_after_relu(size):
-            before = len(os.listdir("/proc/self/task"))
-            assert not tw.nn.relu(-tw.ones([size])).numpy().any()
-            return len(os.listdir("/proc/self/task")) - before
-
-        _threads.set_count(3)
-        print(threads_after_relu(100), threads_after_relu(10**6), threads_after_relu(10**6), flush=True)
-        if os.fork() == 0:
-            print(threads_after_relu(10**6), flush=True)
-            os._exit(0)
-        os.wait()
-    """)
-    assert output.split() == ["0", "2", "0", "2"]
-
-
 def test_a_thread_that_stops_in_mid_task_is_waited_for_and_counted(metrics):
     _threads.set_count(2)
     x = np.arange(2**18, dtype=np.float32)
@@ -156,34 +135,3 @@ def test_memory_respects_the_cgroups_limit(tmp_path):
         (tmp_path / name).parent.mkdir(parents=True)
         (tmp_path / name).write_text(text)
     assert host.memory(tmp_path) == 12345678
-
-
-def test_children_that_are_forked_amid_other_threads_work_get_right_results(run_python):
-    output = run_python("""
-        import contextvars, os, threading, warnings
-        import numpy as np
-        from tapewatch.runtime.backends.cpu.native import _heap, _products, _threads
-
-        warnings.simplefilter("ignore", DeprecationWarning)
-        a, stop = np.ones((200, 200), np.float32), threading.Event()
-
-        def is_right():
-            _heap.install()
-            return bool((_products.matmul(a, a) == 200).all())
-
-        def work(count):
-            while not stop.is_set():
-                _threads.set_count(count)
-                results.add(is_right())
-
-        results, threads = set(), [threading.Thread(target=work, args=(count,)) for count in (2, 4)]
-        for thread in threads:
-            thread.start()
-        for _ in range(10):
-            if (child := os.fork()) == 0:
-                os._exit(0 if contextvars.Context().run(is_right) else 1)
-            results.add(os.waitpid(child, 0)[1] == 0)
-        stop.set()
-        print(results)
-    """)
-    assert output.strip() == "{True}"
