@@ -29,9 +29,10 @@ from . import client, eager
 from .cache import Cache, Key
 from .control_flow import STATUS_SIZE
 from .executable import Executable
-from .manifest import SMALL, Manifest, NotCompilable, has_lowering, is_masked
+from .manifest import SMALL, Manifest, has_lowering, is_masked
 from .profile import Sampler
 from .rules.shaping import MEASURES
+from .rules.table import NotCompilable
 from .storage import Buffer, VariableBuffer, host_tensor, tensor_of
 from .stream import stream_of
 from .tally import Tally
@@ -193,7 +194,7 @@ class XlaBackend(CompilingBackend):
         except (NotCompilable, InvalidArgumentError) as reason:
             # An invalid op may be in a branch that is never taken, so running op by op decides.
             return str(reason)
-        for node in (node for each in graph.walk() for node in each.nodes):
+        for node in manifest.nodes_in([graph]):
             self._move_optimizer_state(node.op, node.attrs)
         return _Function(executable, Sampler(executable))
 

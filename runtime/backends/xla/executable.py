@@ -65,7 +65,6 @@ class Executable:
             raise client.translated(error) from None
         self._execute = self.compiled.runtime_executable().execute
         self.ledger = lowering.ledger
-        self.ledger.regions += len(lowering.runs)
         self._check_memory()
 
     def _trace(self, graph: Graph, lowering: Lowering, stopped: Value, *arguments: Value) -> list[Value]:
@@ -76,11 +75,12 @@ class Executable:
         inputs = [next(rest) for _ in graph.inputs]
         lowering.words = next(rest) if manifest.draws else None
         lowering.rates = next(rest, None)
-        outputs = lowering.walk(graph, inputs)
+        outputs = lowering.function(graph, inputs)
         self.specs = [spec_of(y) for y in outputs]
         self._sizes = [math.prod(y.shape) * y.dtype.itemsize for y in outputs]
         after = [lowering.final_value(key, old) for key, old in before.items() if key in manifest.written]
-        report = jnp.concatenate([lowering.status, jnp.array([1, *lowering.runs.values()], np.float64)])
+        lowering.ledger.regions = len(runs := lowering.all_runs())
+        report = jnp.concatenate([lowering.status, jnp.array(runs, np.float64)])
         return [*after, *outputs, lowering.failed(), report]
 
     def _check_memory(self) -> None:

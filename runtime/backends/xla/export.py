@@ -9,8 +9,8 @@ from ...execution.precision import PRECISION
 from ...graph.graph import Graph
 from . import client
 from .lowering import Lowering
-from .manifest import Manifest, NotCompilable
-from .rules.table import Value
+from .manifest import Manifest
+from .rules.table import NotCompilable, Value
 
 
 def to_stablehlo(graph: Graph) -> str:
@@ -29,7 +29,7 @@ def to_stablehlo(graph: Graph) -> str:
         lowering.variables = {key: x._value() for key, x in manifest.variables.items()}
 
         def main(*inputs: Value) -> list[Value]:
-            return lowering.walk(graph, inputs)
+            return lowering.function(graph, inputs)
 
         arguments = [jax.ShapeDtypeStruct(x.spec.dims, x.spec.dtype.dtype) for x in graph.inputs]
         with client.settings():

@@ -18,17 +18,23 @@ from ...core.conversion import static
 from ...core.costs import Call
 from ...core.registry import find_kernel
 from ...errors import OpError
+from ...graph import list_ops
 from ...graph.control_flow import IF, WHILE
 from ...graph.graph import Graph
 from ...graph.node import CONST, PLACEHOLDER, Node, Output, fill
+from ...graph.recorded import PULLBACK, RECORDED, VAR_HANDLE
 from ...graph.tracer import GRADIENT_SITE, trace
+from ...ops.lookup.ranges import RANGE
 from ...ops.state import READ
 from ...shapes import TensorSpec
-from .control_flow import ControlFlow
-from .manifest import SMALL, Manifest, NotCompilable, is_masked
+from . import lists
+from .backward import recorded_node
+from .control_flow import State
+from .manifest import SMALL, Manifest, is_masked
+from .pullbacks import Pullbacks
 from .rules import state
 from .rules.products import fused_attention
-from .rules.table import CHECKS, MAX_DETAILS, RULES, Check, Value
+from .rules.table import CHECKS, MAX_DETAILS, RULES, Check, NotCompilable, Value
 
 SCOPE_PREFIX = "tapewatch_"
 _INDEXED_LATE = ("StridedSlice", "StridedSliceGrad", "AdvancedIndex", "AdvancedIndexGrad", "AddSlices")
@@ -40,13 +46,15 @@ class Work:
     """One node, as the metrics see it."""
 
     op: Op
-    layer: LayerPath | None
+    layer: LayerPath
     flops: float
     bytes: float
     region: int
     """0, or the number of the branch or loop body that it is in. The device counts how often each of those ran."""
     weights: tuple[int, ...]
     """For an optimizer's step, the places in the manifest of the variables that share its cost."""
+    is_repeat: bool
+    """Whether a backward pass is only computing it again, which takes time but is not counted."""
 
 
 @dataclass
@@ -59,10 +67,10 @@ class Ledger:
     regions: int = 1
 
 
-class Lowering(ControlFlow):
+class Lowering(Pullbacks):
     def __init__(self, manifest: Manifest, device: Any, precision: dt.DType) -> None:
-        super().__init__()
-        self.manifest, self.device, self.precision = manifest, device, precision
+        super().__init__(manifest)
+        self.device, self.precision = device, precision
         self.ledger = Ledger()
         self.constants: dict[int, Value] = {}
         self.words: Value = None
@@ -70,14 +78,47 @@ class Lowering(ControlFlow):
         self._guarded: dict[int, tuple[Value, Value, int]] = {}
         """For an updated variable: its value before and after, and how many checks came before the update."""
         self._blamed: Node | None = None  # The fused node whose composed form is being lowered.
+        self._layer = (
+            LayerPath()
+        )  # Of the node that is being lowered. Those of a nested graph are relative to it.
+        self._elements: dict[Node, lists.Shape] = {}
+
+    def function(self, graph: Graph, inputs: Sequence[Value]) -> list[Value]:
+        """Lowers the outermost graph, whose results must be arrays."""
+        try:
+            outputs = self.walk(graph, inputs)
+        except lists.FirstUse:
+            raise NotCompilable("a branch or loop makes a TensorArray, and gives it back empty") from None
+        if not all(isinstance(y, jax.Array | np.ndarray | np.generic) for y in outputs):
+            raise NotCompilable("it gives a TensorArray")
+        return outputs
 
     def walk(self, graph: Graph, inputs: Sequence[Value]) -> list[Value]:
         values: dict[Output, Value] = dict(zip(graph.inputs, inputs, strict=True))
-        for node in graph.nodes:
-            if node.op is not PLACEHOLDER:
-                values.update(
-                    zip(node.outputs, self._node(node, [values[x] for x in node.inputs]), strict=True)
-                )
+        # A `for` over a range leaves that range unused, and its length may be known only on the device.
+        used = {x.node for x in graph.uses()}
+        nodes = [x for x in graph.nodes if x.op is not PLACEHOLDER and (x.op is not RANGE or x in used)]
+        outer, at, ledger = self._layer, 0, self.ledger
+        new_lists: dict[Node, tuple[int, State, int, int]] = {}
+        while at < len(nodes):
+            node = nodes[at]
+            if (made := recorded_node(node) if node.op is RECORDED else node).op is list_ops.FROM_ELEMENTS:
+                new_lists[made] = at, self._state(), len(ledger.work), len(ledger.checks)
+            self._layer = outer.follow(node.site._layer)
+            try:
+                outputs = self._node(node, [values[x] for x in node.inputs])
+            except lists.FirstUse as use:
+                if use.origin not in new_lists:
+                    raise
+                self._elements[use.origin] = use.element
+                at, before, works, checks = new_lists[use.origin]
+                self._restore(before)
+                del ledger.work[works:], ledger.checks[checks:]
+                continue
+            finally:
+                self._layer = outer
+            values.update(zip(node.outputs, outputs, strict=True))
+            at += 1
         return [values[y] for y in graph.outputs]
 
     def final_value(self, key: int, initial: Value) -> Value:
@@ -99,7 +140,17 @@ class Lowering(ControlFlow):
         if node.op is IF:
             return self._branch(*inputs, **node.attrs)
         if node.op is WHILE:
-            return self._loop(*inputs, **node.attrs)
+            return self._loop(*inputs, **node.attrs)[0]
+        if node.op is RECORDED:
+            return self._record(node, inputs)
+        if node.op is PULLBACK:
+            return self._pull_back(node, inputs)
+        if node.op is VAR_HANDLE:
+            return [self.variables[id(node.attrs["variable"])]]
+        if node.op in list_ops.OPS:
+            for check in lists.checks(node, inputs):
+                self._require(node, check)
+            return [lists.lower(node, inputs, self._elements.get(node))]
         attrs, specs = _resolved(node, inputs)
         inputs = inputs[: node.arity]
         if self._blamed is not None:
@@ -107,7 +158,9 @@ class Lowering(ControlFlow):
         flops, moved = node.op.definition._cost.of(Call([spec_of(x) for x in inputs], specs, attrs))
         places = {key: at for at, key in enumerate(self.manifest.variables)} if "groups" in attrs else {}
         weights = tuple(places[id(group[0])] for group in attrs["groups"]) if places else ()
-        self.ledger.work.append(Work(node.op, node.site._layer, flops, moved, self._region, weights))
+        self.ledger.work.append(
+            Work(node.op, self._layer, flops, moved, self._region, weights, self._is_repeating)
+        )
         with jax.named_scope(f"{SCOPE_PREFIX}{len(self.ledger.work) - 1}"):
             return self._op(node, inputs, attrs, specs)
 

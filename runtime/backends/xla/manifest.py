@@ -12,21 +12,21 @@ from ...core._tensor import Tensor
 from ...core.attributes import Access, operands_in
 from ...core.opdef import Array
 from ...core.registry import find_kernel
+from ...graph import list_ops
 from ...graph.control_flow import IF, WHILE
 from ...graph.graph import Graph
-from ...graph.node import CONST, PLACEHOLDER, Node
+from ...graph.node import CONST, PLACEHOLDER, Node, Output
+from ...graph.recorded import PULLBACK, RECORDED, VAR_HANDLE
 from ...graph.tracer import GRADIENT_SITE
 from ...ops.random import UNIFORM_INT
 from ...ops.state import READ
+from .backward import Backward, backward_passes
 from .rules.state import ASSIGNMENTS, DRAWS, UPDATES
-from .rules.table import RULES
+from .rules.table import RULES, NotCompilable
 
 SMALL = 256
 """The most elements of a value that is worked with on the host, or written into a module."""
-
-
-class NotCompilable(Exception):
-    """The graph can run only op by op. The message says why."""
+_STRUCTURAL = (PLACEHOLDER, GRADIENT_SITE, IF, WHILE, RECORDED, VAR_HANDLE, *list_ops.OPS)
 
 
 def has_lowering(op: Op) -> bool:
@@ -53,21 +53,56 @@ class Manifest:
         self.words = 0
         self.schedules: list[dict[str, Any]] = []
         """The attributes of each update whose rate is a schedule."""
+        self.backward: dict[Node, list[Backward]] = {}
+        """For each Pullback node, the graphs that it stands for."""
 
     @classmethod
     def of(cls, graph: Graph) -> "Manifest":
         manifest = cls()
-        for node, in_loop in nodes_in([graph]):
+        manifest._add_graph(graph, False, {})
+        return manifest
+
+    def _add_graph(self, graph: Graph, in_loop: bool, recordings: dict[Output, Node]) -> None:
+        """`recordings` has the Recorded node of each value that stands for a tape, and gains this graph's."""
+        for node in graph.nodes:
             if node.op is CONST:
                 if not is_small(value := node.attrs["value"]):
-                    manifest.constants[id(value)] = value
+                    self.constants[id(value)] = value
             elif not node.op.structural and has_lowering(node.op):
-                manifest.add(node.op, node.attrs, in_loop, is_fed=node.arity < len(node.inputs))
-            elif node.op not in (PLACEHOLDER, GRADIENT_SITE, IF, WHILE):
-                is_recorded = node.type in ("Recorded", "VarHandleOp")
-                what = "the gradient of a branch, loop or Python call" if is_recorded else node.type
-                raise NotCompilable(f"{what} has no lowering")
-        return manifest
+                self.add(node.op, node.attrs, in_loop, is_fed=node.arity < len(node.inputs))
+            elif node.op is PULLBACK:
+                self._add_pullback(node, recordings.get(node.inputs[-1]))
+            elif node.op not in _STRUCTURAL:
+                raise NotCompilable(f"{node.type} has no lowering")
+            elif node.attrs.get("grows"):
+                raise NotCompilable("a TensorArray has dynamic_size=True")
+            elif node.op in (IF, WHILE, RECORDED):
+                recordings.update({node.outputs[-1]: node} if node.op is RECORDED else {})
+                for inner in (x for x in node.attrs.values() if isinstance(x, Graph)):
+                    self._add_graph(inner, in_loop or node.op is WHILE, {})
+
+    def _add_pullback(self, node: Node, recorded: Node | None) -> None:
+        if recorded is None or any(each.op is PULLBACK for each in self.nodes_in([recorded.attrs["body"]])):
+            raise NotCompilable(
+                "a branch, loop or TensorArray is differentiated twice, in forward mode, or from within another"
+            )
+        self.backward[node] = backward_passes(node, recorded)
+        for each in self.backward[node]:
+            for first, again in zip(_draws(each.original), _draws(each.repeat), strict=True):
+                self.offsets[id(again)] = self.offsets[id(first)]
+            recordings: dict[Output, Node] = {}
+            self._add_graph(each.repeat, True, recordings)
+            saved = zip(reversed(each.pull.inputs), reversed(each.repeat.outputs), strict=False)
+            self._add_graph(each.pull, True, {x: recordings[y] for x, y in saved if y in recordings})
+
+    def graphs_in(self, graphs: Iterable[Graph]) -> Iterator[Graph]:
+        """These, the branches and loop bodies in them, and the backward passes of those."""
+        for graph in (each for outer in graphs for each in outer.walk(recorded=True)):
+            yield graph
+            yield from self.graphs_in(x.pull for node in graph.nodes for x in self.backward.get(node, ()))
+
+    def nodes_in(self, graphs: Iterable[Graph]) -> Iterator[Node]:
+        return (node for graph in self.graphs_in(graphs) for node in graph.nodes)
 
     def add(self, op: Op, attrs: dict[str, Any], in_loop: bool = False, is_fed: bool = False) -> None:
         if op.access is Access.DRAW and id(attrs) not in self.offsets:
@@ -116,10 +151,5 @@ def written_by(op: Op, attrs: dict[str, Any]) -> list[Any]:
     return [op.variable(attrs)] if op.writes_variables else []
 
 
-def nodes_in(graphs: Iterable[Graph], in_loop: bool = False) -> Iterator[tuple[Node, bool]]:
-    """With those of branches and loops, each with whether it may run more than once."""
-    for graph in graphs:
-        for node in graph.nodes:
-            yield node, in_loop
-            if node.op is IF or node.op is WHILE:
-                yield from nodes_in(node.attrs.values(), in_loop or node.op is WHILE)
+def _draws(graph: Graph) -> list[dict[str, Any]]:
+    return [node.attrs for node in graph.nodes if node.op.access is Access.DRAW]

@@ -24,7 +24,7 @@ class Tally:
         by_op: dict[Any, Array] = defaultdict(lambda: np.zeros((ledger.regions, 3)))
         by_layer: dict[Place, Array] = defaultdict(lambda: np.zeros((ledger.regions, 3)))
         for work, shares in zip(ledger.work, self.places, strict=True):
-            amounts = np.array([work.flops, work.bytes, 1])
+            amounts = np.zeros(3) if work.is_repeat else np.array([work.flops, work.bytes, 1])
             by_op[work.op][work.region] += amounts
             for place, share in shares:
                 by_layer[place][work.region] += share * amounts

@@ -457,3 +457,17 @@ def test_malt_and_the_larger_packages_are_imported_only_when_needed(tmp_path):
         "assert tw.function(lambda x: x if x > 0 else -x)(tw.constant(-1)) == 1 and 'malt' in sys.modules\n"
     )
     subprocess.run([sys.executable, tmp_path / "script.py"], check=True)
+
+
+def test_a_loop_over_a_traced_range_has_pythons_rounds():
+    def digest(start, limit, delta):
+        total = 0
+        for at, value in enumerate(reversed(range(start, limit, delta))):
+            total = (total * 7 + value % 1000 + at) % 10_007
+        for value in range(limit % 5):
+            total += value
+        return total
+
+    traced, far = tw.function(digest, [INT] * 3), 2**31 - 1
+    cases = [(0, 5, 1), (1, 0, 1), (3, 3, 2), (9, -2, -4), (0, 4, -1), (-far, far, far // 3), (2, 9, 3)]
+    assert [int(traced(*map(tw.constant, case))) for case in cases] == [digest(*case) for case in cases]

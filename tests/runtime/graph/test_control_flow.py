@@ -247,3 +247,12 @@ def test_an_outer_tape_refuses_what_it_cannot_see_in_a_branch():
     for branch in (lambda tape, x, y: paused(tape, x), lambda tape, x, y: tape.gradient(x * x, x)):
         with pytest.raises(tw.errors.UnimplementedError, match="needs a tape that was opened there"):
             traced(branch, x)
+
+
+@every_mode
+def test_an_unused_result_with_an_infinite_derivative_spoils_no_gradient(wrap):
+    def f(x):
+        y = tw.while_loop(lambda y, _: y < 5, lambda y, _: (y * x, tw.math.log(y * 0)), (x, 1.0))[0]
+        return y + tw.cond(x > 0, lambda: (x * x, tw.math.log(x * 0)), lambda: (x, x))[0]
+
+    assert float(wrap(gradient_of(f))(tw.constant(2.0))[0]) == 3 * 4 + 2 * 2

@@ -31,8 +31,10 @@ def _index(pattern: tuple[str, ...], bounds: Any, indices: Any) -> Any:
     return numpy_index(pattern, bounds, [x if x.dtype == bool else x.astype(np.int64) for x in indices])
 
 
-@lowers("StridedSlice", "AdvancedIndex", moves=True)
-def _pick(x: Value, *indices: Value, pattern: tuple[str, ...], bounds: Any) -> Value:
+@lowers("StridedSlice", "AdvancedIndex", moves=True, shaped=True)
+def _pick(specs: Any, x: Value, *indices: Value, pattern: tuple[str, ...], bounds: Any) -> Value:
+    if not x.size:  # JAX refuses any index into no rows, though a loop over none never gets here.
+        return jnp.zeros(tuple(specs[0].shape), x.dtype)
     return x[_index(pattern, bounds, indices)]
 
 
@@ -86,10 +88,26 @@ def _gathers_inside(
 @lowers("AddSlices")
 def _add_slices(*inputs: Value, slices: Any, **whole: Any) -> Value:
     """`whole` holds the shape of the tensor that was sliced."""
-    return functools.reduce(jnp.add, [
-        (_ungather if op is GATHER else _unpick)(g, *indices, **attrs, **whole)
-        for op, g, indices, attrs in unpack_slices(inputs, slices)
-    ])  # fmt: skip
+    total = None
+    for op, g, indices, attrs in unpack_slices(inputs, slices):
+        if total is None and attrs.get("pattern") == ():
+            total = g
+        elif total is not None and (index := _late_index(op, total, indices, attrs)) is not None:
+            total = total.at[index].add(g)
+        else:
+            padded = (_ungather if op is GATHER else _unpick)(g, *indices, **attrs, **whole)
+            total = padded if total is None else total + padded
+    return total
+
+
+def _late_index(op: Any, x: Value, indices: Any, attrs: dict[str, Any]) -> Any:
+    """Where the op reads, if only the device knows. A loop's turn then adds in place, in the time of one row."""
+    if op is GATHER:
+        axis, batch = gather_axes(x.shape, indices[0].shape, **attrs)
+        index = None if batch else (*[slice(None)] * axis, indices[0].astype(np.int64))
+    else:
+        index = _index(attrs["pattern"], attrs["bounds"], indices)
+    return index if x.size and any(isinstance(each, jax.Array) for each in jax.tree.leaves(index)) else None
 
 
 @checks("AddSlices")

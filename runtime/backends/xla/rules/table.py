@@ -16,6 +16,10 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 MAX_DETAILS = 8
 
 
+class NotCompilable(Exception):
+    """The graph can run only op by op. The message says why."""
+
+
 @dataclass(frozen=True)
 class Rule:
     lower: Callable[..., Any]
