@@ -86,6 +86,8 @@ class Tracer(Interceptor):
         self._outer: Tracer | None = current_scope().tracer
         self.autograph: bool = self._outer is None or self._outer.autograph
         """Whether the functions that the trace calls have their branches and loops converted."""
+        self.bypassed: set[Node] = self._outer.bypassed if self._outer else set()
+        """Nodes that must not run unless something uses them, such as the range that a `for` only counts."""
         self._given: dict[Node, Tensor] = {}
         self._first_values: dict[Output, Tensor] = {}
         self._positions: dict[Node, int] = {}
@@ -126,6 +128,12 @@ class Tracer(Interceptor):
                 output = self.graph.add_constant(tensor)
             self._adopted[id(tensor)] = output
         return self._adopted[id(tensor)]
+
+    def set_outputs(self, outputs: Sequence[Tensor]) -> None:
+        self.graph.outputs = [self.output_of(y) for y in outputs]
+        if self.bypassed:
+            used = {x.node for x in self.graph.uses()}
+            self.graph.keep(node for node in self.graph.nodes if node in used or node not in self.bypassed)
 
     def intercept(
         self, scope: Scope, below: Link | None, op: Op, inputs: tuple[Tensor, ...], attrs: dict[str, Any]
@@ -251,7 +259,7 @@ def trace(
         ]
         returned = function(*arguments)
         leaves = [_as_result(name, leaf) for leaf in nest.flatten(returned)]
-        tracer.graph.outputs = [tracer.output_of(leaf) for leaf in leaves if type(leaf) is Tensor]
+        tracer.set_outputs([leaf for leaf in leaves if type(leaf) is Tensor])
     if outer is not None:
         outer.variables_made += tracer.variables_made
     result = nest.rebuild(returned, iter([x._spec if type(x) is Tensor else x for x in leaves]))

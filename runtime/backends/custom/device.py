@@ -9,6 +9,7 @@ from ... import dtypes as dt
 from ...core import attributes as attr
 from ...core import scopes
 from ...core._dispatch import Op
+from ...core._tape import Record
 from ...core._tensor import Tensor, alias, deferred
 from ...core.conversion import TensorLike, convert_to_tensor
 from ...core.device_spec import DeviceSpec, short_name
@@ -16,6 +17,7 @@ from ...errors import AlreadyExistsError, FailedPreconditionError, InvalidArgume
 from ...execution.context import context
 from ...execution.copies import copy_to, device_of, unstaged
 from ...graph.node import structural
+from ...ops.creation import zeros
 from ...ops.operators import value_text
 from ...shapes import TensorSpec, widest
 from ...variables import Variable
@@ -200,6 +202,11 @@ def _unpack(tensor: Tensor, device: CustomDevice) -> tuple[Tensor, ...]:
     return tuple(alias(x) for x in components)
 
 
+def _pack_gradients(op: Record, *gradients: Tensor | None) -> Tensor:
+    filled = [zeros(op.output_shape(at), op.dtype()) if g is None else g for at, g in enumerate(gradients)]
+    return PACK(*filled, **op.attrs)
+
+
 PACK: Op = structural(
     "TPUReplicatedInput",
     inputs={"*values": dt.ALL},
@@ -216,6 +223,6 @@ UNPACK: Op = structural(
     multiple=True,
     kernel=_unpack,
     infer=lambda x, device: [x] * device.component_count(),
-    vjp=lambda op, *gradients: PACK(*gradients, **op.attrs),
+    vjp=_pack_gradients,
     saves=(),
 )

@@ -62,10 +62,14 @@ def lower(node: Node, inputs: Sequence[Value], element: Shape | None = None) -> 
     if op is list_ops.FROM_ELEMENTS:
         return _from_elements(node, *inputs, element=element)
     if op is list_ops.FROM_TENSOR:
+        shapes.check_min_rank(first.shape, 1, "what a TensorArray takes its elements from")
         return TensorList(jnp.asarray(first))
+    rank = int(op in (list_ops.GATHER, list_ops.SCATTER))
+    if len(inputs) > 1 and (inputs[1].ndim != rank or inputs[1].dtype.kind not in "iu"):
+        raise NotCompilable(f"a TensorArray's index is {inputs[1].dtype} of shape {inputs[1].shape}")
     if op in _WRITES:
         element = inputs[2].shape[op is list_ops.SCATTER :]
-        if op is list_ops.SCATTER and len(inputs[1]) != len(inputs[2]):
+        if op is list_ops.SCATTER and inputs[1].shape != inputs[2].shape[:1]:
             raise NotCompilable("a TensorArray is given more or fewer values than indices")
     elif shapes.is_known(node.attrs["element"].dims):
         element = node.attrs["element"].dims
@@ -73,8 +77,6 @@ def lower(node: Node, inputs: Sequence[Value], element: Shape | None = None) -> 
         raise FirstUse(first.origin, element)
     if isinstance(first, Blank) or element not in (None, first.shape[1:]):
         raise NotCompilable("the elements of a TensorArray differ in shape, or have none")
-    if len(inputs) > 1 and inputs[1].ndim != (op in (list_ops.GATHER, list_ops.SCATTER)):
-        raise NotCompilable(f"a TensorArray's index has the shape {inputs[1].shape}")
     result = _RULES[op](first.rows, *map(jnp.asarray, inputs[1:]))
     return TensorList(result) if op in _WRITES else result
 
@@ -114,11 +116,11 @@ def pull_back(node: Node, inputs: Sequence[Value], g: Value) -> dict[int, Value]
     return dict(enumerate(gradients))
 
 
-def only_written(body: Graph, start: Sequence[Value]) -> set[int]:
-    """The positions of the lists among a loop's variables, if its body reads no element of any of them."""
+def only_written(loop: Sequence[Graph], start: Sequence[Value]) -> set[int]:
+    """The positions of the lists among a loop's variables, if its graphs read no element of any of them."""
     positions = {at for at, x in enumerate(start) if isinstance(x, TensorList)}
-    versions = {body.inputs[at] for at in positions}
-    for node in body.nodes:
+    versions = {graph.inputs[at] for graph in loop for at in positions}
+    for node in (node for graph in loop for node in graph.nodes):
         if not versions.isdisjoint(node.inputs):
             graphs = [x for x in node.attrs.values() if isinstance(x, Graph)]
             inner = [each for x in graphs for graph in x.walk(recorded=True) for each in graph.nodes]

@@ -24,7 +24,6 @@ from ...graph.graph import Graph
 from ...graph.node import CONST, PLACEHOLDER, Node, Output, fill
 from ...graph.recorded import PULLBACK, RECORDED, VAR_HANDLE
 from ...graph.tracer import GRADIENT_SITE, trace
-from ...ops.lookup.ranges import RANGE
 from ...ops.state import READ
 from ...shapes import TensorSpec
 from . import lists
@@ -95,9 +94,7 @@ class Lowering(Pullbacks):
 
     def walk(self, graph: Graph, inputs: Sequence[Value]) -> list[Value]:
         values: dict[Output, Value] = dict(zip(graph.inputs, inputs, strict=True))
-        # A `for` over a range leaves that range unused, and its length may be known only on the device.
-        used = {x.node for x in graph.uses()}
-        nodes = [x for x in graph.nodes if x.op is not PLACEHOLDER and (x.op is not RANGE or x in used)]
+        nodes = [node for node in graph.nodes if node.op is not PLACEHOLDER]
         outer, at, ledger = self._layer, 0, self.ledger
         new_lists: dict[Node, tuple[int, State, int, int]] = {}
         while at < len(nodes):

@@ -84,7 +84,8 @@ class Manifest:
     def _add_pullback(self, node: Node, recorded: Node | None) -> None:
         if recorded is None or any(each.op is PULLBACK for each in self.nodes_in([recorded.attrs["body"]])):
             raise NotCompilable(
-                "a branch, loop or TensorArray is differentiated twice, in forward mode, or from within another"
+                "a branch, loop or TensorArray is differentiated twice, in forward mode, "
+                "or by a call of gradient() that is in another branch or loop"
             )
         self.backward[node] = backward_passes(node, recorded)
         for each in self.backward[node]:
@@ -92,14 +93,17 @@ class Manifest:
                 self.offsets[id(again)] = self.offsets[id(first)]
             recordings: dict[Output, Node] = {}
             self._add_graph(each.repeat, True, recordings)
-            saved = zip(reversed(each.pull.inputs), reversed(each.repeat.outputs), strict=False)
-            self._add_graph(each.pull, True, {x: recordings[y] for x, y in saved if y in recordings})
+            for pull in each.pulls:
+                saved = [each.repeat.outputs[at] for at in pull.saved]
+                inputs = zip(pull.graph.inputs[len(pull.targets) + len(pull.running) :], saved, strict=True)
+                self._add_graph(pull.graph, True, {x: recordings[y] for x, y in inputs if y in recordings})
 
     def graphs_in(self, graphs: Iterable[Graph]) -> Iterator[Graph]:
         """These, the branches and loop bodies in them, and the backward passes of those."""
         for graph in (each for outer in graphs for each in outer.walk(recorded=True)):
             yield graph
-            yield from self.graphs_in(x.pull for node in graph.nodes for x in self.backward.get(node, ()))
+            passes = [each for node in graph.nodes for each in self.backward.get(node, ())]
+            yield from self.graphs_in(pull.graph for each in passes for pull in each.pulls)
 
     def nodes_in(self, graphs: Iterable[Graph]) -> Iterator[Node]:
         return (node for graph in self.graphs_in(graphs) for node in graph.nodes)
@@ -117,7 +121,7 @@ class Manifest:
             if op.access is Access.OPTIMIZE and callable(attrs["learning_rate"]):
                 if in_loop:
                     raise NotCompilable(
-                        "a schedule is Python, and cannot be asked for rates from inside a loop"
+                        "a schedule is Python, and cannot give rates inside a loop or a differentiated branch"
                     )
                 self.schedules.append(attrs)
 

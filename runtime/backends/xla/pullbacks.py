@@ -8,15 +8,17 @@ from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from ...graph.control_flow import IF, WHILE
 from ...graph.node import Node
 from . import lists
-from .backward import Backward, recorded_node
+from .backward import Backward, Pull, recorded_node
 from .control_flow import ControlFlow, State
 from .reversal import in_reverse
 from .rules.table import Value
@@ -56,7 +58,7 @@ class Pullbacks(ControlFlow):
         if recording.node.op is IF:
             gradients = self._either(
                 recording.inputs[0],
-                [side.pull for side in passes],
+                [side.pulls[0].graph for side in passes],
                 lambda at: asked_for(self._pull_branch(recording, passes[at], weights)),
             )
         elif recording.node.op is WHILE:
@@ -82,17 +84,25 @@ class Pullbacks(ControlFlow):
             saved = self._walk_region(
                 side.repeat, [recording.inputs[at] for at in side.inputs], side.original
             )
-        gradients = self._walk_region(side.pull, [*weights.values(), *saved])
-        return dict(zip(side.sources, gradients, strict=True))
+        return self._pull(side.pulls[0], weights, {}, saved)
+
+    def _pull(self, pull: Pull, weights: Gradients, totals: Gradients, saved: Sequence[Value]) -> Gradients:
+        given = [*(weights[at] for at in pull.targets), *(totals[at] for at in pull.running)]
+        gradients = self._walk_region(pull.graph, [*given, *(saved[at] for at in pull.saved)])
+        return dict(zip(pull.sources, gradients, strict=True))
 
     def _pull_loop(self, recording: Recording, turn: Backward, weights: Gradients) -> Gradients:
-        cond, body = recording.node.attrs["cond"], turn.original
-        count, (_, *inputs) = len(body.outputs), recording.inputs
-        for_cond, for_body = inputs[count : len(cond.inputs)], [inputs[at - 1] for at in turn.inputs[count:]]
+        cond, body, inputs = recording.node.attrs["cond"], turn.original, recording.inputs
+        count = len(body.outputs)
+        carried, start = turn.inputs[:count], [inputs[at] for at in turn.inputs[:count]]
+        for_cond, for_body = (
+            inputs[1 + count : 1 + len(cond.inputs)],
+            [inputs[at] for at in turn.inputs[count:]],
+        )
         # To keep copies of a list that the loop only fills would make it quadratic.
-        filled = lists.only_written(body, inputs[:count])
+        filled = lists.only_written([cond, body], start)
         take, put = self._carried(cond, body)
-        take_now, put_now = self._carried(turn.pull)
+        take_now, put_now = self._carried(*(pull.graph for pull in turn.pulls))
 
         def checkpoint(values: Sequence[Value]) -> Any:
             return {at: x for at, x in enumerate(values) if at not in filled}, take()
@@ -100,7 +110,7 @@ class Pullbacks(ControlFlow):
         def resume(kept: Any) -> list[Value]:
             """Gives the body's inputs. The condition runs too, since it may change state."""
             put(kept[1])
-            values = [kept[0].get(at, inputs[at]) for at in range(count)]
+            values = [kept[0].get(at, x) for at, x in enumerate(start)]
             self._walk_region(cond, [*values, *for_cond])
             return [*values, *for_body]
 
@@ -108,32 +118,44 @@ class Pullbacks(ControlFlow):
             with self._repeating(recording.before):
                 return checkpoint(self._walk_region(body, resume(kept)))
 
-        def visit(kept: Any, carry: Any) -> Any:
+        def step_back(pull: Pull, saved: Sequence[Value], _: Value, carry: Any) -> Any:
+            """`later` has the gradients of the turn's results, and `totals` those of what all turns share."""
             later, totals, state = carry
             put_now(state)
+            found = self._pull(pull, later, totals, saved)
+            earlier = {at: found.get(carried[at], _zeros_like(g)) for at, g in later.items()}
+            sums = {
+                at: found[at] if at in pull.running else totals[at] + found[at]
+                for at in totals.keys() & found
+            }
+            return earlier, {**totals, **sums}, take_now()
+
+        def visit(done: Value, kept: Any, carry: Any) -> Any:
             with self._repeating(recording.before):
                 saved = self._walk_region(turn.repeat, resume(kept), body)
-            given = [*(later[at + 1] for at in turn.targets), *(totals[at] for at in turn.running), *saved]
-            found = dict(zip(turn.sources, self._walk_region(turn.pull, given), strict=True))
-            return (
-                {at: found.get(at, _zeros_like(g)) for at, g in later.items()},
-                {at: found[at] if at in turn.running else x + found[at] for at, x in totals.items()},
-                take_now(),
-            )
+            due = jnp.minimum(done, len(turn.pulls) - 1)
+            for number, pull in enumerate(turn.pulls):
+                # A loop of one turn or none updates the gradients in place, where a branch would copy them.
+                turns = (due == number).astype(np.int32) if len(turn.pulls) > 1 else 1
+                carry = lax.fori_loop(0, turns, partial(step_back, pull, saved), carry)
+            return carry
 
         def no_total(at: int) -> Value:
             """In 64 bits, so that the error does not grow with the turns, unless a turn adds to only a part."""
-            x = recording.inputs[at]
-            in_parts = at in turn.running or isinstance(x, lists.TensorList)
+            x = inputs[at]
+            in_parts = at in turn.pulls[0].running or isinstance(x, lists.TensorList)
             return jnp.zeros(x.shape, x.dtype if in_parts else _widest(x.dtype))
 
         with self._repeating(recording.before):
-            first = checkpoint(inputs[:count])
-        later = {at + 1: weights.get(at, _zeros_like(inputs[at])) for at in turn.targets}
-        totals = {at: no_total(at) for at in turn.sources if at > count}
+            first = checkpoint(start)
+        later = {at: weights.get(at, _zeros_like(start[at])) for pull in turn.pulls for at in pull.targets}
+        totals = {at: no_total(at) for pull in turn.pulls for at in pull.sources if at not in carried}
         later, totals, state = in_reverse(recording.turns, first, advance, visit, (later, totals, take_now()))
         put_now(state)
-        return {**later, **{at: x.astype(recording.inputs[at].dtype) for at, x in totals.items()}}
+        return {
+            **{carried[at]: g for at, g in later.items()},
+            **{at: x.astype(inputs[at].dtype) for at, x in totals.items()},
+        }
 
 
 def _zeros_like(x: Value) -> Value:

@@ -21,9 +21,12 @@ _MOST_RUNS = 64
 
 
 def in_reverse(
-    turns: Value, first: Any, advance: Callable[[Any], Any], visit: Callable[[Any, Any], Any], carry: Any
+    turns: Value, first: Any, advance: Callable[[Any], Any], visit: Callable[..., Any], carry: Any
 ) -> Any:
-    """Does `carry = visit(state, carry)` with the state before each turn. `advance` gives a state's successor."""
+    """Does `carry = visit(visits so far, state, carry)` with the state before each turn.
+
+    `advance` gives a state's successor.
+    """
     first = jax.tree.map(jnp.asarray, first)
     size = sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(first))
     slots = min(max(_BUDGET_BYTES // max(size, 1), _FEWEST_SLOTS), _MOST_SLOTS)
@@ -43,7 +46,7 @@ def in_reverse(
         top, stack = lax.while_loop(
             lambda at: _slot(at[1], at[0])[0] < target, lambda at: approach(target, *at), (top, stack)
         )
-        return top - 1, stack, visit(_slot(stack, top)[1], carry)
+        return top - 1, stack, visit(done, _slot(stack, top)[1], carry)
 
     stack = jax.tree.map(lambda x: jnp.broadcast_to(x, (slots, *x.shape)), (np.int64(0), first))
     return lax.fori_loop(np.int64(0), turns, retreat, (np.int64(0), stack, carry))[2]

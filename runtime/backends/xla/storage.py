@@ -80,6 +80,8 @@ def tensor_of(buffer: Buffer, spec: TensorSpec) -> Tensor:
 
 
 def buffer_of(tensor: Tensor) -> Buffer:
+    if not isinstance(tensor._storage, Buffer):
+        tensor._value()  # Explains that it belongs to a trace.
     assert isinstance(tensor._storage, Buffer)
     return tensor._storage
 

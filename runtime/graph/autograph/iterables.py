@@ -4,10 +4,13 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from ... import dtypes as dt
 from ...core._dispatch import current_scope
 from ...core._tensor import Operand, Tensor
 from ...core.conversion import convert_to_tensor, is_symbolic
+from ...ops.assertions import Assert
 from ...ops.elementwise.arithmetic import cast
 from ...ops.elementwise.selection import maximum
 from ...ops.lookup.ranges import RANGE
@@ -39,7 +42,8 @@ class Rows:
         if isinstance(value, Rows):
             return value
         tensor = convert_to_tensor(value)
-        if is_traced(tensor) and tensor.op.op is RANGE and tensor.dtype.is_integer:
+        if (tracer := current_scope().tracer) and is_symbolic(tensor) and _is_plain_range(tensor.op):
+            tracer.bypassed.add(tensor.op)
             return _counted(tensor.op)
         length = shape(tensor)[0] if tensor.shape[0] is None else tensor.shape[0]
         return cls(length, tensor.__getitem__)
@@ -50,15 +54,32 @@ class Rows:
         )
 
 
+def _is_plain_range(node: Node) -> bool:
+    """Whether it is a range whose traced bounds are single integers that fit its dtype."""
+    dtype = node.specs[0].dtype
+    return node.op is RANGE and dtype.is_integer and all(
+        x.spec.dims == () and np.can_cast(x.spec.dtype.dtype, dtype.dtype) for x in node.inputs
+    )  # fmt: skip
+
+
 def _counted(node: Node) -> Rows:
-    """A range without its tensor, whose length XLA would have to know. As in TensorFlow, a backward one is empty."""
+    """A range without its tensor, whose length XLA would have to know. As in Python, a backward one is empty."""
     attrs = fill(node.attrs, lambda at: symbolic(node.inputs[at]))
     dtype, (start, limit, delta) = attrs["dtype"], (attrs[name] for name in ("start", "limit", "delta"))
-
-    def wide(number: Any) -> Tensor:
-        return cast(convert_to_tensor(number, dtype_hint=dt.int64), dt.int64)
-
-    length = cast(maximum(-((wide(start) - wide(limit)) // wide(delta)), 0), dt.int32)
     if type(start) is type(delta) is int and (start, delta, dtype) == (0, 1, dt.int32):
-        return Rows(length, lambda at: at)
-    return Rows(length, lambda at: cast(wide(start) + wide(at) * wide(delta), dtype))
+        return Rows(maximum(cast(limit, dtype), 0), lambda at: at)
+    start, limit, delta = (
+        cast(convert_to_tensor(x, dtype_hint=dt.int64), dt.int64) for x in (start, limit, delta)
+    )
+    span = start - limit
+    length = maximum(-(span // (delta + cast(delta == 0, dt.int64))), 0)
+    Assert(
+        (delta != 0) & (length <= dt.int32.max) & ((span < 0) == (start < limit)),
+        [
+            "a traced `for` needs a step that is not 0 and fewer than 2**31 rounds, got the range",
+            start,
+            limit,
+            delta,
+        ],
+    )
+    return Rows(cast(length, dt.int32), lambda at: cast(start + cast(at, dt.int64) * delta, dtype))

@@ -92,7 +92,7 @@ def choose(
     leaves = [[pair[side] for each in pairs for pair in each.values()] for side in (0, 1)]
     for tracer, own in zip(tracers, leaves, strict=True):
         with tracer.active():
-            tracer.graph.outputs = [tracer.output_of(convert_to_tensor(x)) for x in edges(own)]
+            tracer.set_outputs([convert_to_tensor(x) for x in edges(own)])
     yes, no = tracers
     outputs = add_if(pred, *yes.captures, *no.captures, then_branch=yes.graph, else_branch=no.graph)
     merged = iter(arrays(outputs, *leaves))

@@ -471,3 +471,33 @@ def test_a_loop_over_a_traced_range_has_pythons_rounds():
     traced, far = tw.function(digest, [INT] * 3), 2**31 - 1
     cases = [(0, 5, 1), (1, 0, 1), (3, 3, 2), (9, -2, -4), (0, 4, -1), (-far, far, far // 3), (2, 9, 3)]
     assert [int(traced(*map(tw.constant, case))) for case in cases] == [digest(*case) for case in cases]
+
+
+def test_a_backward_range_is_empty_under_a_tape_too():
+    @tw.function
+    def power(x, n):
+        for outer in range(n):
+            for _ in range(1, outer):
+                x *= 2
+            if n > 0:
+                for _ in range(5, outer):
+                    x *= 3
+        return x
+
+    x = tw.constant(1.0)
+    with tw.GradientTape() as tape:
+        tape.watch(x)
+        y = power(x, tw.constant(4))
+    assert float(tape.gradient(y, x)) == 8
+
+
+@pytest.mark.parametrize("bounds", [(0, 2**32 + 2, 1), (0, 5, 0), (-(2**63) + 1, 2**63 - 1, 1)])
+def test_a_range_that_cannot_be_counted_is_refused(bounds):
+    @tw.function
+    def first(start, limit, delta):
+        for value in range(start, limit, delta):
+            return value
+        return limit
+
+    with pytest.raises(tw.errors.InvalidArgumentError, match="not 0 and fewer than"):
+        first(*(tw.constant(each, tw.int64) for each in bounds))

@@ -146,6 +146,66 @@ def test_a_for_over_a_range_of_tensors_is_compiled(agree):
     agree(with_gradients(f), (normal(2), 0), (normal(2), 3))
 
 
+def test_what_a_turn_computes_for_nothing_may_be_infinite(agree):
+    def solve(b, count):
+        """Its last direction is 0 / 0."""
+        x, direction = b * 0, b
+        for _ in tw.range(count):
+            x += direction
+            direction = (b - x) / tw.norm(b - x)
+        return x
+
+    def last(x, count):
+        y = x[1]
+        for at in tw.range(count + 1):
+            y = tw.math.log(x[at])
+        return y
+
+    agree(lambda x, count: [with_gradients(f)(x, count) for f in (solve, last)], (np.array([0.0, 4.0]), 1))
+
+
+def test_loop_variables_that_take_turns_have_their_gradients(agree):
+    def f(x, count):
+        a, b, c, d, e = (x * k for k in range(1, 6))
+        for _ in tw.range(count):
+            a, b, c, d, e = tw.sin(b), c, d * x, e, a
+        return a
+
+    agree(with_gradients(f), *[(normal(2), count) for count in range(8)])
+
+
+def test_a_condition_that_reads_a_list_is_repeated_on_the_list_as_it_was(device):
+    @tw.function
+    def f(x, factor):
+        def test(at, rows, y):
+            factor.assign(rows.read(at))
+            return at < 3
+
+        def body(at, rows, y):
+            return at + 1, rows.write(at + 1, tw.cast(at + 2, tw.float32)), y * factor
+
+        with tw.GradientTape() as tape:
+            tape.watch(x)
+            y = tw.while_loop(test, body, (0, tw.TensorArray(tw.float32, 4).write(0, 1.0), x))[2]
+        return tape.gradient(y, x)
+
+    with tw.device(device):
+        assert float(f(tw.constant(1.0), tw.Variable(0.0))) == 6
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda x: tw.TensorArray(tw.float32, 2).write(0, 1.0).read(x),
+        lambda x: tw.TensorArray(tw.float32, 2).write(0, 1.0).read(x > 0),
+        lambda x: tw.TensorArray(tw.float32, 2).unstack(x).stack(),
+    ],
+)
+def test_misuse_of_a_tensor_array_is_invalid(use, device):
+    with tw.device(device), pytest.raises(tw.errors.InvalidArgumentError):
+        tw.function(use, [tw.TensorSpec(None)])(tw.constant(1.0))
+
+
 def test_a_tape_in_a_loop_and_two_gradients_of_one_tape(agree):
     def f(x, count):
         for _ in tw.range(count):
@@ -344,7 +404,7 @@ def test_reversal_visits_each_state_and_repeats_few_turns(slots, turns, most_run
         jax.debug.callback(lambda at: runs.update([int(at)]), state)
         return state + 1
 
-    def visit(state, carry):
+    def visit(done, state, carry):
         jax.debug.callback(lambda at: visited.append(int(at)), state, ordered=True)
         return carry
 

@@ -263,3 +263,10 @@ def test_jax_alone_runs_an_exported_module(tmp_path):
         tw.function(lambda: tw.random.normal([2])).get_concrete_function().to_stablehlo()
     with pytest.raises(tw.errors.FailedPreconditionError, match="fixed shapes"):
         tw.function(model).get_concrete_function(tw.TensorSpec([None, 30])).to_stablehlo()
+
+
+def test_a_tensor_that_left_its_trace_is_explained(device):
+    leaked = []
+    tw.function(lambda x: leaked.append(-x))(tw.constant(1.0))
+    with tw.device(device), pytest.raises(tw.errors.OperatorNotAllowedInGraphError, match="traced graph"):
+        tw.exp(leaked[0])
