@@ -322,7 +322,7 @@ cdef propagate(Record record, rule, dict gradients, set wanted, hook, Cursor cur
             return
     if several:
         incoming = [take_gradient(y, gradients, wanted, cursor) for y in record.output_marks]
-        # A branch or loop gets no zeros for an unused result, whose derivative may be infinite.
+        # A structural op's rule gets None for an unused result. In a branch, zeros could meet an infinite derivative.
         for index, mark in enumerate(() if record.op.structural else record.output_marks):
             if incoming[index] is None and mark.dtype in dtypes.DIFFERENTIABLE:
                 incoming[index] = hooks.zeros(record.output_shape(index), mark.dtype)

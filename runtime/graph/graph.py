@@ -58,7 +58,7 @@ class Graph(Uncopyable):
             specs = op.definition._output_specs([x.spec for x in inputs[:arity]], known)
         except OpError as error:
             raise op.definition._named(error) from None
-        stateful = op.definition.stateful or any(body.is_stateful for body in _graphs_in(op, attrs))
+        stateful = op.definition.stateful or any(body.is_stateful for body in bodies_of(op, attrs))
         site = site or current_site(current_scope())
         node = Node(
             self._unique(name or op.name), op, tuple(inputs), attrs, specs, arity, stateful, site, device
@@ -110,7 +110,7 @@ class Graph(Uncopyable):
         yield self
         for node in self.nodes:
             if node.op.structural and (recorded or node.type != "Recorded"):
-                for body in _graphs_in(node.op, node.attrs):
+                for body in bodies_of(node.op, node.attrs):
                     yield from body.walk(recorded)
 
     def uses(self) -> Counter[Output]:
@@ -203,5 +203,5 @@ def checked_name(name: str) -> str:
     return name
 
 
-def _graphs_in(op: Op, attrs: Mapping[str, Any]) -> list[Graph]:
+def bodies_of(op: Op, attrs: Mapping[str, Any]) -> list[Graph]:
     return [value for value in attrs.values() if isinstance(value, Graph)] if op.structural else []

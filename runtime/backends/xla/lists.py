@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -12,12 +13,11 @@ from ... import dtypes as dt
 from ... import shapes
 from ...core._dispatch import Op
 from ...graph import list_ops
-from ...graph.graph import Graph
+from ...graph.graph import Graph, bodies_of
 from ...graph.node import Node
-from .rules.indexing import within
+from .rules.indexing import Shape, gather, within
 from .rules.table import Check, NotCompilable, Value
 
-Shape = tuple[int, ...]
 _WRITES = (list_ops.SET_ITEM, list_ops.SCATTER)
 _READS = (list_ops.GET_ITEM, list_ops.GATHER, list_ops.STACK, list_ops.CONCAT)
 
@@ -122,7 +122,7 @@ def only_written(loop: Sequence[Graph], start: Sequence[Value]) -> set[int]:
     versions = {graph.inputs[at] for graph in loop for at in positions}
     for node in (node for graph in loop for node in graph.nodes):
         if not versions.isdisjoint(node.inputs):
-            graphs = [x for x in node.attrs.values() if isinstance(x, Graph)]
+            graphs = bodies_of(node.op, node.attrs)
             inner = [each for x in graphs for graph in x.walk(recorded=True) for each in graph.nodes]
             if any(each.op in _READS for each in (node, *inner)):
                 return set()
@@ -130,12 +130,8 @@ def only_written(loop: Sequence[Graph], start: Sequence[Value]) -> set[int]:
     return positions
 
 
-def _take(rows: Value, indices: Value) -> Value:
-    """JAX refuses any index into no rows, though a loop over none never gets here."""
-    return rows[indices] if len(rows) else jnp.zeros(indices.shape + rows.shape[1:], rows.dtype)
-
-
 def _set(rows: Value, indices: Value, values: Value) -> Value:
+    """JAX refuses any index into no rows, though a loop over none never gets here."""
     return rows.at[indices].set(values) if len(rows) else rows
 
 
@@ -157,8 +153,8 @@ def _concat(rows: Value) -> Value:
 _RULES: dict[Op, Callable[..., Value]] = {
     list_ops.SET_ITEM: _set,
     list_ops.SCATTER: _scatter,
-    list_ops.GET_ITEM: _take,
-    list_ops.GATHER: _take,
+    list_ops.GET_ITEM: partial(gather, axis=0, batch_dims=0),
+    list_ops.GATHER: partial(gather, axis=0, batch_dims=0),
     list_ops.STACK: lambda rows: rows,
     list_ops.CONCAT: _concat,
 }

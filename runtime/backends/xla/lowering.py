@@ -32,6 +32,7 @@ from .control_flow import State
 from .manifest import SMALL, Manifest, is_masked
 from .pullbacks import Pullbacks
 from .rules import state
+from .rules.indexing import Shape
 from .rules.products import fused_attention
 from .rules.table import CHECKS, MAX_DETAILS, RULES, Check, NotCompilable, Value
 
@@ -77,10 +78,9 @@ class Lowering(Pullbacks):
         self._guarded: dict[int, tuple[Value, Value, int]] = {}
         """For an updated variable: its value before and after, and how many checks came before the update."""
         self._blamed: Node | None = None  # The fused node whose composed form is being lowered.
-        self._layer = (
-            LayerPath()
-        )  # Of the node that is being lowered. Those of a nested graph are relative to it.
-        self._elements: dict[Node, lists.Shape] = {}
+        self._layer = LayerPath()
+        """Of the node that is being lowered. Those of a nested graph are relative to it."""
+        self._elements: dict[Node, Shape] = {}
 
     def function(self, graph: Graph, inputs: Sequence[Value]) -> list[Value]:
         """Lowers the outermost graph, whose results must be arrays."""

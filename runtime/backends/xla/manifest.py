@@ -14,7 +14,7 @@ from ...core.opdef import Array
 from ...core.registry import find_kernel
 from ...graph import list_ops
 from ...graph.control_flow import IF, WHILE
-from ...graph.graph import Graph
+from ...graph.graph import Graph, bodies_of
 from ...graph.node import CONST, PLACEHOLDER, Node, Output
 from ...graph.recorded import PULLBACK, RECORDED, VAR_HANDLE
 from ...graph.tracer import GRADIENT_SITE
@@ -76,10 +76,10 @@ class Manifest:
                 raise NotCompilable(f"{node.type} has no lowering")
             elif node.attrs.get("grows"):
                 raise NotCompilable("a TensorArray has dynamic_size=True")
-            elif node.op in (IF, WHILE, RECORDED):
-                recordings.update({node.outputs[-1]: node} if node.op is RECORDED else {})
-                for inner in (x for x in node.attrs.values() if isinstance(x, Graph)):
-                    self._add_graph(inner, in_loop or node.op is WHILE, {})
+            elif node.op is RECORDED:
+                recordings[node.outputs[-1]] = node
+            for inner in bodies_of(node.op, node.attrs):
+                self._add_graph(inner, in_loop or node.op is WHILE, {})
 
     def _add_pullback(self, node: Node, recorded: Node | None) -> None:
         if recorded is None or any(each.op is PULLBACK for each in self.nodes_in([recorded.attrs["body"]])):

@@ -144,7 +144,7 @@ class Pullbacks(ControlFlow):
             """In 64 bits, so that the error does not grow with the turns, unless a turn adds to only a part."""
             x = inputs[at]
             in_parts = at in turn.pulls[0].running or isinstance(x, lists.TensorList)
-            return jnp.zeros(x.shape, x.dtype if in_parts else _widest(x.dtype))
+            return jnp.zeros(x.shape, x.dtype if in_parts else jnp.promote_types(x.dtype, np.float64))
 
         with self._repeating(recording.before):
             first = checkpoint(start)
@@ -160,7 +160,3 @@ class Pullbacks(ControlFlow):
 
 def _zeros_like(x: Value) -> Value:
     return jnp.zeros(x.shape, x.dtype)
-
-
-def _widest(dtype: Any) -> Any:
-    return np.complex128 if jnp.issubdtype(dtype, jnp.complexfloating) else np.float64

@@ -61,7 +61,7 @@ def _picks_inside(
 
 
 @lowers("GatherV2", moves=True)
-def _gather(params: Value, indices: Value, axis: int | None, batch_dims: int) -> Value:
+def gather(params: Value, indices: Value, axis: int | None, batch_dims: int) -> Value:
     at, batch = gather_axes(params.shape, indices.shape, axis, batch_dims)
     if not params.size:
         return jnp.zeros(params.shape[:at] + indices.shape[batch:] + params.shape[at + 1 :], params.dtype)
@@ -73,7 +73,7 @@ def _gather(params: Value, indices: Value, axis: int | None, batch_dims: int) ->
 
 @lowers("GatherGrad")
 def _ungather(g: Value, indices: Value, /, *, shape: Shape, **attrs: Any) -> Value:
-    return transposed(lambda params: _gather(params, indices, **attrs), shape, g)
+    return transposed(lambda params: gather(params, indices, **attrs), shape, g)
 
 
 @checks("GatherV2", "GatherGrad")
@@ -137,7 +137,7 @@ def _rows(x: Value, indices: Value) -> tuple[Value, Value]:
 
 @lowers("GatherNd", moves=True)
 def _gather_nd(params: Value, indices: Value) -> Value:
-    return _gather(*_rows(params, indices), 0, 0)
+    return gather(*_rows(params, indices), 0, 0)
 
 
 def _scatter(method: str, tensor: Value, indices: Value, updates: Value) -> Value:
